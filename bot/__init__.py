@@ -1,0 +1,1 @@
+"""The application: incidents, cards, commands, and the doors that lead to them."""

@@ -1,0 +1,1 @@
+"""Thin shells over the same commands: Slack, HTTP, the command line."""

@@ -1,0 +1,1 @@
+"""Proof: a live shop, its faults, stand-ins for chat, and benchmarks."""

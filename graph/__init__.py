@@ -1,0 +1,1 @@
+"""What is known: records, the store, its queries and the ranker."""

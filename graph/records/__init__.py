@@ -1,0 +1,1 @@
+"""Frozen records that every other package shares. Nothing here does I/O."""

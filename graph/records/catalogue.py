@@ -1,0 +1,104 @@
+"""Everything that the sources agree on, as one immutable snapshot."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cached_property
+
+from graph.records.facts import Source
+from graph.records.people import Account, Ownership, Person, Shift, Team
+from graph.records.services import Dependency, Flag, Service, Target
+from graph.records.topology import Topology
+
+
+def spelling(name: str) -> str:
+    """The form in which names are compared: `Fraud_Check` is `fraud-check`."""
+    return name.strip().casefold().replace("_", "-").replace(" ", "-")
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """For showing and ranking. Authority never comes from here: a click traverses the store."""
+
+    services: Mapping[str, Service] = field(default_factory=dict)
+    dependencies: Sequence[Dependency] = ()
+    flags: Mapping[str, Flag] = field(default_factory=dict)
+    people: Mapping[str, Person] = field(default_factory=dict)
+    accounts: Sequence[Account] = ()
+    teams: Mapping[str, Team] = field(default_factory=dict)
+    shifts: Sequence[Shift] = ()
+    owners: Sequence[Ownership] = ()
+    """A target with two entries is disputed by sources of equal rank."""
+    sources: Sequence[Source] = ()
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology(self.services, self.dependencies)
+
+    def service_named(self, name: str) -> str | None:
+        """The one service with this name or alias, however it is spelt. Never a guess."""
+        if name in self.services:
+            return name
+        found = self._spellings.get(spelling(name), ())
+        return found[0] if len(found) == 1 else None
+
+    def services_like(self, name: str) -> list[str]:
+        """Near matches, to suggest after `service_named` found nothing."""
+        wanted = spelling(name)[:100]
+        near = get_close_matches(wanted, self._spellings, n=3, cutoff=0.7)
+        near += [known for known in self._spellings if len(wanted) > 2 and wanted in known][:3]
+        return list(dict.fromkeys(s for known in near for s in self._spellings[known]))[:3]
+
+    def owner(self, target: Target) -> str | None:
+        """The owning team, unless there is none or it is disputed."""
+        teams = self._owners.get((target.kind, target.name), ())
+        return teams[0] if len(teams) == 1 else None
+
+    def team_of(self, service: str) -> str | None:
+        return self.owner(Target(kind="service", name=service))
+
+    def on_call(self, team: str, at: datetime) -> list[Shift]:
+        """The team's shifts that cover an instant, lowest level first."""
+        shifts = [shift for shift in self._shifts.get(team, ()) if shift.covers(at)]
+        return sorted(shifts, key=lambda shift: (shift.level, shift.person))
+
+    def accounts_of(self, person: str) -> dict[str, str]:
+        """A person's id on each platform."""
+        return dict(self._accounts.get(person, {}))
+
+    def person_behind(self, platform: str, account: str) -> str | None:
+        people = {a.person for a in self.accounts if (a.platform, a.id) == (platform, account)}
+        return people.pop() if len(people) == 1 else None
+
+    @cached_property
+    def _spellings(self) -> Mapping[str, Sequence[str]]:
+        names: defaultdict[str, list[str]] = defaultdict(list)
+        aliases: defaultdict[str, list[str]] = defaultdict(list)
+        for service in self.services.values():
+            names[spelling(service.name)].append(service.name)
+            for alias in {spelling(alias) for alias in service.aliases}:
+                aliases[alias].append(service.name)
+        return {**aliases, **names}
+
+    @cached_property
+    def _owners(self) -> Mapping[tuple[str, str], Sequence[str]]:
+        owners = defaultdict(list)
+        for ownership in self.owners:
+            owners[ownership.target.kind, ownership.target.name].append(ownership.team)
+        return {(str(kind), name): teams for (kind, name), teams in owners.items()}
+
+    @cached_property
+    def _shifts(self) -> Mapping[str, Sequence[Shift]]:
+        shifts = defaultdict(list)
+        for shift in self.shifts:
+            shifts[shift.team].append(shift)
+        return dict(shifts)
+
+    @cached_property
+    def _accounts(self) -> Mapping[str, Mapping[str, str]]:
+        accounts: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for account in self.accounts:
+            accounts[account.person].setdefault(account.platform, account.id)
+        return dict(accounts)

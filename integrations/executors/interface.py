@@ -1,0 +1,32 @@
+"""What every executor offers, and the two ways in which it can fail."""
+
+from typing import Protocol
+
+from graph.records.actions import Action, TargetState
+from graph.records.services import Target
+
+
+class Refused(Exception):
+    """Nothing was changed, for certain. The message says why, in words fit for a card."""
+
+
+class NoAnswer(Exception):
+    """The system gave no usable answer, so it may or may not have acted."""
+
+
+class Executor(Protocol):
+    """Every method is bounded in time, and may raise `Refused` or `NoAnswer`."""
+
+    async def read(self, target: Target) -> TargetState: ...
+
+    async def dry_run(self, action: Action, state: TargetState) -> str:
+        """Check the action without changing anything, and say what it would do."""
+
+    async def apply(self, action: Action, state: TargetState, key: str) -> str:
+        """Act, only if the target is still in `state`, and say what was done.
+
+        `key` is unique to this step of this proposal.
+        """
+
+    async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
+        """Whether the `apply` with this key took effect. None if that cannot be told."""

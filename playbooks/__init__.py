@@ -1,0 +1,1 @@
+"""Fixes: what they are, when they apply, who may approve them, and whether they worked."""
