@@ -1,0 +1,1 @@
+"""The systems that carry out a fix."""

@@ -1,0 +1,224 @@
+"""Fixes carried out by a receiver of your own, over signed HTTP. See docs/executors.md."""
+
+import asyncio
+import hmac
+import json
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from http import HTTPStatus
+from typing import Annotated, Literal, Self
+
+import httpx
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    StrictBool,
+    ValidationError,
+)
+
+from graph.records.actions import Action, TargetState
+from graph.records.base import BadInput, Record
+from graph.records.services import Target
+from graph.records.text import REDACTED, clean, redact, shorten
+from graph.records.time import Clock, Duration
+from integrations.executors.interface import NoAnswer, Refused
+from integrations.files import validate
+
+type Operation = Literal["read", "dry_run", "apply", "applied"]
+
+TIMESTAMP_HEADER = "X-Firstcause-Timestamp"
+SIGNATURE_HEADER = "X-Firstcause-Signature"
+LARGEST_REPLY = 256 * 1024
+LONGEST_MESSAGE = 300
+
+# These fail before a byte of the request is sent.
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+# Not every 3xx and 4xx: a 302 or 303 can follow work that was done, and proxies answer 408, 460
+# and 499 when they give up on a request that they have already passed on.
+_REFUSALS = frozenset({307, 308, 400, 401, 403, 404, 405, 409, 410, 412, 413, 415, 422, 423, 429})
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
+
+
+def sign(secret: str, timestamp: str, body: bytes) -> str:
+    """The value of the signature header."""
+    signed = timestamp.encode() + b"." + body
+    return "sha256=" + hmac.new(secret.encode(), signed, "sha256").hexdigest()
+
+
+def _bounded(timeout: timedelta) -> timedelta:
+    if not timedelta(0) < timeout <= timedelta(minutes=10):
+        raise ValueError("must be above zero and at most 10m")
+    return timeout
+
+
+def _as_text(value: object) -> object:
+    """Receivers send revisions as numbers and flags as booleans."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, int | float):
+        return str(value)
+    return clean(value) if isinstance(value, str) else value
+
+
+_Text = Annotated[str, Field(max_length=500), BeforeValidator(_as_text)]
+
+
+class HttpOptions(Record):
+    url: HttpUrl
+    secret_env: str
+    timeout: Annotated[Duration, AfterValidator(_bounded)] = timedelta(seconds=30)
+
+
+class _State(BaseModel):
+    identity: Annotated[_Text, Field(min_length=1)]
+    revision: Annotated[_Text, Field(min_length=1)]
+    value: _Text | None = None
+    choices: tuple[_Text, ...] | None = None
+    rolled_back: tuple[_Text, ...] | None = None
+
+
+class _Done(BaseModel):
+    message: str
+
+
+class _Applied(BaseModel):
+    applied: StrictBool | None
+
+
+class HttpExecutor:
+    """Sends each request once. Whether to ask again is for the caller, who holds the key."""
+
+    def __init__(
+        self, options: HttpOptions, secret: str, http: httpx.AsyncClient, clock: Clock
+    ) -> None:
+        self._url = str(options.url)
+        self._timeout = options.timeout.total_seconds()
+        # A path or query can hold a token, so messages name only the host.
+        self._receiver = f"the receiver at {options.url.host}"
+        self._secret = secret
+        self._http = http
+        self._clock = clock
+
+    @classmethod
+    def from_options(
+        cls,
+        options: Mapping[str, object],
+        *,
+        where: str,
+        http: httpx.AsyncClient,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> Self:
+        checked = validate(HttpOptions, dict(options), where)
+        if secret := environ.get(checked.secret_env, "").strip():
+            return cls(checked, secret, http, clock)
+        # What does not look like a variable's name may be the secret itself, pasted by mistake.
+        name = checked.secret_env if _VARIABLE.fullmatch(checked.secret_env) else "that it names"
+        raise BadInput(
+            f"{where}: secret_env: the environment variable {name} is empty or not set: "
+            "set it to the secret that the receiver checks"
+        )
+
+    async def read(self, target: Target) -> TargetState:
+        state = await self._ask("read", {"target": target.model_dump()}, _State)
+        return TargetState(**state.model_dump(exclude_none=True))
+
+    async def dry_run(self, action: Action, state: TargetState) -> str:
+        done = await self._ask("dry_run", _request(action, state), _Done)
+        return self._for_a_card(done.message)
+
+    async def apply(self, action: Action, state: TargetState, key: str) -> str:
+        done = await self._ask("apply", _request(action, state) | {"key": key}, _Done)
+        return self._for_a_card(done.message)
+
+    async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
+        try:
+            reply = await self._ask("applied", _request(action, state) | {"key": key}, _Applied)
+        except Refused as refusal:
+            # That the question was refused says nothing about the fix.
+            raise NoAnswer(str(refusal)) from None
+        return reply.applied
+
+    async def _ask[Reply: BaseModel](
+        self, operation: Operation, request: Mapping[str, object], reply: type[Reply]
+    ) -> Reply:
+        try:
+            async with asyncio.timeout(self._timeout):
+                status, body = await self._post(operation, request)
+        except _NEVER_SENT:
+            failure = Refused if operation == "apply" else NoAnswer
+            raise failure(f"could not connect to {self._receiver}") from None
+        except (TimeoutError, httpx.TimeoutException):
+            raise NoAnswer(f"{self._receiver} did not answer in {self._timeout:g} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise NoAnswer(f"{self._receiver} broke off ({type(error).__name__})") from None
+        if status != HTTPStatus.OK:
+            failure = Refused if status in _REFUSALS else NoAnswer
+            raise failure(self._explain(status, body))
+        try:
+            return reply.model_validate_json(body)
+        except ValidationError as error:
+            place = error.errors()[0]["loc"]
+            fault = f"without a usable `{place[0]}`" if place else "that is not a JSON object"
+            raise NoAnswer(f"{self._receiver} sent a reply {fault}") from None
+
+    async def _post(self, operation: Operation, request: Mapping[str, object]) -> tuple[int, bytes]:
+        # The operation is in the signed body, so a captured dry run cannot be sent as an apply.
+        body = json.dumps({"operation": operation, **request}).encode()
+        timestamp = str(int(self._clock().timestamp()))
+        headers = {
+            "Content-Type": "application/json",
+            "Accept-Encoding": "identity",
+            # A kept connection that has gone stale would leave the next apply's outcome unknown.
+            "Connection": "close",
+            TIMESTAMP_HEADER: timestamp,
+            SIGNATURE_HEADER: sign(self._secret, timestamp, body),
+        }
+        if operation == "apply":
+            headers["Idempotency-Key"] = str(request["key"])
+        # Connecting gives up first, so that it is told apart from a request left unanswered.
+        timeout = httpx.Timeout(self._timeout, connect=self._timeout / 2, pool=self._timeout / 4)
+        reply = bytearray()
+        async with self._http.stream(
+            "POST",
+            self._url,
+            content=body,
+            headers=headers,
+            timeout=timeout,
+            follow_redirects=False,
+        ) as response:
+            async for chunk in response.aiter_bytes():
+                reply += chunk
+                if len(reply) > LARGEST_REPLY:
+                    raise NoAnswer(f"{self._receiver} sent over {LARGEST_REPLY // 1024} KiB")
+        return response.status_code, bytes(reply)
+
+    def _explain(self, status: int, body: bytes) -> str:
+        answered = f"{self._receiver} answered {status}"
+        if 300 <= status < 400:
+            return f"{answered}, and redirects are not followed: set its final address as `url`"
+        try:
+            said = _Done.model_validate_json(body).message
+        except ValidationError:
+            # Anything else is a proxy's error page or a stack trace: no use on a card.
+            if status == HTTPStatus.UNAUTHORIZED:
+                return f"{answered}: check that both sides have the same secret and time"
+            return answered
+        return f"{self._for_a_card(said)} ({answered})"
+
+    def _for_a_card(self, text: str) -> str:
+        hidden = redact(clean(text).replace(self._secret, REDACTED)[:5000])
+        return shorten(" ".join(hidden.split()), LONGEST_MESSAGE)
+
+
+def _request(action: Action, state: TargetState) -> dict[str, object]:
+    return {
+        "verb": action.verb,
+        "target": action.target.model_dump(),
+        "parameters": dict(action.parameters),
+        "expect": {"identity": state.identity, "revision": state.revision},
+    }

@@ -1,0 +1,47 @@
+"""Every kind of executor, by the name that settings give it."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import httpx
+
+from graph.records.base import BadInput
+from graph.records.text import listed, shorten
+from graph.records.time import Clock
+from integrations.executors.http import HttpExecutor
+from integrations.executors.interface import Executor
+
+
+class Builder(Protocol):
+    def __call__(
+        self,
+        options: Mapping[str, object],
+        *,
+        where: str,
+        http: httpx.AsyncClient,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> Executor: ...
+
+
+KINDS: Mapping[str, Builder] = {
+    "http": HttpExecutor.from_options,
+}
+
+
+def build_executor(
+    kind: str,
+    options: Mapping[str, object],
+    *,
+    where: str,
+    http: httpx.AsyncClient,
+    clock: Clock,
+    environ: Mapping[str, str],
+) -> Executor:
+    """Raises BadInput, naming `where`, for an unknown kind or options that it cannot use."""
+    if kind not in KINDS:
+        raise BadInput(
+            f"{where}: there is no executor of kind {shorten(kind, 40)!r}: "
+            f"use {listed(sorted(KINDS), most=20, last='or')}"
+        )
+    return KINDS[kind](options, where=where, http=http, clock=clock, environ=environ)

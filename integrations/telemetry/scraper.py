@@ -1,0 +1,221 @@
+"""Telemetry with nothing else installed: scrape `/metrics`, or probe a health URL."""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import httpx
+import structlog
+
+from graph.records.services import Service
+from graph.records.signals import Metrics, Series
+from graph.records.time import Clock
+from integrations.telemetry.exposition import Reading, measure, read_exposition
+
+log = structlog.get_logger()
+
+AT_ONCE = 32
+LARGEST_PAGE = 10 * 2**20
+LARGEST_PAGE_ON_THE_LOOP = 16 * 2**10
+MOST_REDIRECTS = 3
+METRICS = ("up", "requests", "error_rate", "latency", "latency_p90", "cpu", "memory")
+_HEADERS = {"Accept": "text/plain;version=0.0.4,*/*;q=0.1", "Accept-Encoding": "identity"}
+
+
+class _Down(Exception):
+    """The service did not answer, or answered with an error."""
+
+
+class _Unreadable(Exception):
+    """Nothing was learnt about the service, good or bad."""
+
+
+@dataclass
+class _History:
+    samples: deque[tuple[float, tuple[float | None, ...]]]
+    """Each time, with a value for each of `METRICS`."""
+    tried: float = 0.0
+    reading: Reading | None = None
+    read_at: float = 0.0
+    url: str | None = None
+    troubles: dict[str, str] = field(default_factory=dict)
+
+
+class Scraper:
+    """Keeps `keep` of history in memory. Call `poll` once every `interval`."""
+
+    name = "scraper"
+
+    def __init__(
+        self,
+        http: httpx.AsyncClient,
+        clock: Clock,
+        *,
+        interval: timedelta,
+        keep: timedelta = timedelta(hours=1),
+    ) -> None:
+        self._http = http
+        self._clock = clock
+        self._keep = keep.total_seconds()
+        self._most_samples = int(keep / interval) + 1
+        self._timeout = min(max(interval.total_seconds(), 2.0), 10.0)
+        self._round = max(interval.total_seconds(), self._timeout)
+        self._histories: dict[str, _History] = {}
+
+    async def poll(self, services: Sequence[Service]) -> None:
+        """Check each service that has a `metrics_url` or a `health_url`, once.
+
+        A round starts no check after its interval is over. Whatever it did not reach gets no
+        sample, and goes first in the next round.
+        """
+        self._forget(self._clock().timestamp() - self._keep)
+        watched = [service for service in services if service.metrics_url or service.health_url]
+        for service in watched:
+            if service.name not in self._histories:
+                self._histories[service.name] = _History(deque(maxlen=self._most_samples))
+        entries = [(service, self._histories[service.name]) for service in watched]
+        waiting = deque(sorted(entries, key=lambda entry: entry[1].tried))
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._round
+
+        async def work() -> None:
+            while waiting and loop.time() < deadline:
+                await self._check(*waiting.popleft())
+
+        await asyncio.gather(*(work() for _ in range(min(AT_ONCE, len(waiting)))))
+        if waiting:
+            log.warning("the scrape ran out of time; lengthen the interval", left=len(waiting))
+
+    async def read(
+        self, services: Sequence[Service], start: datetime, end: datetime
+    ) -> Mapping[str, Metrics]:
+        first, last = start.timestamp(), end.timestamp()
+        found: dict[str, Metrics] = {}
+        for service in services:
+            if (history := self._histories.get(service.name)) is None:
+                continue
+            samples = [sample for sample in history.samples if first <= sample[0] <= last]
+            times = tuple(at for at, _ in samples)
+            columns = zip(*(values for _, values in samples), strict=True)
+            series = {
+                metric: Series(t=times, v=values)
+                for metric, values in zip(METRICS, columns, strict=False)
+                if any(value is not None for value in values)
+            }
+            if series:
+                found[service.name] = series
+            await asyncio.sleep(0)
+        return found
+
+    def _forget(self, before: float) -> None:
+        for name, history in list(self._histories.items()):
+            while history.samples and history.samples[0][0] < before:
+                history.samples.popleft()
+            if history.tried < before:
+                del self._histories[name]
+
+    async def _check(self, service: Service, history: _History) -> None:
+        history.tried = self._clock().timestamp()
+        scraped, probed = await asyncio.gather(
+            self._scrape(service, history), self._probe(service, history)
+        )
+        # A health URL is the service's own word on whether it is up, so it comes second and wins.
+        values = scraped | probed
+        at = self._clock().timestamp()
+        # Series stay in order even if the clock is set back.
+        while history.samples and history.samples[-1][0] > at:
+            history.samples.pop()
+        history.samples.append((at, tuple(values.get(metric) for metric in METRICS)))
+
+    async def _scrape(self, service: Service, history: _History) -> dict[str, float | None]:
+        if not service.metrics_url:
+            return {}
+        # After a failure the baseline is gone: a rate across the gap would blur the outage.
+        before = history.reading if history.url == service.metrics_url else None
+        history.reading = None
+        try:
+            page = await self._get(service.metrics_url, whole=True)
+            at = self._clock().timestamp()
+            seconds = at - history.read_at
+            if len(page) > LARGEST_PAGE_ON_THE_LOOP:
+                reading, values = await asyncio.to_thread(_digest, page, before, seconds)
+            else:
+                reading, values = _digest(page, before, seconds)
+        except (_Down, _Unreadable) as trouble:
+            return _failure(service, history, "metrics_url", trouble)
+        history.reading, history.read_at, history.url = reading, at, service.metrics_url
+        history.troubles.pop("metrics_url", None)
+        return values | {"up": 1.0}
+
+    async def _probe(self, service: Service, history: _History) -> dict[str, float | None]:
+        if not service.health_url:
+            return {}
+        try:
+            await self._get(service.health_url, whole=False)
+        except (_Down, _Unreadable) as trouble:
+            return _failure(service, history, "health_url", trouble)
+        history.troubles.pop("health_url", None)
+        return {"up": 1.0}
+
+    async def _get(self, url: str, *, whole: bool) -> bytes:
+        # Errors are named by their type alone, since their text can quote a URL's password.
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._follow(httpx.URL(url), whole=whole)
+        except httpx.PoolTimeout:
+            raise _Unreadable("no connection was free") from None
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
+            raise _Unreadable("not an http or https URL") from None
+        except (TimeoutError, httpx.TimeoutException):
+            raise _Down(f"no answer in {self._timeout:g} s") from None
+        except httpx.HTTPError as error:
+            raise _Down(type(error).__name__) from None
+
+    async def _follow(self, url: httpx.URL, *, whole: bool) -> bytes:
+        if not url.host or not 0 <= (url.port or 0) <= 65535:
+            raise httpx.InvalidURL("no host, or no such port")
+        timeout = httpx.Timeout(self._timeout, pool=self._timeout / 4)
+        for _ in range(MOST_REDIRECTS + 1):
+            async with self._http.stream(
+                "GET", url, headers=_HEADERS, timeout=timeout, follow_redirects=False
+            ) as response:
+                if response.is_success:
+                    return await _page(response) if whole else b""
+                if response.next_request is None:
+                    raise _Down(f"answered {response.status_code}")
+                moved = response.next_request.url
+            # Frameworks send /metrics to /metrics/. Anywhere else is usually a login page.
+            if (moved.scheme, moved.netloc) != (url.scheme, url.netloc):
+                raise _Unreadable("redirects to another address")
+            url = moved.copy_with(userinfo=url.userinfo)
+        raise _Unreadable("redirects too often")
+
+
+async def _page(response: httpx.Response) -> bytes:
+    page = bytearray()
+    async for chunk in response.aiter_bytes():
+        page += chunk
+        if len(page) > LARGEST_PAGE:
+            raise _Unreadable(f"the page is over {LARGEST_PAGE // 2**20} MiB")
+    return bytes(page)
+
+
+def _digest(
+    page: bytes, before: Reading | None, seconds: float
+) -> tuple[Reading, dict[str, float | None]]:
+    try:
+        reading = read_exposition(page.decode(errors="replace"))
+    except ValueError:
+        raise _Unreadable("the page is not in the Prometheus text format") from None
+    return reading, measure(before, reading, seconds)
+
+
+def _failure(
+    service: Service, history: _History, setting: str, trouble: Exception
+) -> dict[str, float | None]:
+    if history.troubles.get(setting) != str(trouble):
+        history.troubles[setting] = str(trouble)
+        log.warning("check failed", service=service.name, setting=setting, why=str(trouble))
+    return {"up": 0.0} if isinstance(trouble, _Down) else {}
