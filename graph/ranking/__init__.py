@@ -1,0 +1,1 @@
+"""From symptoms to suspects. Pure functions: no store, no clock, no model."""

@@ -1,0 +1,102 @@
+"""How sure the ranker is of each suspect, and which have the evidence to act on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graph.ranking.scene import Scene
+from graph.ranking.scoring import Candidate
+from graph.records.diagnosis import Strength
+
+_CLEAR = 0.6
+_FAIR = 0.45
+_STRONG_LEAD = 1.5
+_FAIR_LEAD = 1.15
+
+
+class Confidence(NamedTuple):
+    strength: Strength
+    cause: bool
+
+
+def assess(scene: Scene, ranked: Sequence[Candidate]) -> list[Confidence]:
+    """One for each candidate. Only the first, and those independent of it, can be causes."""
+    found = []
+    causes: list[Candidate] = []
+    for candidate in ranked:
+        strength: Strength = "weak"
+        if candidate is ranked[0] or (causes and all(_apart(scene, candidate, c) for c in causes)):
+            rivals = [c for c in ranked if c is not candidate and not _apart(scene, c, candidate)]
+            lead = candidate.score / max((rival.score for rival in rivals), default=1e-9)
+            strength = _strength(scene, candidate, lead)
+        if strength != "weak":
+            causes.append(candidate)
+        found.append(Confidence(strength, strength != "weak" and _actionable(scene, candidate)))
+    return found
+
+
+def unseen_dependencies(scene: Scene, candidate: Candidate) -> list[str]:
+    """Those that could have its symptom without our knowing, and pass it on."""
+    symptoms = {"errors", "latency"}.intersection(scene.reading(candidate.name).symptoms[:1])
+    return [
+        callee
+        for callee in scene.callees(candidate.name)
+        if callee not in scene.showing
+        and callee not in scene.case.ruled_out
+        and (scene.state(callee) != "healthy" or not symptoms <= scene.reading(callee).measured)
+    ]
+
+
+def _apart(scene: Scene, one: Candidate, other: Candidate) -> bool:
+    """Whether `one` is a fault of its own, and not another account of the same symptoms."""
+    if one.blames or one.name in other.victims or other.name in one.victims:
+        return False
+    if any(name in scene.alerting for name in one.victims - other.victims):
+        return True
+    # Under the same alerts, each needs more than a symptom, or both need a very clear one.
+    if not scene.on_path(one.name) or min(one.own, other.own) < _CLEAR:
+        return False
+    return bool(one.changes) or one.direct >= _CLEAR or min(one.own, other.own) >= 0.8
+
+
+def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
+    name = candidate.name
+    if lead < _FAIR_LEAD or not (candidate.place or scene.on_path(name)):
+        return "weak"
+    measured = candidate.own if name in scene.sick else 0.0
+    changed = candidate.change if candidate.changes else 0.0
+    # Something besides the symptom itself must say that the fault is here and not further down.
+    located = (
+        changed >= _FAIR or candidate.direct >= _FAIR or not _could_be_deeper(scene, candidate)
+    )
+    felt = len(candidate.victims) > 1 or name in scene.alerting
+    if lead >= _STRONG_LEAD and (
+        (measured >= _FAIR and located and (felt or candidate.direct >= _CLEAR))
+        or (changed >= _CLEAR and candidate.own >= _FAIR and len(candidate.victims) > 1)
+        or candidate.shared >= 0.85
+    ):
+        return "strong"
+    if max(measured, changed, candidate.shared) >= _FAIR:
+        return "moderate"
+    return "moderate" if candidate.own >= _FAIR and len(candidate.victims) > 1 else "weak"
+
+
+def _could_be_deeper(scene: Scene, candidate: Candidate) -> bool:
+    """An unseen dependency is no worry if most of those who use it are fine."""
+    for callee in unseen_dependencies(scene, candidate):
+        callers = scene.callers(callee)
+        if len(callers) <= 3 or 2 * sum(c in scene.showing for c in callers) >= len(callers):
+            return True
+    return False
+
+
+def _actionable(scene: Scene, candidate: Candidate) -> bool:
+    if candidate.changes or candidate.shared >= _FAIR or candidate.direct >= _FAIR:
+        return True
+    if candidate.name not in scene.sick:
+        # Alerts alone: the next one may well come from further down.
+        return not _could_be_deeper(scene, candidate)
+    # Requests stuck in a dependency are not counted until they end, so it looks idle at first.
+    return "latency" not in scene.reading(candidate.name).symptoms or not any(
+        scene.state(callee) == "idle" and scene.reading(callee).shifts["requests"].normal
+        for callee in scene.callees(candidate.name)
+    )

@@ -1,0 +1,198 @@
+"""The ranker's terms, in the words that a card shows."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from graph.ranking.confidence import unseen_dependencies
+from graph.ranking.scene import Scene
+from graph.ranking.scoring import Candidate
+from graph.records.diagnosis import Reason
+from graph.records.signals import Alert, Change
+from graph.records.text import count, listed
+from graph.records.time import spoken
+
+_VERBS = {
+    "down": "is not answering",
+    "errors": "fails requests",
+    "latency": "is slow",
+    "cpu": "is using far more CPU",
+    "memory": "is using far more memory",
+}
+
+
+def explained(scene: Scene, candidate: Candidate) -> Sequence[Alert]:
+    if candidate.place:
+        return candidate.alerts
+    above = set(scene.entries_above(candidate.name))
+    return [alert for alert in scene.alerts if alert.service in above]
+
+
+def headline(scene: Scene, candidate: Candidate) -> str:
+    name = candidate.name
+    if candidate.place:
+        return f"{count(len(candidate.dependents), 'service')} alert on this {candidate.place}"
+    if candidate.blames:
+        other = candidate.blames
+        if other not in scene.next_below(name):
+            return f"{_trouble(scene, name)}, like the other services on {other}"
+        if other in scene.showing:
+            also = "so does" if name in scene.sick and other in scene.sick else "so is"
+            if _trouble(scene, name).startswith("is "):
+                also = "so is" if _trouble(scene, name) == _trouble(scene, other) else ""
+            elif also == "so is" or _trouble(scene, other) == _VERBS["down"]:
+                also = ""
+            elif _trouble(scene, other) != _trouble(scene, name) != "times out":
+                also = ""
+            if also:
+                return f"{_trouble(scene, name)}, but {also} its dependency {other}"
+            return f"{_trouble(scene, name)}, but its dependency {other} {_trouble(scene, other)}"
+        return f"{_trouble(scene, name)}, but its dependency {other} would explain that"
+    if candidate.changes:
+        return dated(scene, candidate.changes[0])
+    if name in scene.sick:
+        return _measurements(scene, name)
+    if name in scene.alerting:
+        shows = "its metrics look normal" if scene.reading(name).state == "healthy" else ""
+        return f"is alerting, but {shows}" if shows else "is alerting, and no dependency of it is"
+    if len(candidate.dependents) > 1:
+        return f"raises no alert itself, but {_dependents(scene, candidate)}"
+    if candidate.dependents:
+        return f"raises no alert itself, but {candidate.dependents[0]} depends on it"
+    return dated(scene, scene.changes[name][0])
+
+
+def dated(scene: Scene, change: Change) -> str:
+    gap = scene.alerted - change.at.timestamp()
+    if not scene.alerts:
+        return f"{change} {spoken(timedelta(seconds=gap))} ago"
+    if abs(gap) < 1:
+        return f"{change} at the time of the first alert"
+    side = "before" if gap > 0 else "after"
+    return f"{change} {spoken(timedelta(seconds=gap))} {side} the first alert"
+
+
+def reasons(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
+    name = candidate.name
+    alerts = explained(scene, candidate)
+    if alerts:
+        yield Reason(
+            term="coverage",
+            text=f"explains {len(alerts):,} of {count(len(scene.alerts), 'alert')}",
+            services=tuple(sorted({alert.service for alert in alerts if alert.service})),
+        )
+    elif scene.alerting:
+        yield Reason(term="coverage", text="no known path leads to it", supports=False)
+    if candidate.place:
+        text = f"{listed(candidate.dependents, 3)} share this {candidate.place}"
+        yield Reason(term="place", text=text, services=candidate.dependents)
+    else:
+        yield _health(scene, name)
+        yield from _dependencies(scene, candidate)
+        if len(scene.callers(name)) > 1:
+            yield Reason(
+                term="dependents",
+                text=_dependents(scene, candidate),
+                supports=2 * len(candidate.dependents) >= len(scene.callers(name)),
+                services=candidate.dependents,
+            )
+    for change in candidate.changes[:3]:
+        yield Reason(term="change", text=dated(scene, change), services=(name,))
+    if name in scene.changes and not candidate.changes:
+        text = f"{dated(scene, scene.changes[name][0])}, not close enough to the onset to blame"
+        yield Reason(term="change", text=text, supports=False, services=(name,))
+
+
+def why_cleared(scene: Scene, candidate: Candidate) -> str | None:
+    """None unless there is evidence for it. Having no data clears nobody."""
+    name = candidate.name
+    if name in scene.case.ruled_out:
+        return "ruled out by a responder"
+    if candidate.blames:
+        return headline(scene, candidate)
+    if scene.state(name) == "healthy":
+        changed = f", although {dated(scene, candidate.changes[0])}" if candidate.changes else ""
+        return f"its metrics are normal{changed}"
+    quiet = len(scene.callers(name)) - len(candidate.dependents)
+    if name not in scene.showing and quiet > max(len(candidate.dependents), 2):
+        return f"{quiet:,} of its {len(scene.callers(name)):,} dependents show no symptom"
+    return None
+
+
+def next_checks(scene: Scene, ranked: Sequence[Candidate], off_path: Sequence[Change]) -> list[str]:
+    checks = []
+    if any(alert.service is None for alert in scene.alerts) and not scene.alerting:
+        checks.append(
+            "Find which service the alerts are about: their labels name none that is known"
+        )
+    for candidate in ranked[:1]:
+        if unseen := unseen_dependencies(scene, candidate):
+            checks.append(f"Look at {listed(unseen, 3)}, which {candidate.name} depends on: "
+                          "there are not enough metrics to judge by")  # fmt: skip
+    checks += [f"Review {c.name}: {dated(scene, c.changes[0])}" for c in ranked[:5] if c.changes][
+        :2
+    ]
+    checks += [
+        f"Find what {change.target} affects: {dated(scene, change)}"
+        for change in off_path
+        if change.kind == "flag" and scene.onset.weigh(change) >= 0.5
+    ][:1]
+    if strays := [c.name for c in ranked if c.name in scene.sick and not scene.on_path(c.name)]:
+        checks.append(f"Check for a dependency on {listed(strays, 3, 'or')} that the graph lacks")
+    if where := [c.name for c in ranked if c.name in scene.showing][:2]:
+        checks.append(
+            f"Read the logs and traces of {listed(where)}: "
+            "wrong answers and caught exceptions leave no trace in metrics"
+        )
+    if not scene.recent:
+        checks.append("Ask whether anything was changed: no change in the last hour was reported")
+    return checks or ["Find which services are affected: none is alerting or measured as sick"]
+
+
+def _trouble(scene: Scene, name: str) -> str:
+    symptoms = scene.reading(name).symptoms
+    if "down" not in symptoms and {"errors", "latency"} <= set(symptoms):
+        return "times out"
+    return _VERBS["down" if "down" in symptoms else symptoms[0]] if symptoms else "is alerting"
+
+
+def _measurements(scene: Scene, name: str) -> str:
+    reading = scene.reading(name)
+    return ", ".join(str(reading.signs[symptom]) for symptom in reading.symptoms[:3])
+
+
+def _health(scene: Scene, name: str) -> Reason:
+    if name in scene.sick:
+        return Reason(term="health", text=_measurements(scene, name), services=(name,))
+    text = {
+        "healthy": "its metrics look normal",
+        "sick": "it was past its limits before the incident too",
+        "idle": "it has no traffic to judge by",
+        "unknown": "no metrics to judge it by",
+    }[scene.reading(name).state]
+    return Reason(term="health", text=text, supports=False, services=(name,))
+
+
+def _dependencies(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
+    callees = scene.callees(candidate.name)
+    below = scene.next_below(candidate.name) if candidate.shown else callees
+    sick = [name for name in below if scene.state(name) == "sick"]
+    unseen = [name for name in callees if scene.state(name) in ("unknown", "idle")]
+    if sick:
+        text = f"it depends on {listed(sick, 3)}, also in trouble"
+    elif unseen:
+        text = f"no dependency of it alerts, but there is no data on {listed(unseen, 3)}"
+    elif callees:
+        text = "its own dependencies are healthy"
+        if partly := unseen_dependencies(scene, candidate):
+            symptom = scene.reading(candidate.name).symptoms[0]
+            text = f"no dependency of it looks sick, but {listed(partly, 3)} report no {symptom} metric"
+    else:
+        text = "it has no known dependencies"
+    services = tuple(sick or unseen or callees)
+    yield Reason(term="dependencies", text=text, supports=not sick, services=services)
+
+
+def _dependents(scene: Scene, candidate: Candidate) -> str:
+    total = len(scene.callers(candidate.name))
+    verb = "shows" if len(candidate.dependents) == 1 else "show"
+    return f"{len(candidate.dependents):,} of its {total:,} dependents {verb} symptoms"

@@ -1,0 +1,158 @@
+"""A case laid out on its graph: who shows symptoms, and what connects them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from graph.ranking.readings import SICK, UNMEASURED, Reading, read_services
+from graph.ranking.timing import Onset, by_service, find_onset, recent_changes
+from graph.records.diagnosis import Case
+from graph.records.signals import Alert
+
+OPTIONAL = 0.5
+"""How much of a fault is expected to cross an optional dependency."""
+
+# How likely a fault is to have passed through a service that shows nothing.
+_THROUGH_UNSEEN = 0.85
+_THROUGH_HEALTHY = 0.6
+_FAINTEST = 0.45
+_LONGEST_GAP = 3
+
+
+class Scene:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.topology = case.catalogue.topology
+        self.alerts = sorted(
+            (alert for alert in case.alerts if not alert.inert), key=lambda a: (a.started_at, a.id)
+        )
+        self.alerted = (self.alerts[0].started_at if self.alerts else case.now).timestamp()
+        self.alerting: dict[str, list[Alert]] = defaultdict(list)
+        for alert in self.alerts:
+            if alert.service is not None:
+                self.alerting[alert.service].append(alert)
+        self.alerting = dict(self.alerting)
+        self._readings = read_services(case, self.alerted)
+        self.sick = sorted(name for name, found in self._readings.items() if found.symptoms)
+        self.showing = {*self.sick, *self.alerting}
+        # Where the search starts: the alerts, or the sick services if no alert names one.
+        self.entries = sorted(self.alerting) or self.sick
+        self._masks = self.topology.reached_by(self.entries)
+        on_path = (self._readings[name] for name in self.sick if self.on_path(name))
+        self.onset = find_onset(on_path, self.alerted)
+        self.recent = recent_changes(case, self.onset)
+        self.changes = by_service(self.recent, case.catalogue)
+        self._below: dict[str, dict[str, float]] = {}
+
+    def reading(self, name: str) -> Reading:
+        return self._readings.get(name, UNMEASURED)
+
+    def state(self, name: str) -> str:
+        return "sick" if name in self.showing else self.reading(name).state
+
+    def on_path(self, name: str) -> bool:
+        return name in self._masks
+
+    def entries_above(self, name: str) -> list[str]:
+        mask = self._masks.get(name, 0)
+        return [entry for bit, entry in enumerate(self.entries) if mask >> bit & 1]
+
+    def coverage(self, name: str) -> float:
+        """The share of the alerting services that depend on it, itself included."""
+        return self._masks.get(name, 0).bit_count() / max(len(self.entries), 1)
+
+    def onset_of(self, name: str) -> Onset:
+        """A second fault has its own start."""
+        reading = self.reading(name)
+        starts = [
+            (sign.shift.since, sign.shift.step)
+            for sign in reading.signs.values()
+            if sign.strength >= SICK and sign.shift.seen_start
+        ]
+        if starts:
+            return Onset(*min(starts))
+        if name in self.alerting:
+            return Onset(self.alerting[name][0].started_at.timestamp())
+        return self.onset
+
+    def callees(self, name: str) -> Sequence[str]:
+        return self.topology.callees.get(name, ())
+
+    def callers(self, name: str) -> Sequence[str]:
+        return self.topology.callers.get(name, ())
+
+    def carries(self, caller: str, callee: str) -> float:
+        return OPTIONAL if self.topology.links[caller, callee].optional else 1.0
+
+    def next_below(self, name: str) -> Mapping[str, float]:
+        """Its dependencies, and theirs where they are unmeasured, with how well each is linked."""
+        if name not in self._below:
+            found: dict[str, float] = {}
+            frontier = {name: 1.0}
+            for _ in range(_LONGEST_GAP):
+                reached: dict[str, float] = {}
+                for caller, weight in frontier.items():
+                    for callee in self.callees(caller):
+                        link = weight * self.carries(caller, callee)
+                        if callee != name and link > found.get(callee, 0.0):
+                            found[callee] = link
+                            if self.state(callee) in ("unknown", "idle"):
+                                reached[callee] = link * _THROUGH_UNSEEN
+                frontier = reached
+            self._below[name] = found
+        return self._below[name]
+
+    def trail(self, name: str) -> float:
+        """From 0 to 1: how unbroken the best line of symptoms from an alert to it is."""
+        return self._trails.get(name, _FAINTEST) if self.on_path(name) else 0.0
+
+    def path_to(self, name: str) -> tuple[str, ...]:
+        """From the outermost alert down to it, keeping to services with symptoms where it can."""
+        if not self.on_path(name):
+            return (name,)
+        # Searched upwards, where only services that an alert reaches need be looked at.
+        towards = {name: name}
+        queue = [(0, 0, name)]
+        outermost = (0, name)
+        waiting = set(self.entries_above(name))
+        while queue and waiting:
+            quiet, hops, callee = heapq.heappop(queue)
+            if quiet > _LONGEST_GAP and outermost[1] in self.entries:
+                break
+            if callee in waiting:
+                waiting.remove(callee)
+                if hops > outermost[0]:
+                    outermost = (hops, callee)
+                    if quiet > _LONGEST_GAP:
+                        break
+            for caller in self.callers(callee):
+                if caller not in towards and caller in self._masks:
+                    towards[caller] = callee
+                    heapq.heappush(queue, (quiet + (caller not in self.showing), hops + 1, caller))
+        path = [outermost[1]]
+        while path[-1] != name:
+            path.append(towards[path[-1]])
+        return tuple(path)
+
+    @cached_property
+    def _trails(self) -> Mapping[str, float]:
+        best = dict.fromkeys(self.entries, 1.0)
+        queue = [(-1.0, name) for name in self.entries]
+        while queue:
+            negative, name = heapq.heappop(queue)
+            onward = -negative * self._passes(name)
+            if -negative < best[name] or onward <= _FAINTEST:
+                continue
+            for callee in self.callees(name):
+                if onward > best.get(callee, _FAINTEST):
+                    weight = onward * self.carries(name, callee)
+                    if weight > best.get(callee, _FAINTEST):
+                        best[callee] = weight
+                        heapq.heappush(queue, (-weight, callee))
+        return best
+
+    def _passes(self, name: str) -> float:
+        if name in self.showing:
+            return 1.0
+        return _THROUGH_HEALTHY if self.state(name) == "healthy" else _THROUGH_UNSEEN
