@@ -1,0 +1,1 @@
+"""Alerts from monitoring systems, and the services that they are about."""

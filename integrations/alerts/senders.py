@@ -1,0 +1,36 @@
+"""The registry of alert sources. A new one is a module like `grafana` and a line here."""
+
+from typing import Protocol
+
+from graph.records.base import BadInput
+from graph.records.signals import Alert
+from graph.records.text import listed
+from integrations.alerts import alertmanager, grafana
+from integrations.alerts.notice import Notice
+from integrations.files import decode, parse_json
+from integrations.webhooks import Delivery
+
+
+class AlertSender(Protocol):
+    def recognises(self, body: object) -> bool: ...
+
+    def read(self, body: object, delivery: Delivery) -> list[Notice]: ...
+
+
+# The first to recognise a body reads it.
+SENDERS: dict[str, AlertSender] = {
+    "Grafana": grafana,
+    "Alertmanager": alertmanager,
+}
+
+
+def read_alerts(delivery: Delivery) -> list[Alert]:
+    """The alerts in a body, whatever its content type claims. Raises BadInput."""
+    body = parse_json(decode(delivery.body, "alert body"), "alert body")
+    for sender in SENDERS.values():
+        if sender.recognises(body):
+            return [notice.to_alert(delivery.received_at) for notice in sender.read(body, delivery)]
+    raise BadInput(
+        f"alert body: not from {listed(sorted(SENDERS), len(SENDERS), 'or')}; "
+        "expected a JSON object with a list under 'alerts'"
+    )

@@ -1,0 +1,1 @@
+"""Deploys, flag changes and config changes, as their senders report them."""
