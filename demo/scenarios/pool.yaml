@@ -1,0 +1,6 @@
+title: Inventory runs out of database connections, and nothing was changed
+steps:
+  - {at: 0s, do: exhaust-pool, service: inventory}
+expected:
+  suspect: inventory
+  fix: {playbook: restart, target: inventory}

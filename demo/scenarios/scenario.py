@@ -1,0 +1,92 @@
+"""Reading scenarios, and staging one in the shop."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from demo.shop.shop import Shop
+from graph.records.base import Record
+from graph.records.time import Duration
+from integrations.files import parse_yaml, read_text, validate
+
+LAST_STEP = timedelta(seconds=2)
+
+
+class Step(Record):
+    at: Duration = timedelta(0)
+    """From the start of the scenario."""
+
+    @field_validator("at")
+    @classmethod
+    def _soon(cls, at: timedelta) -> timedelta:
+        if at > LAST_STEP:
+            raise ValueError(f"must be at most {LAST_STEP.seconds}s")
+        return at
+
+
+class Deploy(Step):
+    do: Literal["deploy"]
+    service: str
+    broken: bool = False
+    author: str | None = None
+
+    async def play(self, shop: Shop) -> None:
+        shop.operations.deploy(self.service, broken=self.broken, author=self.author)
+
+
+class SetFlag(Step):
+    do: Literal["set-flag"]
+    flag: str
+    to: Literal["on", "off"]
+    author: str | None = None
+
+    async def play(self, shop: Shop) -> None:
+        shop.operations.set_flag(self.flag, on=self.to == "on", author=self.author)
+
+
+class ExhaustPool(Step):
+    do: Literal["exhaust-pool"]
+    service: str
+
+    async def play(self, shop: Shop) -> None:
+        await shop.operations.exhaust_pool(self.service)
+
+
+class Fix(Record):
+    playbook: str
+    target: str
+
+
+class Expected(Record):
+    """The right answer, for scoring and tests alone. None means that there should be none."""
+
+    suspect: str | None = None
+    fix: Fix | None = None
+
+
+class Scenario(Record):
+    title: str
+    steps: tuple[Annotated[Deploy | SetFlag | ExhaustPool, Field(discriminator="do")], ...]
+    expected: Expected
+
+
+def load_scenarios(folder: Path = Path(__file__).parent) -> Mapping[str, Scenario]:
+    """Scenarios by their files' names. Raises BadInput."""
+    return {
+        path.stem: validate(Scenario, parse_yaml(read_text(path), str(path)), str(path))
+        for path in sorted(folder.glob("*.yaml"))
+    }
+
+
+async def stage(scenario: Scenario, shop: Shop) -> None:
+    """Play the steps, and return once they are reported. The symptoms and alerts come later."""
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+    for step in sorted(scenario.steps, key=lambda step: step.at):
+        await asyncio.sleep(began + step.at.total_seconds() - loop.time())
+        await step.play(shop)
+    await shop.reported(within=0.5)

@@ -1,0 +1,126 @@
+"""Everything that can be done to the shop, by its engineers or by a fix."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from demo.shop.catalogue import FLAG_OWNERS, OWNERS
+from demo.shop.deployments import Deployment, FeatureFlag, Pool
+from demo.shop.hooks import Hooks
+from demo.shop.meter import Meter
+from demo.shop.services import CONSUMERS
+from graph.records.actions import Action, TargetState
+from graph.records.base import BadInput
+from graph.records.services import Target
+from graph.records.text import listed
+from graph.records.time import Clock
+
+MOST_REPLICAS = 20
+_AUTOMATION = "firstcause"
+
+
+@dataclass(frozen=True)
+class Plan:
+    description: str
+    run: Callable[[], object]
+
+
+class Operations:
+    """Reports each deploy and flag change, whoever made it. Raises BadInput for the impossible."""
+
+    def __init__(self, hooks: Hooks, clock: Clock) -> None:
+        self.deployments = {
+            name: Deployment(name, Meter(consumer=name in CONSUMERS)) for name in OWNERS
+        }
+        self.flags = {name: FeatureFlag() for name in FLAG_OWNERS}
+        self.pools = {"inventory": Pool()}
+        self._hooks = hooks
+        self._clock = clock
+
+    def deploy(self, service: str, *, broken: bool = False, author: str | None = None) -> str:
+        """Release the next version, and return its number."""
+        deployment = _find("service", service, self.deployments)
+        deployment.release(broken=broken)
+        self._report_rollout(deployment, author)
+        return deployment.version
+
+    def set_flag(self, name: str, *, on: bool, author: str | None = None) -> None:
+        flag = _find("flag", name, self.flags)
+        before = flag.value
+        if flag.on != on:
+            flag.set(on=on)
+            self._report({"kind": "flag", "flag": name, "from": before, "to": flag.value}, author)
+
+    async def exhaust_pool(self, service: str) -> None:
+        await _find("service with a pool", service, self.pools).leak()
+
+    def undo_faults(self) -> None:
+        for name in self.flags:
+            self.set_flag(name, on=False)
+        for pool in self.pools.values():
+            pool.reconnect()
+        for deployment in self.deployments.values():
+            if deployment.version in deployment.broken:
+                bad = deployment.broken.union(deployment.rolled_back)
+                good = [version for version in deployment.history if version not in bad]
+                self._roll_back(deployment, good[-1], None)
+
+    def state(self, target: Target) -> TargetState:
+        if target.kind == "flag":
+            return _find("flag", target.name, self.flags).state()
+        return _find("service", target.name, self.deployments).state()
+
+    def plan(self, action: Action) -> Plan:
+        """Check a fix, and return it ready to run."""
+        name, to = action.target.name, action.parameters.get("to", "")
+        state = self.state(action.target)
+        match action.target.kind, action.verb:
+            case "flag", "set-flag":
+                if to not in state.choices:
+                    raise BadInput(f"flag {name} can only be on or off")
+                return Plan(
+                    f"{name}: {state.value} → {to}",
+                    partial(self.set_flag, name, on=to == "on", author=_AUTOMATION),
+                )
+            case "service", "rollback":
+                if to not in state.choices or to in state.rolled_back:
+                    raise BadInput(f"{to!r} is not an earlier good version of {name}")
+                return Plan(
+                    f"{name}: {state.value} → {to}",
+                    partial(self._roll_back, self.deployments[name], to, _AUTOMATION),
+                )
+            case "service", "restart":
+                return Plan(f"{name}: rolling restart", partial(self._restart, name))
+            case "service", "scale":
+                if to not in map(str, range(1, MOST_REPLICAS + 1)):
+                    raise BadInput(f"{name} runs 1 to {MOST_REPLICAS} replicas")
+                deployment = self.deployments[name]
+                return Plan(
+                    f"{name}: {deployment.replicas} → {to} replicas",
+                    partial(deployment.scale, int(to)),
+                )
+        raise BadInput(f"the shop cannot {action.verb} {action.target}")
+
+    def _restart(self, service: str) -> None:
+        self.deployments[service].restart()
+        # Only a restart frees leaked connections, so that no other fix passes for the right one.
+        if service in self.pools:
+            self.pools[service].reconnect()
+
+    def _roll_back(self, deployment: Deployment, version: str, author: str | None) -> None:
+        deployment.roll_back(version)
+        self._report_rollout(deployment, author)
+
+    def _report_rollout(self, deployment: Deployment, author: str | None) -> None:
+        versions = {"version": deployment.version, "previous": deployment.history[-2]}
+        self._report({"kind": "deploy", "service": deployment.name, **versions}, author)
+
+    def _report(self, change: Mapping[str, str], author: str | None) -> None:
+        body = {**change, "at": self._clock().isoformat()}
+        self._hooks.send("/hooks/changes", body | {"author": author} if author else body)
+
+
+def _find[T](kind: str, name: str, known: Mapping[str, T]) -> T:
+    if name not in known:
+        raise BadInput(f"the shop has no {kind} named {name!r}: it has {listed(list(known), 10)}")
+    return known[name]
