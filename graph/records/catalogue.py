@@ -64,6 +64,9 @@ class Catalogue:
         shifts = [shift for shift in self._shifts.get(team, ()) if shift.covers(at)]
         return sorted(shifts, key=lambda shift: (shift.level, shift.person))
 
+    def name_of(self, person: str) -> str:
+        return self.people[person].label if person in self.people else person
+
     def accounts_of(self, person: str) -> dict[str, str]:
         """A person's id on each platform."""
         return dict(self._accounts.get(person, {}))

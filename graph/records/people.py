@@ -49,6 +49,8 @@ class Team(Record):
     escalates_to: str | None = None
     escalation_may_approve: bool = False
     members_may_take: bool = False
+    unread_levels: tuple[int, ...] = ()
+    """Levels whose rota could not be read. They are not known to be empty."""
 
 
 class Ownership(Record):

@@ -1,0 +1,111 @@
+"""The traversal behind a click: Account → Person → ON_CALL_FOR → Team → OWNS → target."""
+
+from datetime import datetime
+from typing import Any
+
+from graph.queries.catalogue import alive
+from graph.queries.followups import FOLLOW, GENERAL, following
+from graph.records.incidents import Event
+from graph.records.people import Account, Ownership, Shift, Team
+from graph.records.proposals import Cover, Freeze, Rota, Standing
+from graph.records.services import Target
+from graph.records.work import Task
+from graph.store.connection import Store
+from graph.store.properties import decode
+
+_REVISIT = [Task(kind="revisit")]
+
+# From a team, to its shifts and covers, to its people's accounts, and to everyone who claims those.
+_ROTA = f"""
+    OPTIONAL MATCH (team)<-[shift:ON_CALL_FOR]-(:Person) WHERE {alive("shift")}
+        AND coalesce(shift.start, $now) <= $now AND coalesce(shift.end, $now + 1) > $now
+    WITH team, collect(properties(shift)) AS shifts
+    OPTIONAL MATCH (team)<-[cover:COVERS]-(:Person) WHERE cover.until > $now
+    WITH team, shifts, collect(properties(cover)) AS covers
+    OPTIONAL MATCH (team)<-[tie:ON_CALL_FOR|MEMBER_OF]-(person:Person) WHERE {alive("tie")}
+    WITH DISTINCT team, shifts, covers, person
+    OPTIONAL MATCH (person)<-[own:IS]-(account:Account) WHERE {alive("own")}
+    WITH DISTINCT team, shifts, covers, account
+    OPTIONAL MATCH (account)-[claim:IS]->(:Person) WHERE {alive("claim")}
+    RETURN properties(team), shifts, covers, collect(properties(claim))
+"""
+
+
+async def standing(store: Store, target: Target, now: datetime) -> Standing:
+    """Who owns a target, and that team's rota and its escalation's, all from one epoch."""
+    while True:
+        epoch, generation, freeze = await _meta(store)
+        rows = await store.read(
+            f"""MATCH (target:{target.kind.title()} {{name: $name}})<-[owns:OWNS]-(team:Team)
+                WHERE {alive("owns")} RETURN team.name, owns.source ORDER BY team.name""",
+            name=target.name,
+            generation=generation,
+        )
+        owners = tuple(Ownership(team=team, target=target, source=source) for team, source in rows)
+        found = await _rota(store, owners[0].team, generation, now) if len(owners) == 1 else None
+        above = found.team.escalates_to if found else None
+        escalation = await _rota(store, above, generation, now) if above else None
+        if (await _meta(store))[0] == epoch:
+            return Standing(
+                epoch=epoch, owners=owners, rota=found, escalation=escalation, freeze=freeze
+            )
+
+
+async def rota(store: Store, team: str, now: datetime) -> Rota | None:
+    return await _rota(store, team, (await _meta(store))[1], now)
+
+
+async def freeze(store: Store) -> Freeze | None:
+    """The last freeze that was not lifted. It may have run out."""
+    return (await _meta(store))[2]
+
+
+async def set_freeze(store: Store, new: Freeze | None, event: Event) -> None:
+    await store.write(
+        f"MATCH (i:Meta) SET i.freeze = $freeze, i.epoch = i.epoch + 1 {FOLLOW}",
+        freeze=new.model_dump_json() if new else None,
+        **following(GENERAL, [event], _REVISIT),
+    )
+
+
+async def add_cover(store: Store, cover: Cover, event: Event) -> None:
+    """Record a cover. It ends any earlier one from the same giver, or for the same incident."""
+    subject = "(i:Incident {id: $cover.incident})" if cover.incident else "(i:Meta)"
+    await store.write(
+        f"""MATCH (m:Meta), (team:Team {{name: $cover.team}}), (person:Person {{id: $cover.person}})
+            OPTIONAL MATCH (team)<-[earlier:COVERS]-()
+            WHERE earlier.until > $now
+                AND (earlier.giver = $cover.giver OR earlier.incident = $cover.incident)
+            SET earlier.until = $now
+            WITH DISTINCT m, team, person
+            CREATE (person)-[new:COVERS]->(team) SET new = $cover, m.epoch = m.epoch + 1
+            WITH m MATCH {subject} {FOLLOW}""",
+        cover=cover,
+        now=event.at,
+        **following(cover.incident or GENERAL, [event], _REVISIT),
+    )
+
+
+async def _meta(store: Store) -> tuple[int, int, Freeze | None]:
+    [[epoch, generation, frozen]] = await store.read(
+        "MATCH (m:Meta) RETURN m.epoch, m.generation, m.freeze"
+    )
+    return epoch, generation, Freeze.model_validate_json(frozen) if frozen else None
+
+
+async def _rota(store: Store, team: str, generation: int, now: datetime) -> Rota | None:
+    rows: list[Any] = await store.read(
+        f"MATCH (team:Team {{name: $name}}) WHERE {alive('team')} {_ROTA}",
+        name=team,
+        generation=generation,
+        now=now,
+    )
+    if not rows:
+        return None
+    [[found, shifts, covers, accounts]] = rows
+    return Rota(
+        team=decode(Team, found),
+        shifts=tuple(decode(Shift, row) for row in shifts),
+        covers=tuple(decode(Cover, row) for row in covers),
+        accounts=tuple(decode(Account, row) for row in accounts),
+    )

@@ -1,0 +1,96 @@
+"""Reading the settled catalogue.
+
+Every imported node and edge is `born` in one generation and has `died` in a later one, or never.
+Readers see what is alive in the Meta node's generation, so an import shows all at once.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from graph.records.catalogue import Catalogue
+from graph.records.facts import Source
+from graph.records.people import Account, Ownership, Person, Shift, Team
+from graph.records.services import Dependency, Flag, Service, Target
+from graph.store.connection import Store
+from graph.store.properties import decode
+
+
+def alive(name: str, generation: str = "$generation") -> str:
+    return f"{name}.born <= {generation} AND {name}.died > {generation}"
+
+
+def target_of(labels: list[str], name: str) -> Target:
+    return Target(kind="flag" if "Flag" in labels else "service", name=name)
+
+
+# Each gives one row, because a server may cap the number of rows.
+_PARTS = {
+    label: f"MATCH (x:{label}) WHERE {alive('x')} RETURN collect(properties(x))"
+    for label in ("Service", "Flag", "Person", "Team")
+} | {
+    "links": f"""MATCH (a:Service)-[x:DEPENDS_ON|REPORTS_TO]->(b:Service) WHERE {alive("x")}
+                 RETURN collect([a.name, b.name, x.kind, x.optional])""",
+    "owners": f"""MATCH (t:Team)-[x:OWNS]->(b) WHERE {alive("x")}
+                  RETURN collect([t.name, labels(b), b.name, x.source])""",
+    "shifts": f"MATCH ()-[x:ON_CALL_FOR]->() WHERE {alive('x')} RETURN collect(properties(x))",
+    "accounts": f"MATCH (:Account)-[x:IS]->() WHERE {alive('x')} RETURN collect(properties(x))",
+    "sources": f"""MATCH (x:Source) WHERE {alive("x")}
+                   RETURN collect(x {{.kind, .places, .seen_at}})""",
+}
+
+
+class CatalogueCache:
+    """The current catalogue. Asking costs one small query unless an import has happened."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._held: tuple[tuple[int, str], Catalogue] | None = None
+        self._loading = asyncio.Lock()
+
+    async def __call__(self) -> Catalogue:
+        version = await self._version()
+        if self._held and self._held[0] == version:
+            return self._held[1]
+        async with self._loading:
+            while not self._held or self._held[0] != version:
+                parts = {
+                    name: (await self._store.read(query, generation=version[0]))[0][0]
+                    for name, query in _PARTS.items()
+                }
+                loaded, version = version, await self._version()
+                if loaded == version:
+                    self._held = version, await asyncio.to_thread(_assemble, parts)
+            return self._held[1]
+
+    async def _version(self) -> tuple[int, str]:
+        [[generation, stamp]] = await self._store.read(
+            "MATCH (m:Meta) RETURN m.generation, m.stamp"
+        )
+        return generation, stamp
+
+
+def _assemble(parts: Mapping[str, list[Any]]) -> Catalogue:
+    def records[R: (Service, Flag, Person, Team)](kind: type[R], key: str) -> dict[str, R]:
+        rows = sorted(parts[kind.__name__], key=lambda row: row[key])
+        return {row[key]: decode(kind, row) for row in rows}
+
+    catalogue = Catalogue(
+        services=records(Service, "name"),
+        flags=records(Flag, "name"),
+        people=records(Person, "id"),
+        teams=records(Team, "name"),
+        dependencies=[
+            Dependency(caller=caller, callee=callee, kind=kind, optional=optional)
+            for caller, callee, kind, optional in sorted(parts["links"])
+        ],
+        owners=[
+            Ownership(team=team, target=target_of(labels, name), source=source)
+            for team, labels, name, source in sorted(parts["owners"])
+        ],
+        shifts=[decode(Shift, row) for row in parts["shifts"]],
+        accounts=[decode(Account, row) for row in parts["accounts"]],
+        sources=sorted((decode(Source, row) for row in parts["sources"]), key=lambda s: s.id),
+    )
+    catalogue.topology.components  # noqa: B018  Built here, off the event loop, not at an alert.
+    return catalogue

@@ -1,0 +1,67 @@
+"""Deploys, flag changes and the bot's own fixes."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from graph.queries.followups import ENQUEUE, jobs
+from graph.records.services import Target
+from graph.records.signals import Change
+from graph.records.work import Task
+from graph.store.connection import Store
+from graph.store.properties import decode, encode
+
+REVISIT = Task(kind="revisit")
+
+
+def about(target: Target) -> str:
+    return f"{target.kind}:{target.name}"
+
+
+def change_row(change: Change) -> dict[str, Any]:
+    return {**encode(change), "about": about(change.target)}
+
+
+async def record(store: Store, change: Change, author: str | None = None) -> None:
+    """Store a change once, and have open incidents ranked again. `author` is a person's id."""
+    await store.write(
+        f"""MERGE (c:Change {{id: $change.id}}) ON CREATE SET c += $change
+            {ENQUEUE}
+            WITH c OPTIONAL MATCH (target:{change.target.kind.title()} {{name: $name}})
+            OPTIONAL MATCH (author:Person {{id: $author}})
+            FOREACH (_ IN CASE WHEN target IS NULL THEN [] ELSE [1] END |
+                MERGE (c)-[:CHANGED]->(target))
+            FOREACH (_ IN CASE WHEN author IS NULL THEN [] ELSE [1] END |
+                MERGE (author)-[:AUTHORED]->(c))""",
+        change=change_row(change),
+        name=change.target.name,
+        author=author or "",
+        tasks=jobs([REVISIT]),
+    )
+
+
+async def between(store: Store, start: datetime, end: datetime, most: int = 5000) -> list[Change]:
+    """Oldest first. Past `most`, the oldest are left out."""
+    rows = await store.read(
+        """MATCH (c:Change) WHERE c.at >= $start AND c.at <= $end
+           WITH c ORDER BY c.at DESC LIMIT $most RETURN collect(properties(c))""",
+        start=start,
+        end=end,
+        most=most,
+    )
+    return _oldest_first(rows[0][0])
+
+
+async def latest_on(store: Store, target: Target, most: int = 100) -> list[Change]:
+    """Oldest first."""
+    rows = await store.read(
+        """MATCH (c:Change {about: $about})
+           WITH c ORDER BY c.at DESC LIMIT $most RETURN collect(properties(c))""",
+        about=about(target),
+        most=most,
+    )
+    return _oldest_first(rows[0][0])
+
+
+def _oldest_first(rows: Sequence[Any]) -> list[Change]:
+    return sorted((decode(Change, row) for row in rows), key=lambda c: (c.at, c.id))

@@ -1,0 +1,130 @@
+"""Where each card is, and the outbox of messages still to be sent."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from graph.queries.followups import ENQUEUE, jobs
+from graph.records.incidents import Event
+from graph.records.work import Message, Room, Task
+from graph.store.connection import Store
+from graph.store.properties import decode, encode_fields
+
+_ROOM = """MATCH (i:Incident {id: $incident})
+           MERGE (i)-[:HAS]->(r:Room {incident: $incident, platform: $platform})"""
+
+
+def sync(platform: str, lane: str) -> Task:
+    return Task(kind=f"sync-{platform}", subject=lane)
+
+
+async def rooms(store: Store, incident: str) -> dict[str, Room]:
+    """By platform."""
+    rows = await store.read("MATCH (r:Room {incident: $id}) RETURN properties(r)", id=incident)
+    return {row["platform"]: decode(Room, row) for [row] in rows}
+
+
+async def update_room(
+    store: Store, room: Room, values: Mapping[str, object], tasks: Sequence[Task] = ()
+) -> Room:
+    [[row]] = await store.write(
+        f"{_ROOM} SET r += $values {ENQUEUE} RETURN properties(r)",
+        incident=room.incident,
+        platform=room.platform,
+        values=encode_fields(Room, values),
+        tasks=jobs(tasks),
+    )
+    return decode(Room, row)
+
+
+async def reserve_channel(
+    store: Store, room: Room, name: str, now: datetime, since: datetime, most: int
+) -> Room:
+    """Give the room a channel's name, unless `most` were named on its platform since then."""
+    [[row]] = await store.write(
+        f"""OPTIONAL MATCH (other:Room {{platform: $platform}}) WHERE other.named_at > $since
+            WITH count(other) AS lately {_ROOM}
+            FOREACH (_ IN CASE WHEN lately < $most THEN [1] ELSE [] END |
+                SET r.name = $name, r.named_at = $now)
+            RETURN properties(r)""",
+        incident=room.incident,
+        platform=room.platform,
+        name=name,
+        now=now,
+        since=since,
+        most=most,
+    )
+    return decode(Room, row)
+
+
+async def incident_at(store: Store, platform: str, channel: str, thread: str | None) -> str | None:
+    """The incident whose card starts this thread, or else whose channel this is."""
+    rows = await store.read(
+        """MATCH (r:Room {channel: $channel}) WHERE r.platform = $platform
+               AND (r.dedicated OR r.message = $thread)
+           WITH r MATCH (i:Incident)-[:HAS]->(r)
+           RETURN i.id ORDER BY coalesce(r.message = $thread, false) DESC,
+               i.status = 'open' DESC, i.number DESC LIMIT 1""",
+        platform=platform,
+        channel=channel,
+        thread=thread or "",
+    )
+    return rows[0][0] if rows else None
+
+
+async def room_showing(store: Store, platform: str, message: str) -> Room | None:
+    rows = await store.read(
+        "MATCH (r:Room {message: $message}) WHERE r.platform = $platform RETURN properties(r)",
+        platform=platform,
+        message=message,
+    )
+    return decode(Room, rows[0][0]) if rows else None
+
+
+async def unsent_events(store: Store, lane: str) -> list[Event]:
+    rows = await store.read(
+        "MATCH (e:Event {unsent: $lane}) RETURN properties(e) ORDER BY e.position", lane=lane
+    )
+    return [decode(Event, row) for [row] in rows]
+
+
+async def queue(
+    store: Store,
+    messages: Sequence[Message],
+    *,
+    events: Sequence[Event] = (),
+    tasks: Sequence[Task] = (),
+) -> None:
+    """Put messages in the outbox, and mark the events that they tell of as handled."""
+    await store.write(
+        f"""MATCH (m:Meta) WITH m, m.letters AS first SET m.letters = first + size($messages)
+            FOREACH (n IN range(0, size($messages) - 1) |
+                MERGE (x:Message {{key: $messages[n].key}})
+                ON CREATE SET x += $messages[n], x.position = first + n)
+            {ENQUEUE}
+            WITH m UNWIND $events AS id MATCH (e:Event {{id: id}}) SET e.unsent = NULL""",
+        messages=messages,
+        events=[event.id for event in events],
+        tasks=jobs([*tasks, *(sync(message.platform, message.lane) for message in messages)]),
+    )
+
+
+async def outbox(store: Store, platform: str, lane: str) -> list[Message]:
+    rows = await store.read(
+        """MATCH (x:Message {lane: $lane}) WHERE x.platform = $platform
+           RETURN properties(x) ORDER BY x.position""",
+        platform=platform,
+        lane=lane,
+    )
+    return [decode(Message, row) for [row] in rows]
+
+
+async def mark_tried(store: Store, message: Message, now: datetime) -> None:
+    await store.write(
+        "MATCH (x:Message {key: $key}) SET x.tried_at = coalesce(x.tried_at, $now)",
+        key=message.key,
+        now=now,
+    )
+
+
+async def mark_sent(store: Store, message: Message) -> None:
+    await store.write("MATCH (x:Message {key: $key}) DELETE x", key=message.key)

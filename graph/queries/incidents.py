@@ -1,0 +1,328 @@
+"""Opening, reading, changing, merging and splitting incidents."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from graph.queries.followups import FOLLOW, GENERAL, SUPERSEDE, following
+from graph.records.incidents import Dossier, Event, Incident, Investigation
+from graph.records.proposals import Proposal
+from graph.records.signals import Alert
+from graph.records.work import Task
+from graph.store.connection import Store
+from graph.store.properties import decode, encode, encode_fields
+
+_DOSSIER = """
+    OPTIONAL MATCH (i)-[:HAS]->(a:Alert) WITH i, collect(properties(a)) AS alerts
+    OPTIONAL MATCH (i)-[:HAS]->(p:Proposal) WITH i, alerts, collect(properties(p)) AS proposals
+    OPTIONAL MATCH (i)-[:HAS]->(v:Investigation) WHERE v.id = i.investigation
+    RETURN properties(i), alerts, proposals, properties(v) ORDER BY i.number DESC
+"""
+
+# Grouping has matched these alerts to services. One that resolved meanwhile stays resolved.
+_TAKE_ALERTS = """
+    WITH i UNWIND $alerts AS row
+    MERGE (a:Alert {id: row.id}) ON CREATE SET a += row, a.received_at = row.started_at
+    SET a.stage = NULL, a.set_aside = NULL, a.service = row.service
+    MERGE (i)-[:HAS]->(a)
+    WITH i, a MATCH (s:Service {name: a.service}) MERGE (a)-[:ON]->(s)
+"""
+
+
+def reassess(incident: str) -> list[Task]:
+    """What follows when an incident's alerts have changed."""
+    return [Task(kind="investigate", subject=incident), Task(kind="review", subject=incident)]
+
+
+async def create(
+    store: Store,
+    draft: Mapping[str, object],
+    alerts: Sequence[Alert],
+    event: Event,
+    *,
+    split_from: str | None = None,
+    adopt: tuple[str, str] | None = None,
+) -> str:
+    """Open an incident with the next number. `adopt` is a platform and the channel for its card.
+
+    With `split_from`, the alerts leave that incident in the same write.
+    """
+    while True:
+        [[number]] = await store.read("MATCH (m:Meta) RETURN m.incidents + 1")
+        incident = Incident.model_validate({**draft, "id": f"INC-{number}", "number": number})
+        tasks = reassess(incident.id)
+        if split_from:
+            tasks += [*reassess(split_from), Task(kind="show", subject=split_from)]
+        await store.write(
+            f"""MATCH (m:Meta) WHERE m.incidents = $incident.number - 1
+                SET m.incidents = $incident.number
+                CREATE (i:Incident) SET i = $incident, i.revision = 0, i.token = $token
+                FOREACH (room IN $rooms | CREATE (i)-[:HAS]->(r:Room) SET r = room)
+                {FOLLOW}
+                {_SPLIT if split_from else ""}
+                {_TAKE_ALERTS}""",
+            incident=incident,
+            token=event.id,
+            rooms=[{"incident": incident.id, "platform": adopt[0], "adopt": adopt[1]}]
+            if adopt
+            else [],
+            alerts=alerts,
+            parent=split_from,
+            **following(incident.id, [event], tasks),
+        )
+        # Someone else may have taken the number between the two queries.
+        if await store.read(
+            "MATCH (i:Incident {id: $id}) WHERE i.token = $token RETURN 1",
+            id=incident.id,
+            token=event.id,
+        ):
+            return incident.id
+
+
+_SPLIT = """
+    WITH i MATCH (parent:Incident {id: $parent})
+    SET parent.pinned = true, parent.rechecks = parent.rechecks + 1
+    WITH i, parent OPTIONAL MATCH (parent)-[:HAS]->(stale:Proposal {state: 'proposed'})
+    SET stale.state = 'superseded', stale.outcome = 'the incident was split'
+    WITH DISTINCT i, parent
+    OPTIONAL MATCH (parent)-[held:HAS]->(moved:Alert) WHERE moved.id IN [row IN $alerts | row.id]
+    DELETE held WITH DISTINCT i
+"""
+
+
+async def add_alerts(store: Store, incident: str, alerts: Sequence[Alert], event: Event) -> None:
+    """Does nothing if the incident has just been closed: the alerts then stay new."""
+    await store.write(
+        f"MATCH (i:Incident {{id: $id}}) WHERE i.status = 'open' {FOLLOW} {_TAKE_ALERTS}",
+        id=incident,
+        alerts=alerts,
+        **following(incident, [event], reassess(incident)),
+    )
+
+
+async def merge(store: Store, absorbed: str, into: str, event: Event) -> bool:
+    """Move one open incident's alerts and proposals to another. Waiting fixes are superseded."""
+    tasks = [*reassess(into), Task(kind="show", subject=absorbed)]
+    rows = await store.write(
+        f"""MATCH (i:Incident {{id: $into}}), (old:Incident {{id: $absorbed}})
+            WHERE i.status = 'open' AND old.status = 'open' AND i <> old
+            SET old.status = 'merged', old.merged_into = i.id, old.resolved_at = $now,
+                i.rechecks = i.rechecks + 1
+            CREATE (old)-[:MERGED_INTO]->(i)
+            {FOLLOW}
+            WITH i, old OPTIONAL MATCH (old)-[held:HAS]->(x) WHERE x:Alert OR x:Proposal
+            FOREACH (_ IN CASE WHEN x IS NULL THEN [] ELSE [1] END | CREATE (i)-[:HAS]->(x))
+            FOREACH (_ IN CASE WHEN x:Proposal THEN [1] ELSE [] END | SET x.incident = i.id)
+            DELETE held WITH DISTINCT i
+            {SUPERSEDE}
+            RETURN count(i)""",
+        into=into,
+        absorbed=absorbed,
+        now=event.at,
+        superseded="the incident was merged",
+        **following(into, [event], tasks),
+    )
+    return bool(rows[0][0])
+
+
+async def update(
+    store: Store,
+    incident: str,
+    values: Mapping[str, object],
+    events: Sequence[Event] = (),
+    tasks: Sequence[Task] = (),
+    *,
+    status: str | None = "open",
+) -> bool:
+    """Set fields of an incident, if it has this status. With None, whatever its status."""
+    rows = await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) WHERE $status IS NULL OR i.status = $status
+            SET i += $values {FOLLOW} RETURN 1""",
+        id=incident,
+        status=status,
+        values=encode_fields(Incident, values),
+        **following(incident, events, tasks),
+    )
+    return bool(rows)
+
+
+async def recheck(
+    store: Store, incident: str, event: Event, *, out: str | None = None, back: str | None = None
+) -> bool:
+    """Ask for a new ranking, with one more service ruled `out`, or one brought `back`."""
+    rows = await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) WHERE i.status = 'open'
+            SET i.rechecks = i.rechecks + 1,
+                i.ruled_out = [name IN i.ruled_out WHERE NOT name IN $named] + $out
+            {FOLLOW} RETURN 1""",
+        id=incident,
+        named=[name for name in (out, back) if name],
+        out=[out] if out else [],
+        **following(incident, [event], reassess(incident)),
+    )
+    return bool(rows)
+
+
+async def close(
+    store: Store,
+    incident: Incident,
+    event: Event,
+    *,
+    cause: str | None = None,
+    note: str | None = None,
+    blamed: str | None = None,
+    only_if_quiet: bool = False,
+) -> bool:
+    """Resolve an incident, or correct a resolved one's cause. `blamed` is a change's id."""
+    values = {
+        "status": "resolved",
+        "resolved_at": incident.resolved_at or event.at,
+        "resolved_by": event.by,
+        "cause": cause,
+        "cause_note": note,
+        "advice": None,
+    }
+    rows = await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) WHERE i.status = $status
+            OPTIONAL MATCH (i)-[:HAS]->(a:Alert {{status: 'firing'}}) WITH i, count(a) AS firing
+            WHERE firing = 0 OR NOT $only_if_quiet
+            SET i += $values {FOLLOW} {SUPERSEDE}
+            WITH DISTINCT i OPTIONAL MATCH (i)-[earlier:CAUSED_BY|RESOLVED_BY]->() DELETE earlier
+            WITH DISTINCT i
+            OPTIONAL MATCH (s:Service {{name: $cause}}) OPTIONAL MATCH (c:Change {{id: $blamed}})
+            OPTIONAL MATCH (i)-[:HAS]->(p:Proposal {{state: 'recovered'}})
+            WITH i, [x IN [s, c] WHERE x IS NOT NULL] AS causes, collect(p) AS fixes
+            FOREACH (x IN causes | CREATE (i)-[:CAUSED_BY]->(x))
+            FOREACH (x IN fixes | CREATE (i)-[:RESOLVED_BY]->(x))
+            RETURN 1""",
+        id=incident.id,
+        status=incident.status,
+        only_if_quiet=only_if_quiet,
+        values=encode_fields(Incident, values),
+        cause=cause or "",
+        blamed=blamed or "",
+        superseded="the incident was resolved",
+        **following(incident.id, [event], []),
+    )
+    return bool(rows)
+
+
+async def reopen(store: Store, incident: str, event: Event) -> bool:
+    rows = await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) WHERE i.status = 'resolved'
+            SET i.status = 'open', i.resolved_at = NULL, i.resolved_by = NULL, i.cause = NULL,
+                i.cause_note = NULL, i.rechecks = i.rechecks + 1,
+                i.quiet_since = CASE WHEN i.quiet_since IS NOT NULL THEN $now END
+            {FOLLOW}
+            WITH i OPTIONAL MATCH (i)-[earlier:CAUSED_BY|RESOLVED_BY]->() DELETE earlier
+            RETURN 1""",
+        id=incident,
+        now=event.at,
+        **following(incident, [event], reassess(incident)),
+    )
+    return bool(rows)
+
+
+async def save_investigation(
+    store: Store, incident: str, investigation: Investigation, events: Sequence[Event]
+) -> None:
+    """Make this the incident's ranking. Saving one with a stored id refreshes that one."""
+    suspects = [
+        {
+            "node": {"rank": rank, "service": s.service, "strength": s.strength, "path": s.path},
+            "services": sorted({s.service, *(n for r in s.reasons for n in r.services[:20])}),
+            "changes": [change.id for change in s.changes],
+        }
+        for rank, s in enumerate(investigation.diagnosis.suspects, 1)
+    ]
+    await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) WHERE i.status = 'open'
+            WITH i, coalesce(i.investigation, '') <> $investigation.id AS fresh
+            MERGE (v:Investigation {{id: $investigation.id}})
+            ON CREATE SET v.began_at = $investigation.at
+            MERGE (i)-[:HAS]->(v)
+            SET v += $investigation, i.investigation = $investigation.id
+            {FOLLOW}
+            WITH v, fresh WHERE fresh UNWIND $suspects AS row
+            CREATE (v)-[:FOUND]->(s:Suspect) SET s = row.node
+            FOREACH (name IN row.changes |
+                MERGE (c:Change {{id: name}}) CREATE (s)-[:SUPPORTED_BY]->(c))
+            WITH s, row UNWIND row.services AS name
+            MATCH (service:Service {{name: name}}) CREATE (s)-[:SUPPORTED_BY]->(service)""",
+        id=incident,
+        investigation=encode(investigation),
+        suspects=suspects,
+        **following(incident, events, [Task(kind="plan", subject=incident)]),
+    )
+
+
+async def announce(store: Store, event: Event) -> None:
+    """Record an event that belongs to no incident."""
+    await store.write(f"MATCH (i:Meta) {FOLLOW}", **following(GENERAL, [event], []))
+
+
+async def dossier(store: Store, incident: str) -> Dossier | None:
+    rows = await store.read(f"MATCH (i:Incident {{id: $id}}) {_DOSSIER}", id=incident)
+    return _dossier(*rows[0]) if rows else None
+
+
+async def dossier_holding(store: Store, proposal: str) -> Dossier | None:
+    rows = await store.read(
+        f"MATCH (x:Proposal {{id: $id}}) WITH x MATCH (i:Incident)-[:HAS]->(x) WITH i {_DOSSIER}",
+        id=proposal,
+    )
+    return _dossier(*rows[0]) if rows else None
+
+
+async def dossiers(
+    store: Store, statuses: Sequence[str], *, limit: int = 5000, offset: int = 0
+) -> list[Dossier]:
+    """Newest first."""
+    rows = await store.read(
+        f"""MATCH (i:Incident) WHERE i.status IN $statuses
+            WITH i ORDER BY i.number DESC SKIP $offset LIMIT $limit {_DOSSIER}""",
+        statuses=statuses,
+        limit=limit,
+        offset=offset,
+    )
+    return [_dossier(*row) for row in rows]
+
+
+async def open_ids(store: Store) -> list[str]:
+    rows = await store.read("MATCH (i:Incident {status: 'open'}) RETURN i.id ORDER BY i.number")
+    return [incident for [incident] in rows]
+
+
+async def timeline(store: Store, incident: str) -> list[Event]:
+    """Oldest first, with the events of incidents that were merged into it."""
+    rows = await store.read(
+        """MATCH (i:Incident {id: $id}) WITH i
+           MATCH (i)<-[:MERGED_INTO*0..8]-(:Incident)-[:HAS]->(e:Event)
+           WITH e ORDER BY e.at, e.position RETURN collect(properties(e))""",
+        id=incident,
+    )
+    return [decode(Event, row) for row in rows[0][0]]
+
+
+async def ranking_at(store: Store, incident: str, at: datetime) -> Investigation | None:
+    """The investigation that the card showed at an instant."""
+    rows = await store.read(
+        """MATCH (i:Incident {id: $id})-[:HAS]->(v:Investigation) WHERE v.began_at <= $at
+           RETURN properties(v) ORDER BY v.began_at DESC LIMIT 1""",
+        id=incident,
+        at=at,
+    )
+    return decode(Investigation, rows[0][0]) if rows else None
+
+
+def _dossier(incident: Any, alerts: Any, proposals: Any, investigation: Any) -> Dossier:
+    return Dossier(
+        incident=decode(Incident, incident),
+        alerts=tuple(
+            sorted((decode(Alert, a) for a in alerts), key=lambda a: (a.started_at, a.id))
+        ),
+        proposals=tuple(
+            decode(Proposal, p) for p in sorted(proposals, key=lambda p: p["position"])
+        ),
+        investigation=decode(Investigation, investigation) if investigation else None,
+    )

@@ -1,0 +1,138 @@
+"""Proposals and their states. Every move names the state it leaves, so only one mover wins."""
+
+from collections.abc import Mapping, Sequence
+
+from graph.queries.changes import about, change_row
+from graph.queries.followups import FOLLOW, following
+from graph.records.incidents import Event
+from graph.records.proposals import Proposal
+from graph.records.services import Target
+from graph.records.signals import Change
+from graph.records.work import Task
+from graph.store.connection import Store
+from graph.store.properties import decode, encode_fields
+
+_HOLDING = "['approved', 'running', 'unknown']"
+_IN_STATE = """MATCH (p:Proposal {id: $id}) WHERE p.state = $state
+               WITH p MATCH (i:Incident)-[:HAS]->(p)"""
+
+
+async def create(store: Store, proposal: Proposal, event: Event) -> bool:
+    """False if the incident is not open, or the same fix is already waiting or under way."""
+    rows = await store.write(
+        f"""MATCH (i:Incident {{id: $proposal.incident}}) WHERE i.status = 'open'
+            OPTIONAL MATCH (i)-[:HAS]->(twin:Proposal)
+            WHERE twin.about = $about AND twin.playbook = $proposal.playbook
+                AND twin.state IN ['proposed', 'approved', 'running']
+            WITH i, count(twin) AS twins WHERE twins = 0
+            MATCH (target:{proposal.target.kind.title()} {{name: $name}})
+            CREATE (i)-[:HAS]->(p:Proposal)-[:TARGETS]->(target)
+            SET p = $proposal, p.about = $about, i.advice = NULL,
+                p.position = $proposal.created_at * 1000 + i.revision % 1000
+            {FOLLOW}
+            WITH i, p OPTIONAL MATCH (c:Change {{id: $reverts}})
+            OPTIONAL MATCH (i)-[:HAS]->(v:Investigation)-[:FOUND]->(s:Suspect)
+            WHERE v.id = i.investigation AND s.service = p.suspect
+            FOREACH (_ IN CASE WHEN c IS NULL THEN [] ELSE [1] END | CREATE (p)-[:REVERTS]->(c))
+            FOREACH (_ IN CASE WHEN s IS NULL THEN [] ELSE [1] END | CREATE (p)-[:BECAUSE]->(s))
+            RETURN 1""",
+        proposal=proposal,
+        about=about(proposal.target),
+        name=proposal.target.name,
+        reverts=proposal.reverts or "",
+        **following(proposal.incident, [event], [Task(kind="page", subject=proposal.id)]),
+    )
+    return bool(rows)
+
+
+async def move(
+    store: Store,
+    proposal: Proposal,
+    values: Mapping[str, object],
+    events: Sequence[Event] = (),
+    tasks: Sequence[Task] = (),
+) -> Proposal | None:
+    """Set fields of a proposal. None if it is no longer in the state, or at the step, given."""
+    rows = await store.write(
+        f"""{_IN_STATE} WHERE p.steps_begun = $begun
+            SET p += $values {FOLLOW} RETURN properties(p)""",
+        id=proposal.id,
+        state=proposal.state,
+        begun=proposal.steps_begun,
+        values=encode_fields(Proposal, values),
+        **following(proposal.incident, events, tasks),
+    )
+    return decode(Proposal, rows[0][0]) if rows else None
+
+
+async def decide(
+    store: Store,
+    proposal: Proposal,
+    values: Mapping[str, object],
+    event: Event,
+    tasks: Sequence[Task],
+    *,
+    person: str,
+    path: str,
+    epoch: int,
+    rechecks: int,
+    investigation: str | None,
+) -> bool:
+    """The one write that picks the winner among simultaneous clicks.
+
+    It holds only if nothing that the rules looked at has changed since: the authority (`epoch`),
+    the ranking, the incident's status and alerts, and what else is running on the target.
+    """
+    rows = await store.write(
+        f"""{_IN_STATE}
+            MATCH (m:Meta) WHERE m.epoch = $epoch
+            OPTIONAL MATCH (i)-[:HAS]->(a:Alert {{status: 'firing'}})
+            WITH i, p, count(a) AS firing
+            OPTIONAL MATCH (other:Proposal)
+            WHERE other.state IN {_HOLDING} AND other.about = p.about
+            WITH i, p, firing, count(other) AS busy
+            WHERE $values.state <> 'approved' OR (
+                busy = 0 AND i.status = 'open' AND p.expires_at > $now AND i.rechecks = $rechecks
+                AND coalesce(i.investigation, '') = $investigation
+                AND (firing > 0 OR p.proposed_by IS NOT NULL))
+            MATCH (person:Person {{id: $person}})
+            CREATE (person)-[:DECIDED {{verdict: $values.state, at: $now, path: $path}}]->(p)
+            SET p += $values, i.acknowledged_at = coalesce(i.acknowledged_at, $now),
+                i.acknowledged_by = coalesce(i.acknowledged_by, $by)
+            {FOLLOW} RETURN 1""",
+        id=proposal.id,
+        state=proposal.state,
+        values=encode_fields(Proposal, values),
+        now=event.at,
+        by=event.by,
+        person=person,
+        path=path,
+        epoch=epoch,
+        rechecks=rechecks,
+        investigation=investigation or "",
+        **following(proposal.incident, [event], tasks),
+    )
+    return bool(rows)
+
+
+async def holding(store: Store, target: Target) -> list[Proposal]:
+    """Proposals, of any incident, that are running on a target or may be."""
+    rows = await store.read(
+        f"""MATCH (p:Proposal) WHERE p.state IN {_HOLDING} AND p.about = $about
+            RETURN properties(p)""",
+        about=about(target),
+    )
+    return [decode(Proposal, row) for [row] in rows]
+
+
+async def record_own_change(store: Store, change: Change) -> None:
+    await store.write(
+        """MATCH (p:Proposal {id: $change.proposal})-[:TARGETS]->(target)
+           MERGE (c:Change {id: $change.id}) ON CREATE SET c += $change
+           MERGE (c)-[:CHANGED]->(target)""",
+        change=change_row(change),
+    )
+
+
+async def withdraw_own_change(store: Store, change_id: str) -> None:
+    await store.write("MATCH (c:Change {id: $id}) DETACH DELETE c", id=change_id)

@@ -1,0 +1,95 @@
+"""The task queue. A claim is one write, and only its holder's fence can renew or end it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from uuid import uuid4
+
+from graph.queries.followups import ENQUEUE, jobs
+from graph.records.work import Claim, Task
+from graph.store.connection import Store
+from graph.store.properties import NEVER, decode, millis
+
+# A lease of 0 is free. One that has run out belonged to a worker that died.
+_READY = "t.kind IN $kinds AND t.lease <= $now AND (t.due <= $now OR t.lease > 0)"
+
+
+async def enqueue(store: Store, *tasks: Task) -> None:
+    if tasks:
+        await store.write(ENQUEUE, tasks=jobs(tasks))
+
+
+async def claim(
+    store: Store, kinds: Sequence[str], now: datetime, until: datetime, most: int
+) -> list[Claim]:
+    # Looking first spares the disk a write each time an idle worker polls.
+    if not await store.read(
+        f"MATCH (t:Task) WHERE {_READY} RETURN 1 LIMIT 1", kinds=kinds, now=now
+    ):
+        return []
+    rows = await store.write(
+        f"""MATCH (t:Task) WHERE {_READY} WITH t ORDER BY t.due LIMIT $most
+            SET t.lease = $until, t.fence = $fence, t.due = $never
+            RETURN properties(t)""",
+        kinds=kinds,
+        now=now,
+        until=until,
+        most=most,
+        fence=uuid4().hex,
+        never=NEVER,
+    )
+    return [decode(Claim, row) for [row] in rows]
+
+
+async def renew(store: Store, held: Claim, until: datetime) -> bool:
+    """False if the task is now someone else's."""
+    return bool(
+        await store.write(
+            "MATCH (t:Task {key: $key}) WHERE t.fence = $fence SET t.lease = $until RETURN 1",
+            key=held.key,
+            fence=held.fence,
+            until=until,
+        )
+    )
+
+
+async def release(
+    store: Store, held: Claim, again: datetime | None, *, error: str | None = None
+) -> None:
+    """End a run. The task is pruned unless it is wanted again, or ended in an error.
+
+    With an error and no time to try again it is a dead end, until someone asks for it anew.
+    """
+    await store.write(
+        """MATCH (t:Task {key: $key}) WHERE t.fence = $fence
+           SET t.lease = 0, t.fence = NULL, t.error = $error, t.failures = $failures,
+               t.due = CASE WHEN $again < t.due THEN $again ELSE t.due END
+           WITH t WHERE t.due = $never AND $error IS NULL DELETE t""",
+        key=held.key,
+        fence=held.fence,
+        again=millis(again) if again else NEVER,
+        error=error,
+        failures=held.failures + 1 if error else 0,
+        never=NEVER,
+    )
+
+
+async def failing(store: Store) -> dict[str, str]:
+    """The last error of each task whose last run failed."""
+    rows = await store.read("MATCH (t:Task) WHERE t.error IS NOT NULL RETURN t.key, t.error")
+    return {key: str(error) for key, error in rows}
+
+
+async def first_time(store: Store, event_id: str, now: datetime) -> bool:
+    """True for exactly one of the calls with this id."""
+    [[first]] = await store.write(
+        """MERGE (s:Seen {id: $id}) ON CREATE SET s.at = $now, s.by = $token
+           RETURN s.by = $token""",
+        id=event_id,
+        now=now,
+        token=uuid4().hex,
+    )
+    return bool(first)
+
+
+async def forget_seen(store: Store, before: datetime) -> None:
+    await store.write("MATCH (s:Seen) WHERE s.at < $before DELETE s", before=before)

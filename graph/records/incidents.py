@@ -1,0 +1,139 @@
+"""Incidents, what happens in them, and everything about one of them together."""
+
+from typing import Literal
+from uuid import uuid4
+
+from pydantic import Field
+
+from graph.records.base import Record
+from graph.records.diagnosis import Diagnosis, Suspect
+from graph.records.proposals import Advice, Proposal
+from graph.records.signals import Alert
+from graph.records.time import Instant
+
+
+class Incident(Record):
+    id: str
+    number: int
+    title: str
+    status: Literal["open", "resolved", "merged"] = "open"
+    severity: int
+    """1 is the worst, 4 the least."""
+    opened_at: Instant
+    opened_by: str | None = None
+    """Set when a person opened it. Its title then stays theirs."""
+    severity_by: str | None = None
+    """Set when a person chose the severity. Alerts then no longer change it."""
+    lead: str | None = None
+    acknowledged_at: Instant | None = None
+    acknowledged_by: str | None = None
+    quiet_since: Instant | None = None
+    """When its last firing alert resolved."""
+    resolved_at: Instant | None = None
+    resolved_by: str | None = None
+    cause: str | None = None
+    """The service that a person confirmed as the cause. Never set from a ranking."""
+    cause_note: str | None = None
+    merged_into: str | None = None
+    pinned: bool = False
+    """A person split it, so grouping never merges it again."""
+    ruled_out: tuple[str, ...] = ()
+    rechecks: int = 0
+    """How often a person has asked for a new ranking."""
+    investigation: str | None = None
+    advice: Advice | None = None
+
+
+class Event(Record):
+    """A line of the timeline, and who is to hear of it."""
+
+    id: str = Field(default_factory=lambda: uuid4().hex)
+    """An event with an id that is already stored is dropped."""
+    at: Instant
+    kind: str
+    text: str
+    by: str | None = None
+    proposal: str | None = None
+    in_thread: bool = False
+    in_main: bool = False
+    mention: tuple[str, ...] = ()
+    """People who must act: mentioned in the thread."""
+    direct: tuple[str, ...] = ()
+    """People told by direct message."""
+    teams: tuple[str, ...] = ()
+    """Teams told in their channels."""
+
+    @property
+    def is_news(self) -> bool:
+        return bool(self.in_thread or self.in_main or self.direct or self.teams)
+
+
+class Investigation(Record):
+    id: str
+    at: Instant
+    diagnosis: Diagnosis
+    rechecks: int = 0
+    measured_at: Instant | None = None
+    """The newest sample that it saw."""
+    gaps: tuple[str, ...] = ()
+    """Telemetry sources that were slow or down, in words."""
+
+
+class Dossier(Record):
+    """One incident with what it holds, read in one query."""
+
+    incident: Incident
+    alerts: tuple[Alert, ...] = ()
+    investigation: Investigation | None = None
+    proposals: tuple[Proposal, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.incident.id
+
+    @property
+    def is_open(self) -> bool:
+        return self.incident.status == "open"
+
+    @property
+    def firing(self) -> list[Alert]:
+        return [alert for alert in self.alerts if alert.status == "firing"]
+
+    @property
+    def services(self) -> list[str]:
+        return sorted({alert.service for alert in self.alerts if alert.service})
+
+    @property
+    def suspects(self) -> tuple[Suspect, ...]:
+        return self.investigation.diagnosis.suspects if self.investigation else ()
+
+    def proposal(self, proposal_id: str) -> Proposal:
+        return next(proposal for proposal in self.proposals if proposal.id == proposal_id)
+
+    def proposals_in(self, *states: str) -> list[Proposal]:
+        return [proposal for proposal in self.proposals if proposal.state in states]
+
+    @property
+    def recovered(self) -> bool:
+        return bool(self.proposals_in("recovered")) and self.fix_stands
+
+    @property
+    def fix_stands(self) -> bool:
+        """A fix is under way, or one was applied and no alert has started since."""
+        ended = [p.ended_at for p in self.proposals_in("recovered", "cannot_verify") if p.ended_at]
+        return bool(self.proposals_in("approved", "running", "applied", "unknown")) or any(
+            all(alert.started_at <= end for alert in self.firing) for end in ended
+        )
+
+
+class Mute(Record):
+    """Silences an alert name, on one service or on all."""
+
+    alert: str
+    service: str | None = None
+    until: Instant
+    by: str
+
+    def covers(self, alert: Alert) -> bool:
+        same_name = alert.name.casefold() == self.alert.casefold()
+        return same_name and self.service in (None, alert.service)

@@ -1,0 +1,118 @@
+"""Proposed fixes, and the facts that say who may decide on one."""
+
+from typing import Literal
+
+from graph.records.actions import Action, TargetState
+from graph.records.base import Record
+from graph.records.people import Account, Ownership, Shift, Team
+from graph.records.services import Target
+from graph.records.time import Instant
+
+type ProposalState = Literal[
+    "proposed",
+    "approved",
+    "running",
+    "applied",
+    "failed",
+    "unknown",
+    "recovered",
+    "not_recovered",
+    "cannot_verify",
+    "rejected",
+    "expired",
+    "superseded",
+]
+
+
+class BoundStep(Record):
+    action: Action
+    executor: str
+    state: TargetState
+    preview: str
+    """What the dry run said."""
+
+
+class Proposal(Record):
+    id: str
+    incident: str
+    state: ProposalState = "proposed"
+    playbook: str
+    playbook_hash: str
+    target: Target
+    parameters: dict[str, str]
+    steps: tuple[BoundStep, ...]
+    summary: str
+    """In the imperative: "turn fraud_model_v2 off"."""
+    team: str
+    """The owner when it was proposed, for showing. A click looks the owner up again."""
+    created_at: Instant
+    expires_at: Instant
+    proposed_by: str | None = None
+    """Set when a person asked for it."""
+    suspect: str | None = None
+    behind: tuple[str, ...] = ()
+    """Suspects that ranked above its own when it was proposed."""
+    reverts: str | None = None
+    """The id of the change that it undoes."""
+    deciders: tuple[str, ...] = ()
+    """Who could decide when last checked, for showing."""
+    paged: tuple[str, ...] = ()
+    """Who has been paged, each as `STATE:PERSON`."""
+    decided_by: str | None = None
+    decided_at: Instant | None = None
+    authority: str | None = None
+    """The path that gave the decider their authority."""
+    steps_begun: int = 0
+    steps_done: int = 0
+    applied_at: Instant | None = None
+    ended_at: Instant | None = None
+    outcome: str = ""
+    """Why it is in its state, in words."""
+
+
+class Advice(Record):
+    """The best fix, when it cannot have buttons: why not, and how to do it by hand."""
+
+    summary: str
+    why: str
+    steps: tuple[str, ...] = ()
+
+
+class Cover(Record):
+    """Someone standing in: handed a shift by its holder, or taking it for one incident."""
+
+    kind: Literal["handover", "take"]
+    team: str
+    person: str
+    giver: str | None = None
+    incident: str | None = None
+    until: Instant
+
+
+class Freeze(Record):
+    by: str
+    reason: str = ""
+    until: Instant | None = None
+    exempt: tuple[str, ...] = ()
+    """Playbooks that may still run."""
+
+
+class Rota(Record):
+    """A team as the store holds it at one moment."""
+
+    team: Team
+    shifts: tuple[Shift, ...] = ()
+    covers: tuple[Cover, ...] = ()
+    accounts: tuple[Account, ...] = ()
+    """Every claim to an account of someone on the rota or in the team."""
+
+
+class Standing(Record):
+    """What the traversal from a target to the people on call for it found."""
+
+    epoch: int
+    """Rises with every import, cover and freeze. A decision is written only in its own epoch."""
+    owners: tuple[Ownership, ...] = ()
+    rota: Rota | None = None
+    escalation: Rota | None = None
+    freeze: Freeze | None = None

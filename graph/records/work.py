@@ -1,0 +1,68 @@
+"""Work that must happen, and messages that must go out, whatever dies in between."""
+
+from typing import Literal
+
+from graph.records.base import Record
+from graph.records.time import Instant
+
+
+class Task(Record):
+    """Asking for the same kind and subject again does not make a second task."""
+
+    kind: str
+    subject: str = ""
+    due: Instant | None = None
+    """None is at once."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}:{self.subject}"
+
+
+class Claim(Record):
+    """A task that one worker holds, for as long as it keeps the lease alive."""
+
+    kind: str
+    subject: str
+    key: str
+    fence: str
+    failures: int
+
+
+class Room(Record):
+    """Where an incident's card is on one platform."""
+
+    incident: str
+    platform: str
+    name: str | None = None
+    """The name chosen for a channel of its own, kept so that a retry uses the same one."""
+    named_at: Instant | None = None
+    channel: str | None = None
+    dedicated: bool = False
+    """The channel is about this incident alone. Otherwise the card's thread is."""
+    notice: str | None = None
+    """Why the card is not in a channel of its own."""
+    adopt: str | None = None
+    """A channel that a person wants the card moved to."""
+    message: str | None = None
+    shown: str | None = None
+    """A digest of the card as last sent."""
+    posts: int = 0
+    tried_at: Instant | None = None
+    announced: bool = False
+    invited: tuple[str, ...] = ()
+
+
+class Message(Record):
+    """A message waiting in the outbox. Those of one platform and lane go out in order."""
+
+    key: str
+    platform: str
+    lane: str
+    """An incident's id, or any other name."""
+    to: Literal["thread", "main", "channel", "direct", "reply"]
+    address: str = ""
+    """For `channel` a name or id, for `reply` an id, for `direct` an account."""
+    thread: str | None = None
+    card: str
+    tried_at: Instant | None = None

@@ -1,0 +1,1 @@
+"""The FalkorDB server and the connection to it."""

@@ -1,0 +1,132 @@
+"""One tenant's graph, on the embedded server or an external one."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from falkordb.asyncio.graph import AsyncGraph
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from graph.records.base import BadInput
+from graph.store.embedded import EmbeddedServer
+from graph.store.errors import StoreDown
+from graph.store.properties import storable
+from graph.store.schema import prepare
+
+type Rows = list[list[Any]]
+
+QUERY_SECONDS = 20
+_CANNOT_SERVE = ("MISCONF", "OOM", "unknown command", "Max pending", "Query timed out")
+
+
+class Store:
+    """Values travel only as parameters. Every method raises StoreDown if the server is away."""
+
+    def __init__(self, client: Redis, name: str, place: str, server: EmbeddedServer | None) -> None:
+        self.client = client
+        self.name = name
+        self.place = place
+        """Where it is, for messages. It holds no password."""
+        self.server = server
+        self.on_write: Callable[[], None] = lambda: None
+        self._graph = AsyncGraph(client, name)
+        self._prepared = False
+        self._preparing = asyncio.Lock()
+
+    async def read(self, query: str, **parameters: object) -> Rows:
+        await self._prepare()
+        return await self._run(query, parameters, read_only=True)
+
+    async def write(self, query: str, **parameters: object) -> Rows:
+        """One query is atomic, and on the embedded server durable once it returns."""
+        await self._prepare()
+        rows = await self._run(query, parameters)
+        if "tasks" in parameters:
+            self.on_write()
+        return rows
+
+    async def check(self) -> None:
+        await self.read("RETURN 1")
+
+    async def _prepare(self) -> None:
+        if not self._prepared:
+            async with self._preparing:
+                if not self._prepared:
+                    await prepare(self._run, self.place)
+                    self._prepared = True
+
+    async def _run(
+        self, query: str, parameters: dict[str, object], read_only: bool = False
+    ) -> Rows:
+        run = self._graph.ro_query if read_only else self._graph.query
+        try:
+            result = await run(query, storable(parameters), timeout=QUERY_SECONDS * 1000)
+        except (exceptions.RedisError, OSError) as error:
+            wrong_query = type(error) is exceptions.ResponseError and not any(
+                sign in str(error) for sign in (*_CANNOT_SERVE, "empty key")
+            )
+            if wrong_query:
+                raise
+            # It may come back empty, or as another server.
+            self._prepared = False
+            raise StoreDown(f"The store at {self.place} is down: {str(error)[:200]}") from error
+        rows: Rows = result.result_set or []
+        return rows
+
+
+@asynccontextmanager
+async def open_store(folder: Path, url: str | None, tenant: str) -> AsyncIterator[Store]:
+    """The external server at `url`, or else the embedded one in `folder`, restarted if it dies.
+
+    An external server is first contacted by the first query.
+    """
+    async with AsyncExitStack() as stack:
+        server = None if url else EmbeddedServer(folder)
+        if server:
+            stack.push_async_callback(asyncio.to_thread, server.leave)
+            await asyncio.to_thread(server.join)
+            stack.callback(asyncio.create_task(_watch(server)).cancel)
+        pool = _pool(url or "unix:///", server)
+        stack.push_async_callback(pool.disconnect)
+        address = pool.connection_kwargs
+        place = address.get("path") or f"{address.get('host')}:{address.get('port', 6379)}"
+        client = Redis(connection_pool=pool)
+        yield Store(client, f"firstcause-{tenant}", str(server.folder) if server else place, server)
+
+
+def _pool(url: str, server: EmbeddedServer | None) -> BlockingConnectionPool:
+    scheme, _, rest = url.partition("://")
+    scheme = {"falkor": "redis", "falkors": "rediss"}.get(scheme, scheme)
+    try:
+        pool = BlockingConnectionPool.from_url(
+            f"{scheme}://{rest}",
+            decode_responses=True,
+            protocol=2,
+            max_connections=32,
+            timeout=QUERY_SECONDS,
+            socket_connect_timeout=3,
+            socket_timeout=QUERY_SECONDS + 5,
+            retry=Retry(NoBackoff(), 0),  # A write whose answer was lost must not be sent twice.
+        )
+    except ValueError:
+        raise BadInput(
+            "FIRSTCAUSE_GRAPH_URL: expected redis://host:port, rediss://host:port or unix:///path"
+        ) from None
+    if server:
+        pool.connection_kwargs["path"] = str(server.socket)
+    return pool
+
+
+async def _watch(server: EmbeddedServer) -> None:
+    pause = 0.5
+    while True:
+        await asyncio.sleep(pause)
+        pause = 10
+        with suppress(StoreDown):  # Queries report it meanwhile.
+            await asyncio.to_thread(server.ensure)
+            pause = 0.5

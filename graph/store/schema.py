@@ -1,0 +1,62 @@
+"""The stored format: its version, its indexes, and the way from each version to the next."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from redis.exceptions import ResponseError
+
+from graph.store.errors import StoreDown
+
+type Run = Callable[[str, dict[str, object]], Awaitable[list[list[Any]]]]
+
+FORMAT = 1
+
+MIGRATIONS: Mapping[int, Sequence[str]] = {}
+"""For each older format, the queries that lead to the next. A crash runs them again, so each
+must be harmless when repeated."""
+
+INDEXES = {
+    "Account": ["key"],
+    "Alert": ["id", "fingerprint", "stage"],
+    "Change": ["id", "at", "about"],
+    "Event": ["id", "unsent"],
+    "Flag": ["name"],
+    "Incident": ["id", "number", "status"],
+    "Investigation": ["id"],
+    "Message": ["key", "lane"],
+    "Person": ["id"],
+    "Proposal": ["id", "state"],
+    "Room": ["incident", "channel", "message"],
+    "Seen": ["id"],
+    "Service": ["name"],
+    "Task": ["key"],
+    "Team": ["name"],
+}
+
+
+async def prepare(run: Run, place: str) -> None:
+    """Create, check or migrate the graph. One from a newer version is refused untouched."""
+    [[found]] = await run(
+        """MERGE (m:Meta) ON CREATE SET m.format = $format, m.generation = 0, m.epoch = 0,
+               m.incidents = 0, m.revision = 0, m.letters = 0
+           RETURN m.format""",
+        {"format": FORMAT},
+    )
+    if found > FORMAT:
+        raise StoreDown(
+            f"The store at {place} has format {found}, and this Firstcause reads up to {FORMAT}. "
+            "Nothing was changed. Upgrade Firstcause."
+        )
+    for version in range(found, FORMAT):
+        for query in MIGRATIONS[version]:
+            await run(query, {})
+        await run("MATCH (m:Meta {format: $old}) SET m.format = $old + 1", {"old": version})
+    indexed = await run("CALL db.indexes() YIELD label, properties RETURN label, properties", {})
+    have = {(label, name) for label, names in indexed for name in names}
+    for label, names in INDEXES.items():
+        if missing := [f"n.{name}" for name in names if (label, name) not in have]:
+            try:
+                await run(f"CREATE INDEX FOR (n:{label}) ON ({', '.join(missing)})", {})
+            except ResponseError as error:
+                if "already indexed" not in str(error):  # Another process got there first.
+                    raise

@@ -1,0 +1,223 @@
+"""The approval rules. All of them are here, as pure functions of what the store holds.
+
+The numbers are those of docs/approval.md. `decisions.py` feeds them at the moment of a click,
+and is the only code that approves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from graph.records.actions import TargetState
+from graph.records.incidents import Dossier
+from graph.records.people import Actor, Shift
+from graph.records.proposals import Freeze, Proposal, Rota, Standing
+from graph.records.services import Target
+
+LIFETIME = timedelta(minutes=15)
+PATIENCE = timedelta(minutes=5)
+"""How long a level has to answer before the next is paged."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A person, and the part of the graph that puts them on call."""
+
+    person: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Rung:
+    """The people who are paged together, `after` the wait began."""
+
+    team: str
+    holders: tuple[Holder, ...]
+    after: timedelta
+    may_decide: bool
+
+
+def is_member(actor: Actor) -> bool:
+    """Rule 2: guests, outsiders and bots never decide."""
+    return not (actor.guest or actor.outsider or actor.bot)
+
+
+def identify(actor: Actor, rotas: Sequence[Rota], trusted: frozenset[str]) -> str | None:
+    """Rules 2 and 3: the person behind an account. An ambiguous match counts for nobody."""
+    claims = [
+        account
+        for rota in rotas
+        for account in rota.accounts
+        if (account.platform, account.id) == (actor.platform, actor.id)
+    ]
+    if not is_member(actor) or len({claim.person for claim in claims}) != 1:
+        return None
+    # A platform's own directory may vouch for its accounts, by a trusted source's email address.
+    vouched = any(claim.source in trusted or claim.source == actor.platform for claim in claims)
+    return claims[0].person if vouched else None
+
+
+def on_shift(rota: Rota, now: datetime, trusted: frozenset[str]) -> list[Shift]:
+    """Rule 3: who the rota itself puts on call now, lowest level first."""
+    shifts = [shift for shift in rota.shifts if shift.source in trusted and shift.covers(now)]
+    return sorted(shifts, key=lambda shift: (shift.level, shift.person))
+
+
+def holder_of(shift: Shift, rota: Rota, now: datetime) -> Holder:
+    """Rule 6: a handover passes on the giver's own shift, so it ends with it and goes no further."""
+    path = f"ON_CALL_FOR (level {shift.level}) → {shift.team}"
+    for cover in rota.covers:
+        handed = cover.giver == shift.person != cover.person and cover.until > now
+        if handed and cover.person in rota.team.members:
+            return Holder(cover.person, f"{cover.person} → COVERS for {shift.person} → {path}")
+    return Holder(shift.person, f"{shift.person} → {path}")
+
+
+@dataclass(frozen=True)
+class Authority:
+    """Who may decide on one target, for one incident, at one instant."""
+
+    standing: Standing
+    target: Target
+    incident: str
+    now: datetime
+    trusted: frozenset[str]
+    platforms: frozenset[str]
+
+    @property
+    def ownerless(self) -> str | None:
+        """Rules 3 and 5: why nobody at all can decide, if that is so."""
+        owners = self.standing.owners
+        if len(owners) > 1:
+            return f"teams {' and '.join(o.team for o in owners)} both claim {self.target}"
+        if not owners or not self.standing.rota:
+            return f"{self.target} has no owner"
+        if owners[0].source not in self.trusted:
+            return (
+                f"only {owners[0].source} says that team {owners[0].team} owns {self.target}, "
+                "and actions.trusted_sources does not list it"
+            )
+        return None
+
+    @property
+    def ladder(self) -> list[Rung]:
+        """Rule 4: each level in turn, passing over those with nobody reachable; then escalation."""
+        own, above = self.standing.rota, self.standing.escalation
+        if self.ownerless or not own:
+            return []
+        rungs = [(own.team.name, holders, True) for holders in self._levels(own)]
+        for holders in self._levels(above)[:1] if above else []:
+            via = tuple(
+                Holder(h.person, f"{h.path} ← ESCALATES_TO ← {own.team.name}") for h in holders
+            )
+            rungs.append((str(own.team.escalates_to), via, own.team.escalation_may_approve))
+        return [Rung(team, who, n * PATIENCE, may) for n, (team, who, may) in enumerate(rungs)]
+
+    def deciders(self, waited: timedelta) -> list[Holder]:
+        """Rules 3, 4 and 6: everyone who may decide after so long without an answer."""
+        own = self.standing.rota
+        if self.ownerless or not own:
+            return []
+        takers = [
+            Holder(cover.person, f"{cover.person} → COVERS (took {self.incident}) → {cover.team}")
+            for cover in own.covers
+            if cover.kind == "take" and cover.incident == self.incident and cover.until > self.now
+            if own.team.members_may_take and cover.person in own.team.members
+        ]
+        paged = [h for r in self.ladder if r.may_decide and r.after <= waited for h in r.holders]
+        return [*takers, *paged]
+
+    def path_for(self, actor: Actor, waited: timedelta) -> Holder | None:
+        """Rule 3: the whole path from the account that clicked to the target, if there is one."""
+        person = self.person(actor)
+        for holder in self.deciders(waited):
+            if holder.person == person:
+                path = f"{actor.platform}:{actor.id} → {holder.path} → OWNS → {self.target}"
+                return Holder(holder.person, path)
+        return None
+
+    def person(self, actor: Actor) -> str | None:
+        rotas = [rota for rota in (self.standing.rota, self.standing.escalation) if rota]
+        return identify(actor, rotas, self.trusted)
+
+    def still_paging(self, waited: timedelta) -> bool:
+        """Rule 1: a proposal is renewed only while some level has not had its time to answer."""
+        return any(waited < rung.after + PATIENCE for rung in self.ladder)
+
+    def may_be_taken(self, waited: timedelta) -> bool:
+        """Rule 6: the rota is known to be empty, or every level has gone unanswered."""
+        own = self.standing.rota
+        if self.ownerless or not own or not own.team.members_may_take:
+            return False
+        if levels := self._levels(own):
+            return waited >= len(levels) * PATIENCE
+        if own.team.unread_levels:
+            return False
+        return not on_shift(own, self.now, self.trusted) or waited >= PATIENCE
+
+    def _levels(self, rota: Rota) -> list[tuple[Holder, ...]]:
+        accounts = [a for a in rota.accounts if a.platform in self.platforms]
+        reachable = {
+            identify(Actor(platform=a.platform, id=a.id), [rota], self.trusted) for a in accounts
+        }
+        levels = [
+            tuple(
+                h for h in (holder_of(s, rota, self.now) for s in shifts) if h.person in reachable
+            )
+            for _, shifts in groupby(on_shift(rota, self.now, self.trusted), lambda s: s.level)
+        ]
+        return [holders for holders in levels if holders]
+
+
+def waited_for(proposal: Proposal, now: datetime) -> timedelta:
+    """How long a proposal has gone unanswered. An answer stops the count; `unknown` resumes it."""
+    waited = (proposal.decided_at or now) - proposal.created_at
+    if proposal.state == "unknown" and proposal.ended_at:
+        waited += now - proposal.ended_at
+    return max(waited, timedelta(0))
+
+
+def frozen(freeze: Freeze | None, playbook: str, now: datetime) -> bool:
+    """Rule 7."""
+    if freeze is None or (freeze.until and freeze.until <= now):
+        return False
+    return playbook not in freeze.exempt
+
+
+def obsolete(proposal: Proposal, dossier: Dossier) -> str | None:
+    """Rule 7: why a waiting proposal is superseded. Merges and splits do so in their own write."""
+    if not dossier.is_open:
+        return f"the incident was {dossier.incident.status}"
+    if proposal.suspect in dossier.incident.ruled_out:
+        return f"{proposal.suspect} was ruled out"
+    if proposal.proposed_by:  # A person's own proposal does not rest on the ranking or the alerts.
+        return None
+    if not dossier.firing:
+        return "the alerts cleared"
+    for suspect in dossier.suspects:
+        if suspect.service == proposal.suspect:
+            return None
+        if suspect.service not in proposal.behind:
+            return f"{suspect.service} now ranks above {proposal.suspect}"
+    return f"{proposal.suspect} is no longer a suspect"
+
+
+def drifted(
+    proposal: Proposal, playbook_hash: str | None, now: Sequence[TargetState]
+) -> str | None:
+    """Rules 1 and 7: how the playbook or a target differs from what the proposal is bound to."""
+    if playbook_hash != proposal.playbook_hash:
+        return f"the {proposal.playbook} playbook has changed since it was proposed"
+    for step, state in zip(proposal.steps, now, strict=True):
+        was = step.state
+        if (state.identity, state.revision, state.value) != (was.identity, was.revision, was.value):
+            moved = f" ({was.value} → {state.value})" if state.value != was.value else ""
+            return f"{step.action.target} has changed since it was proposed{moved}"
+    return None
+
+
+def restorable(state: TargetState, known_rolled_back: frozenset[str]) -> list[str]:
+    """Rule 9: what the target itself reports, less what it runs now and what was rolled back."""
+    barred = {state.value, *state.rolled_back, *known_rolled_back}
+    return [choice for choice in state.choices if choice not in barred]

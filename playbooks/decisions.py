@@ -1,0 +1,194 @@
+"""A click on a proposal. This is the only code that approves, and only chat buttons reach it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from graph.queries import incidents, proposals
+from graph.records.catalogue import Catalogue
+from graph.records.incidents import Dossier, Event
+from graph.records.people import Actor
+from graph.records.proposals import Proposal
+from graph.records.text import listed
+from graph.records.work import Task
+from integrations.executors.interface import NoAnswer, Refused
+from playbooks.approval import Authority, Holder, drifted, frozen, is_member, obsolete, waited_for
+from playbooks.planning import supersede
+from playbooks.toolkit import Toolkit
+
+type Verdict = Literal["approve", "reject", "did-apply", "did-not-apply"]
+
+ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the person who clicked is told."""
+
+    accepted: bool
+    text: str
+    proposal: Proposal | None = None
+
+
+async def decide(
+    kit: Toolkit, actor: Actor, proposal_id: str, verdict: Verdict, reason: str = ""
+) -> Answer:
+    """Apply the approval rules to a click, as things stand now."""
+    proposal = None
+    for _ in range(ATTEMPTS):
+        dossier = await incidents.dossier_holding(kit.store, proposal_id)
+        if not dossier:
+            return Answer(False, "That proposal is not in this store.")
+        proposal = dossier.proposal(proposal_id)
+        if proposal.state != ("proposed" if verdict in ("approve", "reject") else "unknown"):
+            return Answer(False, _too_late(proposal), proposal)
+        try:
+            authority, holder = await authorise(kit, actor, proposal)
+            if verdict == "approve":
+                await _recheck(kit, dossier, proposal, authority)
+                # Reading the target took time, and a shift may have ended in it.
+                checked, (authority, holder) = authority, await authorise(kit, actor, proposal)
+                if authority.standing.epoch != checked.standing.epoch:
+                    continue
+        except Refused as refusal:
+            return await refuse(kit, actor, proposal, verdict, str(refusal))
+        name = (await kit.catalogue()).name_of(holder.person)
+        values, text, tasks = _effect(proposal, verdict, holder, name, reason, authority.now)
+        event = Event(
+            at=authority.now, kind=verdict, text=text, by=name, proposal=proposal.id, in_thread=True
+        )
+        if await proposals.decide(
+            kit.store,
+            proposal,
+            values,
+            event,
+            tasks,
+            person=holder.person,
+            path=holder.path,
+            epoch=authority.standing.epoch,
+            rechecks=dossier.incident.rechecks,
+            investigation=dossier.incident.investigation,
+        ):
+            return Answer(True, text, proposal)
+    return Answer(False, "The incident kept changing under that click. Try again.", proposal)
+
+
+async def authorise(kit: Toolkit, actor: Actor, proposal: Proposal) -> tuple[Authority, Holder]:
+    """The path that lets the actor decide on this proposal. Raises Refused, saying who can."""
+    now = kit.clock()
+    authority = await kit.authority(proposal.target, proposal.incident, now)
+    if holder := authority.path_for(actor, waited_for(proposal, now)):
+        return authority, holder
+    raise Refused(_who_can(actor, authority, proposal, await kit.catalogue()))
+
+
+async def refuse(kit: Toolkit, actor: Actor, proposal: Proposal, tried: str, why: str) -> Answer:
+    """Record the attempt. Only the person who made it is told."""
+    person = (await kit.catalogue()).person_behind(actor.platform, actor.id)
+    who = person or f"{actor.platform}:{actor.id}"
+    event = Event(
+        at=kit.clock(),
+        kind="refused",
+        text=f'{who} was refused "{tried}" on: {proposal.summary}. {why}',
+        by=who,
+        proposal=proposal.id,
+    )
+    await incidents.update(kit.store, proposal.incident, {}, [event], status=None)
+    return Answer(False, f"Nothing was changed. {why}", proposal)
+
+
+async def _recheck(
+    kit: Toolkit, dossier: Dossier, proposal: Proposal, authority: Authority
+) -> None:
+    """Rule 7. Raises Refused."""
+    freeze = authority.standing.freeze
+    if not kit.policy.enabled:
+        raise Refused("Actions are turned off in the settings.")
+    if freeze and frozen(freeze, proposal.playbook, authority.now):
+        raise Refused(f"{freeze.by} has frozen changes{freeze.reason and ': '}{freeze.reason}.")
+    if proposal.expires_at <= authority.now:
+        raise Refused("This proposal has expired.")
+    if why := obsolete(proposal, dossier):
+        await supersede(kit, proposal, why)
+        raise Refused(f"This proposal is withdrawn, because {why}.")
+    for other in await proposals.holding(kit.store, proposal.target):
+        if other.id != proposal.id:
+            raise Refused(f"Another fix is under way ({other.incident}: {other.summary}).")
+    try:
+        why = await drift(kit, proposal)
+    except (Refused, NoAnswer) as error:
+        raise Refused(f"{proposal.target} could not be read ({error}). Try again.") from error
+    # A simultaneous click may have won, and changed the target. The write will then find so.
+    current = await incidents.dossier_holding(kit.store, proposal.id) if why else None
+    if why and current and current.proposal(proposal.id).state == "proposed":
+        await supersede(kit, proposal, why)
+        raise Refused(f"This proposal is withdrawn, because {why}.")
+
+
+async def drift(kit: Toolkit, proposal: Proposal) -> str | None:
+    """Read the targets again, and say what has changed. Raises Refused or NoAnswer."""
+    playbook = kit.playbooks.get(proposal.playbook)
+    states = await kit.read_targets(proposal.steps)
+    return drifted(proposal, playbook.hash if playbook else None, states)
+
+
+def _effect(
+    proposal: Proposal, verdict: Verdict, holder: Holder, name: str, reason: str, now: datetime
+) -> tuple[Mapping[str, object], str, list[Task]]:
+    """The proposal's new fields, the words for the thread, and the work that follows."""
+    decided = {"decided_by": holder.person, "decided_at": now, "authority": holder.path}
+    replan = Task(kind="plan", subject=proposal.incident)
+    match verdict:
+        case "approve":
+            text = f"{name} approved: {proposal.summary}."
+            return {**decided, "state": "approved"}, text, [Task(kind="run", subject=proposal.id)]
+        case "reject":
+            text = f"{name} rejected: {proposal.summary}." + (
+                f" Reason: {reason}" if reason else ""
+            )
+            return (
+                {**decided, "state": "rejected", "outcome": reason, "ended_at": now},
+                text,
+                [replan],
+            )
+        case "did-apply":
+            text = f"{name} confirmed that this was applied: {proposal.summary}."
+            values = {"state": "applied", "applied_at": now, "ended_at": None, "outcome": text}
+            return values, text, [Task(kind="verify", subject=proposal.id)]
+        case "did-not-apply":
+            text = f"{name} confirmed that this was not applied: {proposal.summary}."
+            outcome = f"{name} confirmed that it was not applied"
+            return {"state": "failed", "ended_at": now, "outcome": outcome}, text, [replan]
+
+
+def _who_can(actor: Actor, authority: Authority, proposal: Proposal, catalogue: Catalogue) -> str:
+    if authority.ownerless:
+        return f"Nobody can decide on this, because {authority.ownerless}."
+    team = authority.standing.owners[0].team
+    holders = authority.deciders(waited_for(proposal, authority.now))
+    names = list(dict.fromkeys(catalogue.name_of(holder.person) for holder in holders))
+    can = (
+        f"Only {listed(names, last='or')} can decide: team {team} owns {proposal.target}."
+        if names
+        else f"Team {team} owns {proposal.target}, and has nobody on call who can be reached."
+    )
+    if not is_member(actor):
+        return f"Guests, outsiders and bots never decide. {can}"
+    if not catalogue.person_behind(actor.platform, actor.id):
+        return f"{can} Your account ({actor.id}) is not linked to one person in the catalogue."
+    return can
+
+
+def _too_late(proposal: Proposal) -> str:
+    match proposal.state:
+        case "proposed":
+            return "This proposal has not been run."
+        case "expired":
+            return "This proposal has expired. Nothing was changed."
+        case "superseded":
+            return f"This proposal was withdrawn, because {proposal.outcome}. Nothing was changed."
+        case "rejected":
+            return f"{proposal.decided_by} has already rejected this."
+        case _:
+            return f"{proposal.decided_by} has already approved this. It runs only once."

@@ -1,0 +1,12 @@
+name: restart
+summary: restart {target}
+target: service
+when:
+  symptoms: [errors, latency, down, memory, alerting]
+  kinds: [service]    # restarting a datastore or queue can lose data, so a person must ask for it
+steps:
+  - verb: restart
+verify: {settle: 60s, within: 5m}
+manual:
+  - Keep the logs of {target}, then restart it one instance at a time.
+  - Watch the alerts clear.

@@ -1,0 +1,101 @@
+"""Choosing the fix to offer for an incident's ranking, and withdrawing one that no longer fits."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+
+from graph.queries import incidents, proposals
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Suspect
+from graph.records.incidents import Dossier, Event
+from graph.records.proposals import Advice, Proposal
+from graph.records.services import Target
+from graph.records.work import Task
+from playbooks.approval import obsolete
+from playbooks.binding import Fix, propose
+from playbooks.definitions import Playbook
+from playbooks.toolkit import Toolkit
+
+TRY_AGAIN = timedelta(minutes=1)
+
+
+async def plan(kit: Toolkit, incident: str) -> datetime | None:
+    """Bring an incident's proposals in line with its ranking. Returns when to look again."""
+    dossier = await incidents.dossier(kit.store, incident)
+    if not dossier or not dossier.is_open:
+        return None
+    fix = best_fix(dossier, await kit.catalogue(), kit.playbooks)
+    waiting = False
+    for proposal in dossier.proposals_in("proposed"):
+        why = obsolete(proposal, dossier)
+        if not why and not proposal.proposed_by and not (fix and fix.was(proposal)):
+            why = "the evidence now points to another fix" if fix else "the evidence has changed"
+        if why:
+            await supersede(kit, proposal, why)
+        else:
+            waiting = True
+    outcome = await propose(kit, dossier, fix) if fix and not waiting else None
+    advice = outcome if isinstance(outcome, Advice) else None
+    if advice != dossier.incident.advice:
+        await incidents.update(kit.store, incident, {"advice": advice})
+    # An executor that was down may come back.
+    return kit.clock() + TRY_AGAIN if advice and kit.policy.enabled else None
+
+
+async def supersede(kit: Toolkit, proposal: Proposal, why: str) -> None:
+    now = kit.clock()
+    event = Event(
+        at=now,
+        kind="superseded",
+        text=f"Withdrawn: {proposal.summary}, because {why}.",
+        proposal=proposal.id,
+        in_thread=True,
+    )
+    values = {"state": "superseded", "outcome": why, "ended_at": now}
+    replan = Task(kind="plan", subject=proposal.incident)
+    await proposals.move(kit.store, proposal, values, [event], [replan])
+
+
+def best_fix(
+    dossier: Dossier, catalogue: Catalogue, playbooks: Mapping[str, Playbook]
+) -> Fix | None:
+    """The first fix that has not been tried. None while a fix stands or a person must go first."""
+    if not dossier.firing or dossier.fix_stands:
+        return None
+    for suspect in _worth_acting_on(dossier):
+        for fix in fixes_for(suspect, catalogue, playbooks):
+            earlier = [proposal for proposal in dossier.proposals if fix.was(proposal)]
+            if any(proposal.state == "rejected" for proposal in earlier):
+                continue
+            undoes = fix.reverts.id if fix.reverts else None
+            states = {proposal.state for proposal in earlier if proposal.reverts == undoes}
+            if states & {"not_recovered", "recovered", "cannot_verify"}:
+                continue
+            # One that expired or failed is still the best. The card offers to propose it again.
+            return None if states & {"expired", "failed"} else fix
+    return None
+
+
+def fixes_for(
+    suspect: Suspect, catalogue: Catalogue, playbooks: Mapping[str, Playbook]
+) -> Iterator[Fix]:
+    """Best first: undo the likeliest change, and only then treat symptoms."""
+    for change in suspect.changes:
+        for playbook in playbooks.values():
+            if playbook.when.change == change.kind and playbook.target == change.target.kind:
+                yield Fix(playbook, change.target, suspect.service, change)
+    service = catalogue.services.get(suspect.service)
+    for playbook in playbooks.values() if service else ():
+        fits = service and (not playbook.when.kinds or service.kind in playbook.when.kinds)
+        if fits and set(playbook.when.symptoms) & set(suspect.symptoms):
+            yield Fix(playbook, Target(kind="service", name=suspect.service), suspect.service)
+
+
+def _worth_acting_on(dossier: Dossier) -> list[Suspect]:
+    """The causes. Once a fix has not helped, also the other suspects with something to blame."""
+    widen = bool(dossier.proposals_in("not_recovered"))
+    return [
+        suspect
+        for suspect in dossier.suspects
+        if suspect.service not in dossier.incident.ruled_out
+        if suspect.cause or (widen and (suspect.changes or suspect.strength != "weak"))
+    ]

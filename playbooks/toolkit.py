@@ -1,0 +1,55 @@
+"""What planning, deciding, running and verifying a fix need."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from graph.queries import authority
+from graph.records.actions import TargetState
+from graph.records.catalogue import Catalogue
+from graph.records.proposals import BoundStep
+from graph.records.services import Target
+from graph.records.signals import HealthLimits
+from graph.records.time import Clock
+from graph.store.connection import Store
+from integrations.executors.interface import Executor, Refused
+from integrations.telemetry.interface import Telemetry
+from playbooks.approval import Authority
+from playbooks.definitions import Playbook
+from playbooks.policy import Policy
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    store: Store
+    clock: Clock
+    catalogue: Callable[[], Awaitable[Catalogue]]
+    policy: Policy
+    playbooks: Mapping[str, Playbook]
+    executors: Mapping[str, Executor]
+    telemetry: Sequence[Telemetry]
+    limits: HealthLimits
+    sample_interval: timedelta
+    platforms: frozenset[str]
+    """The chat platforms in use. Someone with an account on none of them cannot be reached."""
+
+    async def authority(self, target: Target, incident: str, now: datetime) -> Authority:
+        """Traverse the graph, now, for who may decide on a target."""
+        return Authority(
+            standing=await authority.standing(self.store, target, now),
+            target=target,
+            incident=incident,
+            now=now,
+            trusted=frozenset(self.policy.trusted_sources),
+            platforms=self.platforms,
+        )
+
+    def executor(self, name: str) -> Executor:
+        """Raises Refused if it has been taken out of the settings."""
+        if name not in self.executors:
+            raise Refused(f"the executor {name} is no longer in the settings")
+        return self.executors[name]
+
+    async def read_targets(self, steps: Sequence[BoundStep]) -> list[TargetState]:
+        """Raises Refused or NoAnswer."""
+        return [await self.executor(step.executor).read(step.action.target) for step in steps]
