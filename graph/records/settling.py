@@ -1,0 +1,267 @@
+"""Settling what the sources claim into one catalogue. Pure, and the same in any order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from graph.records.base import Record
+from graph.records.catalogue import Catalogue, spelling
+from graph.records.facts import Facts, Source
+from graph.records.identity import Claim, Identities, best
+from graph.records.people import Account, Ownership, Person, Shift, Team
+from graph.records.services import Dependency, DependencyKind, Flag, Service, Target
+from graph.records.text import listed
+
+_RANKS = {"catalogue": 0, "compose": 2, "flagd": 2, "codeowners": 3, "slack": 4}
+_UNLISTED_RANK = 5
+_KIND_BY_CALLEE: dict[str, DependencyKind] = {"datastore": "reads_writes", "queue": "publishes"}
+_PERMISSIONS = ("escalation_may_approve", "members_may_take")
+
+
+def settle(claims: Sequence[Facts]) -> tuple[Catalogue, list[str]]:
+    """The catalogue, and warnings about conflicts and names that lead nowhere.
+
+    The warnings that a source itself carries (`Facts.warnings`) are not repeated.
+    """
+    settlement = _Settlement(claims)
+    return settlement.catalogue(), sorted(set(settlement.warnings))
+
+
+def _rank(source: Source) -> int:
+    return _RANKS.get(source.kind, _UNLISTED_RANK)
+
+
+def _grouped[T, K: Hashable](
+    claims: Iterable[Claim[T]], key: Callable[[T], K]
+) -> dict[K, list[Claim[T]]]:
+    groups = defaultdict(list)
+    for claim in claims:
+        groups[key(claim.value)].append(claim)
+    return dict(groups)
+
+
+def _place(claim: Claim[Any]) -> str:
+    return claim.source.places[0]
+
+
+class _Settlement:
+    def __init__(self, claims: Sequence[Facts]) -> None:
+        self.warnings: list[str] = []
+        self._facts = sorted(
+            claims, key=lambda f: (_rank(f.source), f.source.kind, f.source.places)
+        )
+        self._identities = Identities(list(self._all(lambda f: f.services)), self.warnings)
+        self._services = {name: self._service(name) for name in sorted(self._identities.groups)}
+        people = _grouped(self._all(lambda f: f.people), lambda person: person.id.casefold())
+        self._people = {key: self._person(people[key]) for key in sorted(people)}
+        self._by_email = defaultdict(list)
+        for person in self._people.values():
+            if person.email:
+                self._by_email[person.email.casefold()].append(person)
+        self._declared = _grouped(self._all(lambda f: f.teams), lambda team: spelling(team.name))
+        self._team_names = {key: group[0].value.name for key, group in self._declared.items()}
+
+    def catalogue(self) -> Catalogue:
+        flags = _grouped(self._all(lambda f: f.flags), lambda flag: flag.name)
+        owners = self._owners(flags)
+        teams = {ownership.team: Team(name=ownership.team) for ownership in owners}
+        standing = {*teams, *(group[0].value.name for group in self._declared.values())}
+        self._team_names = {spelling(name): name for name in standing}
+        teams |= {group[0].value.name: self._team(group) for group in self._declared.values()}
+        return Catalogue(
+            services=self._services,
+            dependencies=self._dependencies(),
+            flags={name: self._flag(flags[name]) for name in sorted(flags)},
+            people={person.id: person for person in self._people.values()},
+            accounts=self._accounts(),
+            teams=dict(sorted(teams.items())),
+            shifts=self._shifts(),
+            owners=owners,
+            sources=tuple(facts.source for facts in self._facts),
+        )
+
+    def _all[T](self, part: Callable[[Facts], Iterable[T]]) -> Iterator[Claim[T]]:
+        for facts in self._facts:
+            rank = _rank(facts.source)
+            yield from (Claim(value, facts.source, rank) for value in part(facts))
+
+    def _fields[R: Record](
+        self, claims: Sequence[Claim[R]], what: str, quiet: Collection[str]
+    ) -> dict[str, Any]:
+        """Each field from the best source that sets it. Conflicts outside `quiet` are reported."""
+        fields: dict[str, Any] = {}
+        winners: dict[str, Claim[R]] = {}
+        for claim in claims:
+            for field in claim.value.model_fields_set:
+                value = getattr(claim.value, field)
+                winner = winners.setdefault(field, claim)
+                if fields.setdefault(field, value) != value and field not in quiet:
+                    self.warnings.append(
+                        f"{what}: {field} is {fields[field]} in {_place(winner)} but {value} in "
+                        f"{_place(claim)}; using the first"
+                    )
+        return fields
+
+    def _service(self, name: str) -> Service:
+        claims = self._identities.groups[name]
+        fields = self._fields(claims, f"service {name}", ("name", "aliases", "path"))
+        return Service(**fields | {"aliases": self._identities.aliases(name)})
+
+    def _service_named(self, name: str, where: str, subject: str) -> str | None:
+        found = self._identities.named(name)
+        if not found:
+            shared = self._identities.is_shared(name)
+            why = "several services answer to" if shared else "no file declares"
+            self.warnings.append(f"{where}: {subject} {name}, which {why}")
+        return found
+
+    def _dependencies(self) -> tuple[Dependency, ...]:
+        links = defaultdict(list)
+        for claim in self._all(lambda f: f.dependencies):
+            link, where = claim.value, claim.value.where or _place(claim)
+            caller = self._service_named(link.caller, where, f"{link.callee} is needed by")
+            callee = self._service_named(link.callee, where, f"{link.caller} depends on")
+            if caller and callee and caller != callee:
+                links[caller, callee].append(claim)
+        settled = []
+        for caller, callee in sorted(links):
+            quiet = ("caller", "callee", "where")
+            fields = self._fields(links[caller, callee], f"{caller} → {callee}", quiet)
+            if self._services[caller].collector or self._services[callee].collector:
+                fields["kind"] = "telemetry"
+            fields.setdefault("kind", _KIND_BY_CALLEE.get(self._services[callee].kind, "calls"))
+            settled.append(Dependency(**fields | {"caller": caller, "callee": callee}))
+        return tuple(settled)
+
+    def _flag(self, claims: Sequence[Claim[Flag]]) -> Flag:
+        what = f"flag {claims[0].value.name}"
+        saying = [claim for claim in claims if "affects" in claim.value.model_fields_set]
+        affects = {
+            self._service_named(name, _place(claim), f"{what} affects")
+            for claim in (best(saying) if saying else ())
+            for name in claim.value.affects
+        }
+        fields = self._fields(claims, what, ("affects", "description"))
+        return Flag(**fields | {"affects": tuple(sorted(filter(None, affects)))})
+
+    def _person(self, claims: Sequence[Claim[Person]]) -> Person:
+        return Person(**self._fields(claims, f"person {claims[0].value.id}", ("id",)))
+
+    def _person_named(self, name: str, claim: Claim[Any], role: str) -> str | None:
+        key = name.casefold()
+        person = self._people.get(key) or self._people.get(key.removeprefix("@"))
+        found = [person] if person else self._by_email.get(key, [])
+        if len(found) == 1:
+            return found[0].id
+        why = "is the email of several people" if found else "is not among the people"
+        self.warnings.append(f"{_place(claim)}: {name}, {role}, {why}")
+        return None
+
+    def _team(self, claims: Sequence[Claim[Team]]) -> Team:
+        name = claims[0].value.name
+        fields = self._fields(claims, f"team {name}", ("name", "members", *_PERMISSIONS))
+        saying = [claim for claim in claims if "members" in claim.value.model_fields_set]
+        members = [
+            self._person_named(member, claim, f"a member of team {name}")
+            for claim in (best(saying) if saying else ())
+            for member in claim.value.members
+        ]
+        fields["members"] = tuple(dict.fromkeys(filter(None, members)))
+        for field in _PERMISSIONS:
+            saying = [claim for claim in claims if field in claim.value.model_fields_set]
+            if saying and len({getattr(claim.value, field) for claim in best(saying)}) > 1:
+                fields[field] = False
+                places = listed([_place(claim) for claim in best(saying)])
+                self.warnings.append(f"team {name}: {places} disagree on {field}, so it is off")
+        if above := fields.get("escalates_to"):
+            found = self._team_names.get(spelling(above))
+            fields["escalates_to"] = None if found == name else found
+            if not fields["escalates_to"]:
+                why = "is the team itself" if found else "no file declares"
+                self.warnings.append(
+                    f"{_place(claims[0])}: team {name} escalates to {above}, which {why}"
+                )
+        return Team(**fields)
+
+    def _owners(self, flags: Collection[str]) -> tuple[Ownership, ...]:
+        targets = defaultdict(list)
+        for claim in self._all(lambda f: f.owners):
+            team, target = claim.value.team, claim.value.target
+            if target.kind == "flag":
+                name = target.name if target.name in flags else None
+            else:
+                name = self._identities.named(target.name)
+            if name:
+                targets[target.kind, name].append(claim)
+            # CODEOWNERS names paths, not services: one that has since gone is no fault of the file.
+            elif claim.source.kind != "codeowners":
+                self.warnings.append(
+                    f"{_place(claim)}: {team} owns {target}, which no file declares"
+                )
+        owners = []
+        for (kind, name), claims in sorted(targets.items()):
+            target = Target(kind=kind, name=name)
+            teams: dict[str, Claim[Ownership]] = {}
+            for claim in claims:
+                teams.setdefault(self._owning_team(claim), claim)
+            kept = {team: claim for team, claim in teams.items() if claim.rank == claims[0].rank}
+            owners += [
+                Ownership(team=t, target=target, source=c.source.kind) for t, c in kept.items()
+            ]
+            if len(teams) > 1:
+                said = listed([f"{team} in {_place(claim)}" for team, claim in teams.items()])
+                result = (
+                    "it is disputed, so nobody can approve" if len(kept) > 1 else "using the first"
+                )
+                self.warnings.append(f"the owner of {target} is {said}; {result}")
+        return tuple(owners)
+
+    def _owning_team(self, claim: Claim[Ownership]) -> str:
+        written = claim.value.team
+        key = spelling(written)
+        # GitHub's `org/payments` is the declared team `payments`.
+        for candidate in (key, key.rpartition("/")[2]):
+            if candidate in self._declared:
+                return self._team_names[candidate]
+        if claim.source.kind == "catalogue":
+            self.warnings.append(
+                f"{_place(claim)}: team {written} is not among the teams, so it has no rota"
+            )
+        return self._team_names.setdefault(key, written)
+
+    def _shifts(self) -> tuple[Shift, ...]:
+        shifts = []
+        for claim in self._all(lambda f: f.shifts):
+            shift = claim.value
+            person = self._person_named(shift.person, claim, f"on call for team {shift.team}")
+            team = self._team_names.get(spelling(shift.team))
+            if not team:
+                self.warnings.append(
+                    f"{_place(claim)}: a shift's team {shift.team} is not declared"
+                )
+            elif person:
+                resolved = {"person": person, "team": team, "source": claim.source.kind}
+                shifts.append(shift.model_copy(update=resolved))
+        return tuple(sorted(dict.fromkeys(shifts), key=lambda shift: (shift.team, shift.level)))
+
+    def _accounts(self) -> tuple[Account, ...]:
+        claims = []
+        for claim in self._all(lambda f: f.accounts):
+            role = f"who has a {claim.value.platform} account"
+            if person := self._person_named(claim.value.person, claim, role):
+                account = claim.value.model_copy(
+                    update={"person": person, "source": claim.source.kind}
+                )
+                claims.append(Claim(account, claim.source, claim.rank))
+        by_person = _grouped(claims, lambda account: (account.platform, account.person))
+        standing = [claim for group in by_person.values() for claim in best(group)]
+        accounts: dict[tuple[str, str, str], Account] = {}
+        for (platform, id_), group in _grouped(standing, lambda a: (a.platform, a.id)).items():
+            kept = {claim.value.person: claim.value for claim in best(group)}
+            accounts |= {(platform, id_, person): account for person, account in kept.items()}
+            if len(people := sorted({claim.value.person for claim in group})) > 1:
+                result = "it counts for nobody" if len(kept) > 1 else f"using {next(iter(kept))}"
+                self.warnings.append(
+                    f"{platform} account {id_} is claimed for {listed(people)}; {result}"
+                )
+        return tuple(accounts[key] for key in sorted(accounts))

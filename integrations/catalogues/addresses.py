@@ -1,0 +1,102 @@
+"""Finding host names in configuration values, without mistaking a secret for one."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from graph.records.text import redact
+
+_LONGEST_VALUE = 20_000
+_ADDRESS_WORD = re.compile(
+    r"(?:(?:pg)?host|hostname|addr|endpoint|url|uri)s?|address(?:es)?|dsn|servers|brokers"
+)
+_LIKELY_WORD = re.compile(r"server|broker|upstreams?|nodes|seeds|service|target")
+_OTHER_WORD = re.compile(r"image|tag|version|name|user|username")
+_SECRET_KEY = re.compile(r"pass(?:word|wd|phrase)?\b|\bpwd?\b|secret|token|key\b|credential|salt")
+_NOT_A_CALL = re.compile(
+    r"\b(?:no proxy|allowed|trusted|cors|origins?|virtual host|letsencrypt|listen|listeners?"
+    r"|bind|advertised?|redirect)\b"
+)
+_SECRET_SETTING = re.compile(
+    r"""(?ix) (?:^|(?<=[\s;&?,"'{])) [\w.-]{0,60}? (?:pass|pwd|secret|token|key) \w{0,20}
+        (?:\s{0,3}=|["']\s{0,3}:) \s{0,3} (?:"[^"]*"|'[^']*'|\{[^}]*\}|[^\s;&]*)"""
+)
+_SCHEME = re.compile(r"(?i)(?:^|(?<=[\s,;=\"'(\[|]))([a-z][\w+.:-]{0,40}):///?")
+_HOST_SETTING = re.compile(
+    r"""(?ix) (?:^|(?<=[\s;,{"'.])) (?:host|hostname|server|data\ source|addr|address)
+        (?:\s{0,3}=|"\s{0,3}:) \s{0,3} ["']? (?:tcp:)? ([\w.:,-]+) (?=$|[\s;"'\\}])"""
+)
+_HOST = re.compile(r"(?i)([a-z0-9](?:[\w.-]{0,251}[a-z0-9])?)\.?(?::(\d{0,5}))?")
+_LOCAL = re.compile(r"(?i)[\d.]+|(?:.*\.)?localhost|.*\.docker\.internal|true|false|none|null|auto")
+_CLUSTER_SUFFIX = re.compile(r"\.[\w-]+\.svc(?:\.cluster\.local)?$")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    certain: bool
+    """If not, it counts only when it names a declared service, and must never be stored."""
+
+
+def names_an_address(key: str) -> bool:
+    words = _words(key) or [""]
+    return bool(_ADDRESS_WORD.fullmatch(words[-1])) and not _NOT_A_CALL.search(" ".join(words))
+
+
+def hosts_in(key: str, value: str) -> Iterator[Host]:
+    """The hosts that the variable or option `key` points at."""
+    words = _words(key) or [""]
+    phrase, address = " ".join(words), bool(_ADDRESS_WORD.fullmatch(words[-1]))
+    if len(value) > _LONGEST_VALUE or _NOT_A_CALL.search(phrase):
+        return
+    if not address and _SECRET_KEY.search(phrase):
+        return
+    # Nobody can tell where an unquoted password ends, so nothing after one is certain.
+    for index, part in enumerate(_SECRET_SETTING.split(value.strip())):
+        before, *urls = _SCHEME.split(part)
+        found = [] if _OTHER_WORD.fullmatch(words[-1]) else [*_bare(before, words[-1])]
+        for scheme, rest in zip(urls[::2], urls[1::2], strict=True):
+            if scheme.lower() not in ("file", "unix", "sqlite", "s3", "gs"):
+                found += _in_url(rest)
+        for host in found:
+            if not _LOCAL.fullmatch(host.name) and redact(host.name) == host.name:
+                yield Host(_CLUSTER_SUFFIX.sub("", host.name.lower()), host.certain and not index)
+
+
+def _words(key: str) -> list[str]:
+    return re.findall(r"[a-z][a-z0-9]*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower())
+
+
+def _in_url(rest: str) -> Iterator[Host]:
+    credentials, _, after = rest.rpartition("@")
+    # With one of these before it, the @ may belong to a path or query instead of ending a password.
+    doubtful = re.search(r"[/?#\s]", credentials) is not None
+    for text in (after, rest) if doubtful else (after,):
+        authority = re.split(r"[/?#;\s\"'|)\]]", text.removeprefix("tcp("), maxsplit=1)[0]
+        for each in authority.split(","):
+            if match := _HOST.fullmatch(each):
+                yield Host(match[1], not doubtful)
+
+
+def _bare(text: str, last_word: str) -> Iterator[Host]:
+    """Hosts written with no scheme: `db`, `a:1,b:2`, `Host=db;…` or `user:pass@tcp(db:1)/name`."""
+    address = bool(_ADDRESS_WORD.fullmatch(last_word))
+    if "@" in text and ":" in text:
+        after = re.split(r"[\s,;]", text.rpartition("@")[2].lstrip("/"), maxsplit=1)[0]
+        if "=" not in text.rpartition("@")[0] or ":" in after:
+            yield from (Host(h.name, address and ":" in after) for h in _in_url(after))
+            return
+    settings = _HOST_SETTING.findall(text)
+    for each in ",".join(settings).split(","):
+        if match := _HOST.fullmatch(each):
+            yield Host(match[1], "@" not in text)
+    tokens = [token for token in re.split(r"[\s,;\"'\[\]]+", text) if token]
+    plain = not settings and "=" not in text and not re.search(r"\w\s+\w", text)
+    for token in tokens:
+        if not (match := _HOST.fullmatch(token.rpartition("=")[2].split("/")[0])):
+            continue
+        if plain and (address or _LIKELY_WORD.fullmatch(last_word)):
+            # In `cache:6379,hunter2` the second item is as likely an option as a host.
+            yield Host(match[1], address and (len(tokens) == 1 or bool(match[2])))
+        elif int(match[2] or 0) >= 80:
+            yield Host(match[1], False)

@@ -1,0 +1,145 @@
+"""From files and folders to each source's facts. Nothing here touches the store."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from graph.records.base import BadInput, Record
+from graph.records.facts import Facts
+from graph.records.services import Service
+from graph.records.text import clean, count, listed
+from integrations.catalogues import IMPORTERS
+from integrations.catalogues.interface import Context, File, Importer, Skipped
+from integrations.files import parse_json, parse_yaml_documents, read_text
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_SETTINGS = ("firstcause.yaml", "firstcause.yml")
+_OPEN_HIDDEN_FOLDERS = (".github", ".gitlab", ".docker", ".firstcause")
+_FOREIGN_FOLDERS = ("node_modules", "vendor", "site-packages", "__pycache__", "__MACOSX")
+
+
+class Reading(Record):
+    facts: tuple[Facts, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+
+
+def read_sources(paths: Sequence[Path], known: Sequence[Service] = ()) -> Reading:
+    """Read every source in these files and folders. `known` are the services already stored.
+
+    Raises BadInput for a missing path, a named file in no known format, or a broken source.
+    """
+    skipped: list[Skipped] = []
+    files: dict[Importer, list[File]] = {importer: [] for importer in IMPORTERS}
+    for path, named in _candidates(paths, skipped):
+        file = _load(path, named)
+        if importer := _importer_for(file):
+            files[importer].append(file)
+        elif named:
+            raise BadInput(file.fault or f"{path}: {_why_not(file)}")
+        else:
+            skipped.append(_skip(path, _why_not(file)))
+    facts: list[Facts] = []
+    for importer, found in files.items():
+        for result in importer.read(found, Context(tuple(facts), known)) if found else ():
+            if isinstance(result, Skipped):
+                skipped.append(result)
+            else:
+                facts.append(result)
+    return Reading(facts=tuple(facts), skipped=tuple(sorted(set(skipped), key=lambda s: s.path)))
+
+
+def _candidates(paths: Sequence[Path], skipped: list[Skipped]) -> list[tuple[Path, bool]]:
+    """Each file once, however many ways lead to it, and whether it was named."""
+    found: dict[str, tuple[Path, bool]] = {}
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a closed folder)
+            raise BadInput(f"{clean(str(path))}: no such file or folder")
+        if path.is_dir():
+            for file in _walk(path.resolve(), skipped):
+                found.setdefault(os.path.realpath(file), (file, False))
+        else:
+            found[os.path.realpath(path)] = (path.parent.resolve() / path.name, True)
+    return list(found.values())
+
+
+def _walk(root: Path, skipped: list[Skipped]) -> Iterator[Path]:
+    folders, seen, others = [root], {root, *root.parents}, []
+    while folders:
+        folder = folders.pop()
+        try:
+            entries = sorted(folder.iterdir())
+        except OSError as error:
+            if folder == root:
+                raise BadInput(f"{root}: cannot be read: {error.strerror}") from None
+            skipped.append(_skip(folder, f"cannot be read: {error.strerror}"))
+            continue
+        for entry in entries:
+            if os.path.isdir(entry):  # noqa: PTH112
+                if why := _why_not_entered(entry):
+                    skipped.append(_skip(entry, why))
+                elif (real := entry.resolve()) not in seen:
+                    seen.add(real)
+                    folders.append(real)
+            elif entry.name.startswith((".env", "._")):
+                continue
+            elif entry.suffix.lower() in _SUFFIXES or entry.name == "CODEOWNERS":
+                yield entry
+            else:
+                others.append(entry.name)
+    if others:
+        what = f"{count(len(others), 'file')} of other types: {listed(others, 3)}"
+        skipped.append(_skip(root, what))
+
+
+def _why_not_entered(folder: Path) -> str | None:
+    if folder.name in _FOREIGN_FOLDERS or os.path.exists(folder / "pyvenv.cfg"):  # noqa: PTH110
+        return "a folder of installed or generated code"
+    if folder.name.startswith(".") and folder.name not in _OPEN_HIDDEN_FOLDERS:
+        return "a hidden folder"
+    return None
+
+
+def _load(path: Path, named: bool) -> File:
+    text = ""
+    try:
+        if clean(str(path)) != str(path):
+            raise BadInput(f"{clean(str(path))}: its name is not valid UTF-8; rename it")
+        text = read_text(path)
+        if path.suffix.lower() == ".json":
+            return File(path, named, text, [parse_json(text, str(path))])
+        tags = [tag for importer in IMPORTERS for tag in importer.tags]
+        return File(path, named, text, parse_yaml_documents(text, str(path), tags))
+    except BadInput as error:
+        return File(path, named, text, fault=str(error))
+
+
+def _importer_for(file: File) -> Importer | None:
+    if file.path.name in _SETTINGS:
+        return None
+    for importer in IMPORTERS:
+        if importer.recognises(file):
+            return importer
+    template = "{{" in file.text and "templates" in file.path.parts[-4:]
+    if len(file.documents) != 1 and not template:
+        for importer in IMPORTERS:
+            if importer.resembles(file):
+                holds = count(len(file.documents), "YAML document")
+                cause = f"holds {holds}" if file.documents else "is empty"
+                raise BadInput(file.fault or f"{file.path}: {cause}; expected one {importer.title}")
+    return None
+
+
+def _why_not(file: File) -> str:
+    if file.path.name in _SETTINGS:
+        return "this name is kept for Firstcause's settings; put a catalogue in catalogue.yaml"
+    if file.fault:
+        if "{{" in file.text:
+            return "a template, not plain YAML or JSON"
+        return file.fault.removeprefix(str(file.path)).lstrip(",: ")
+    if not file.documents:
+        return "it is empty"
+    return f"not a {listed([importer.title for importer in IMPORTERS], 20, 'or')}"
+
+
+def _skip(path: Path, why: str) -> Skipped:
+    return Skipped(path=clean(str(path)), why=clean(why))
