@@ -15,6 +15,7 @@ from graph.records.base import BadInput
 from graph.records.text import clean, redact, shorten
 
 MAX_DEPTH = 100
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _FREE_EXPANSION = 1_000_000
 _EXPANSION_PER_CHARACTER = 100
 _VALUE_WEIGHT = 10
@@ -82,6 +83,8 @@ def documents(text: str, where: str, tags: Collection[str]) -> list[object]:
         mark = error.problem_mark
         if mark and text[mark.index : mark.index + 1] == "\t":
             cause = "a tab is used to indent; use spaces"
+        elif "nesting depth" in cause:
+            cause = _TOO_DEEP
         raise BadInput(f"{_place(where, mark)}: not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(max(int(error.character), 0))), 0)) + 1
@@ -126,7 +129,7 @@ class _Builder:
             self._size += len(event.value)
             value = _scalar(event)
         elif depth >= MAX_DEPTH:
-            raise self._refuse(event, f"nested more than {MAX_DEPTH} levels deep")
+            raise self._refuse(event, _TOO_DEEP)
         else:
             self._deepest = depth + 1
             build = self._mapping if isinstance(event, yaml.MappingStartEvent) else self._list
@@ -151,7 +154,7 @@ class _Builder:
         if self._size > self._most:
             raise self._refuse(event, "aliases expand to far more than the file holds")
         if depth + height > MAX_DEPTH:
-            raise self._refuse(event, f"nested more than {MAX_DEPTH} levels deep")
+            raise self._refuse(event, _TOO_DEEP)
         return value
 
     def _list(self, depth: int) -> LinedList:

@@ -51,13 +51,19 @@ def hosts_in(key: str, value: str) -> Iterator[Host]:
         return
     if not address and _SECRET_KEY.search(phrase):
         return
+    ats = value.count("@")
     # Nobody can tell where an unquoted password ends, so nothing after one is certain.
     for index, part in enumerate(_SECRET_SETTING.split(value.strip())):
         before, *urls = _SCHEME.split(part)
         found = [] if _OTHER_WORD.fullmatch(words[-1]) else [*_bare(before, words[-1])]
+        # While an @ is still to come, the text so far may all be inside a password.
+        ats -= before.count("@")
+        if ats and ":" in before:
+            found = [Host(host.name, False) for host in found]
         for scheme, rest in zip(urls[::2], urls[1::2], strict=True):
+            ats -= rest.count("@")
             if scheme.lower() not in ("file", "unix", "sqlite", "s3", "gs"):
-                found += _in_url(rest)
+                found += [Host(host.name, host.certain and not ats) for host in _in_url(rest)]
         for host in found:
             if not _LOCAL.fullmatch(host.name) and redact(host.name) == host.name:
                 yield Host(_CLUSTER_SUFFIX.sub("", host.name.lower()), host.certain and not index)
