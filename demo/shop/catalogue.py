@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import yaml
 
-from demo.shop.services import SLOW_MODEL_FLAG
+from demo.shop.services import CONSUMERS, SLOW_MODEL_FLAG
 from graph.records.base import Record
 
 
@@ -34,8 +34,6 @@ DEPENDS_ON: Mapping[str, tuple[str, ...]] = {
     "catalog": ("inventory",),
     "checkout": ("payment", "inventory", "orders"),
     "payment": ("fraud-check",),
-    "notify": ("orders",),
-    "accounting": ("orders",),
 }
 FLAG_OWNERS: Mapping[str, str] = {SLOW_MODEL_FLAG: "risk"}
 PEOPLE = tuple(
@@ -90,6 +88,8 @@ def _service(name: str, url: str) -> dict[str, object]:
         service["user_facing"] = True
     if name == "orders":
         service["kind"] = "queue"
+    if name in CONSUMERS:
+        service["depends_on"] = [{"name": "orders", "kind": "consumes"}]
     if name in DEPENDS_ON:
         service["depends_on"] = list(DEPENDS_ON[name])
     return service | {"metrics_url": f"{url}/metrics"}

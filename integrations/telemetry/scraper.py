@@ -58,10 +58,11 @@ class Scraper:
     ) -> None:
         self._http = http
         self._clock = clock
+        self._interval = interval.total_seconds()
         self._keep = keep.total_seconds()
         self._most_samples = int(keep / interval) + 1
-        self._timeout = min(max(interval.total_seconds(), 2.0), 10.0)
-        self._round = max(interval.total_seconds(), self._timeout)
+        self._timeout = min(max(self._interval, 2.0), 10.0)
+        self._round = max(self._interval, self._timeout)
         self._histories: dict[str, _History] = {}
 
     async def poll(self, services: Sequence[Service]) -> None:
@@ -147,6 +148,9 @@ class Scraper:
             return _failure(service, history, "metrics_url", trouble)
         history.reading, history.read_at, history.url = reading, at, service.metrics_url
         history.troubles.pop("metrics_url", None)
+        # A late round can be followed at once by the next. Silence that brief is not idleness.
+        if values.get("requests") == 0 and seconds < self._interval / 2:
+            del values["requests"]
         return values | {"up": 1.0}
 
     async def _probe(self, service: Service, history: _History) -> dict[str, float | None]:

@@ -9,11 +9,15 @@ from aiohttp.test_utils import RawTestServer
 from demo.scenarios.scenario import load_scenarios, stage
 from demo.shop.shop import Shop
 from graph.records.actions import Action
-from graph.records.services import Service, Target
+from graph.records.services import Target
 from graph.records.time import system_clock
+from integrations.alerts.senders import read_alerts
+from integrations.catalogues.reading import read_sources
+from integrations.changes.senders import read_changes
 from integrations.executors.interface import Refused
 from integrations.executors.registry import build_executor
 from integrations.telemetry.scraper import Scraper
+from integrations.webhooks import Delivery
 
 
 def action(verb, name, **parameters):
@@ -35,15 +39,15 @@ class Inbox:
         if self.failures:
             self.failures -= 1
             return web.Response(status=503)
-        body = await request.json()
+        delivery = Delivery(await request.read(), {}, system_clock())
         if request.path == "/hooks/changes":
-            self.changes.append(body)
+            self.changes += read_changes(delivery)
         else:
-            self.alerts |= {(a["fingerprint"], a["startsAt"]): a for a in body["alerts"]}
+            self.alerts |= {alert.id: alert for alert in read_alerts(delivery)}
         return web.Response()
 
     def firing(self):
-        return {a["labels"]["service"] for a in self.alerts.values() if a["status"] == "firing"}
+        return {a.labels["service"] for a in self.alerts.values() if a.status == "firing"}
 
 
 @pytest.fixture
@@ -117,8 +121,15 @@ async def test_a_fault_spreads_and_only_the_right_fix_cures_it(
     assert shop.executions == [*wrong, right]
 
 
-async def test_the_scraper_sees_every_service_working(shop, http):
-    services = [Service(name=name, metrics_url=f"{url}/metrics") for name, url in shop.urls.items()]
+async def test_the_catalogue_imports_and_leads_the_scraper_to_every_service(shop, http, tmp_path):
+    (facts,) = read_sources([shop.write_catalogue(tmp_path)]).facts
+    assert not facts.warnings
+    assert {d.caller for d in facts.dependencies if d.kind == "consumes"} == {
+        "notify",
+        "accounting",
+    }
+    assert {person.id for person in facts.people} == {person.id for person in shop.people}
+    services = facts.services
     scraper, start = Scraper(http, system_clock, interval=timedelta(seconds=1)), system_clock()
     await scraper.poll(services)
     await asyncio.sleep(1)
@@ -141,7 +152,7 @@ async def test_a_fix_runs_once_and_echoes_even_if_the_first_delivery_fails(shop,
     assert await executor.applied(fix, state, "key") is True
     assert (await executor.read(fix.target)).rolled_back == ("v1.2.1",)
     await shop.reported(within=10)
-    assert [(c["previous"], c["version"]) for c in inbox.changes] == [
+    assert [(c.before, c.after) for c in inbox.changes] == [
         ("v1.2.0", "v1.2.1"),
         ("v1.2.1", "v1.2.0"),
     ]

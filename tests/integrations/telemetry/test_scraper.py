@@ -60,6 +60,12 @@ async def test_rates_come_from_one_scrape_to_the_next(site, paths):
     }
 
 
+async def test_a_moment_without_requests_is_not_idleness(site):
+    await site.poll(site.service())
+    site.now -= 0.9 * STEP
+    assert await site.poll(site.service()) == {"cart": {"up": (1, 1)}}
+
+
 async def test_a_dead_service_is_down_and_spoils_no_other(site):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
