@@ -85,6 +85,11 @@ def documents(text: str, where: str, tags: Collection[str]) -> list[object]:
             cause = "a tab is used to indent; use spaces"
         elif "nesting depth" in cause:
             cause = _TOO_DEEP
+        elif mark and text.startswith("```", mark.index):
+            cause = "remove the Markdown fence (```)"
+        elif (odd := text.find(":\xa0")) >= 0:
+            line = text.count("\n", 0, odd) + 1
+            cause += f"; line {line} has a no-break space after a colon: retype it"
         raise BadInput(f"{_place(where, mark)}: not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(max(int(error.character), 0))), 0)) + 1

@@ -78,7 +78,7 @@ def _read(files: Sequence[File], context: Context) -> Iterator[Facts]:
         for name, flag in definitions.flags.items():
             own = flag.metadata
             claims = {
-                "variants": tuple(flag.variants),
+                "variants": tuple(sorted(flag.variants)),
                 "default": flag.default,
                 "description": redact(flag.description or own.description),
                 "affects": own.affects or own.service or shared.affects or shared.service,

@@ -99,3 +99,11 @@ def test_a_validator_cannot_quote_a_secret():
     message = refusal(validate, Step, {"name": "a", "token": "hunter2", "weight": "hunter2"})
     assert "token" in message
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a:\n\tb: 1", "a tab"), ("```yaml\na: 1", "fence"), ("a:\xa01\nb: 2", "no-break space")],
+)
+def test_damage_from_pasting_is_named(text, cause):
+    assert cause in refusal(parse_yaml, text)

@@ -110,6 +110,6 @@ def test_flagd_gives_variant_names_and_metadata_but_no_values(imported):
     """
     got = imported(REPOSITORY | {"flags.yaml": flags})
     flag = got.catalogue.flags["model"]
-    assert (flag.variants, flag.default, flag.affects) == (("on", "off"), "off", ("db", "web"))
+    assert (flag.variants, flag.default, flag.affects) == (("off", "on"), "off", ("db", "web"))
     assert [o.team for o in got.catalogue.owners if o.target.kind == "flag"] == ["risk"]
     assert "hunter2" not in "".join(got.stored)
