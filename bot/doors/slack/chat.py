@@ -1,0 +1,219 @@
+"""What the bot does in Slack by itself: channels, invitations, posts and edits."""
+
+import re
+import time
+import unicodedata
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from itertools import batched
+from typing import Any
+
+import structlog
+
+from bot.cards.card import Card
+from bot.cards.chat import ChatRefused, Place
+from bot.doors.slack.api import Api, Refusal
+from bot.doors.slack.blocks import Json
+from bot.doors.slack.markup import CHANNEL_ID, USER_ID, label
+from bot.doors.slack.people import describe
+from bot.doors.slack.pictures import Pictures
+from graph.records.base import digest
+
+log = structlog.get_logger()
+
+LITERAL = {"parse": "none", "link_names": False}
+_CLOCK_SKEW = 300
+_NOT_INVITABLE = {
+    "already_in_channel",
+    "cant_invite",
+    "cant_invite_self",
+    "no_user",
+    "org_user_not_in_team",
+    "ura_max_channels",
+    "user_is_restricted",
+    "user_is_ultra_restricted",
+    "user_not_found",
+}
+
+
+def channel_name(title: str) -> str:
+    """A name that Slack accepts, and always the same one for the same title."""
+    letters = unicodedata.normalize("NFKD", title.casefold())
+    unaccented = "".join(c for c in letters if not unicodedata.combining(c))
+    name = re.sub(r"[^a-z0-9_]+", "-", unaccented).strip("-_")[:80].rstrip("-_")
+    return name or f"incident-{digest(title)[:8]}"
+
+
+class SlackChat:
+    """Implements `Chat`."""
+
+    platform = "slack"
+
+    def __init__(
+        self, api: Api, pictures: Pictures, main_channel: str, connected: Callable[[], bool]
+    ) -> None:
+        self.main_channel = main_channel
+        self._api = api
+        self._pictures = pictures
+        self._connected = connected
+        self._ids: dict[str, str] = {}
+
+    @property
+    def connected(self) -> bool:
+        return self._connected()
+
+    async def find_channel(self, name_or_id: str) -> str:
+        return str((await self._enter(name_or_id))["id"])
+
+    async def open_channel(self, name: str, topic: str) -> str:
+        name = channel_name(name)
+        try:
+            channel = (await self._api.call("conversations.create", name=name))["channel"]
+            self._remember(channel)
+        except Refusal as refusal:
+            if refusal.code not in ("name_taken", "restricted_action", "missing_scope"):
+                raise
+            # Where the bot may not create channels, someone may have made this one for it.
+            if refusal.code != "name_taken" and not await self._named(name):
+                raise
+            channel = await self._enter(name)
+        if topic and not channel.get("topic", {}).get("value"):
+            try:
+                await self._api.call(
+                    "conversations.setTopic", channel=channel["id"], topic=label(topic, 250)
+                )
+            except ChatRefused as refusal:
+                log.warning("A Slack channel's topic was not set", reason=str(refusal))
+        return str(channel["id"])
+
+    async def invite(self, channel: str, accounts: Sequence[str]) -> None:
+        for batch in batched(filter(USER_ID.fullmatch, dict.fromkeys(accounts)), 100):
+            try:
+                users = ",".join(batch)
+                await self._as_member("conversations.invite", channel, users=users, force=True)
+            except Refusal as refusal:
+                if refusal.code not in _NOT_INVITABLE:
+                    raise
+                # One person who cannot be invited must not keep the others out.
+                for account in batch if len(batch) > 1 else ():
+                    await self.invite(channel, [account])
+
+    async def direct_channel(self, account: str) -> str:
+        return str((await self._api.call("conversations.open", users=account))["channel"]["id"])
+
+    async def post(
+        self, place: Place, card: Card, key: str, tried_at: datetime | None = None
+    ) -> str:
+        mark = digest(key)
+        if tried_at and (landed := await self._landed(place, mark, tried_at)):
+            return landed
+
+        async def send(content: Json) -> Json:
+            # The mark is in a block too, since Slack may drop metadata with only a warning.
+            content["blocks"][0]["block_id"] = mark
+            return await self._as_member(
+                "chat.postMessage",
+                place.channel,
+                thread_ts=place.thread,
+                metadata={"event_type": "firstcause_post", "event_payload": {"key": mark}},
+                unfurl_links=False,
+                unfurl_media=False,
+                mrkdwn=False,
+                **content | LITERAL,
+            )
+
+        return str((await self._pictures.deliver(card, send))["ts"])
+
+    async def edit(self, place: Place, message: str, card: Card) -> None:
+        async def send(content: Json) -> None:
+            await self._as_member("chat.update", place.channel, ts=message, **content | LITERAL)
+
+        await self._pictures.deliver(card, send)
+
+    async def account_for(self, email: str) -> str | None:
+        try:
+            user = (await self._api.call("users.lookupByEmail", email=email.strip()))["user"]
+        except Refusal as refusal:
+            if refusal.code == "users_not_found":
+                return None
+            raise
+        actor = describe(user, (await self._api.identity()).team)
+        return None if actor.guest or actor.outsider or actor.bot else actor.id
+
+    async def _as_member(self, method: str, channel: str, **arguments: Any) -> Json:
+        """Make a call in a channel, joining it first if someone removed the bot."""
+        try:
+            return await self._api.call(method, channel=channel, **arguments)
+        except Refusal as refusal:
+            if refusal.code != "not_in_channel":
+                raise
+        await self._api.call("conversations.join", channel=channel)
+        return await self._api.call(method, channel=channel, **arguments)
+
+    async def _landed(self, place: Place, mark: str, tried_at: datetime) -> str | None:
+        me = await self._api.identity()
+        pages = self._api.pages(
+            "conversations.replies" if place.thread else "conversations.history",
+            "messages",
+            channel=place.channel,
+            ts=place.thread,
+            oldest=f"{max(min(tried_at.timestamp(), time.time()) - _CLOCK_SKEW, 0):.6f}",
+            include_all_metadata=True,
+            limit=200,
+        )
+        try:
+            async for page in pages:
+                for found in page:
+                    marks = [block.get("block_id") for block in found.get("blocks", ())]
+                    marks.append(found.get("metadata", {}).get("event_payload", {}).get("key"))
+                    if mark in marks and found.get("bot_id") == me.bot:
+                        return str(found["ts"])
+        except Refusal as refusal:
+            # In an incident, a card twice is better than no card.
+            log.warning("Cannot tell whether a Slack post landed", reason=str(refusal))
+        return None
+
+    async def _enter(self, name_or_id: str) -> Json:
+        wanted = name_or_id.strip()
+        if CHANNEL_ID.fullmatch(wanted):
+            channel = await self._info(wanted)
+        elif found := await self._named(name := wanted.removeprefix("#").lower()):
+            channel = found
+        else:
+            raise ChatRefused(
+                f"The bot can see no Slack channel #{name}. Create it, or if it is private, "
+                "type /invite @Firstcause there."
+            )
+        # Joining an archived channel fails with the advice to unarchive it.
+        if channel.get("is_archived") or not channel.get("is_member"):
+            await self._api.call("conversations.join", channel=channel["id"])
+        return channel
+
+    async def _named(self, name: str) -> Json | None:
+        if name in self._ids:
+            try:
+                channel = await self._info(self._ids[name])
+                if channel["name"] == name:
+                    return channel
+            except Refusal as refusal:
+                if refusal.code != "channel_not_found":
+                    raise
+            self._ids.pop(name, None)
+        for kind in ("public_channel", "private_channel"):
+            async for page in self._api.pages(
+                "conversations.list", "channels", types=kind, limit=999
+            ):
+                for channel in page:
+                    self._remember(channel)
+                if found := [channel for channel in page if channel["name"] == name]:
+                    return found[0]
+        return None
+
+    async def _info(self, channel_id: str) -> Json:
+        channel: Json = (await self._api.call("conversations.info", channel=channel_id))["channel"]
+        self._remember(channel)
+        return channel
+
+    def _remember(self, channel: Json) -> None:
+        self._ids[channel["name"]] = channel["id"]
+        self._api.channel_names[channel["id"]] = channel["name"]

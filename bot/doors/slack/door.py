@@ -1,0 +1,162 @@
+"""Keeping a Socket Mode connection up, and handing what arrives on it to Bolt."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+import structlog
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.request.async_request import AsyncBoltRequest
+from slack_sdk.socket_mode.aiohttp import SocketModeClient
+
+from bot.cards.chat import ChatDown, ChatRefused
+from bot.commands.conversation import Desk
+from bot.doors.slack.api import Api
+from bot.doors.slack.blocks import Json
+from bot.doors.slack.chat import SlackChat
+from bot.doors.slack.listeners import Listeners, report
+from bot.doors.slack.pictures import Pictures
+from bot.doors.slack.replies import Replies
+
+log = structlog.get_logger()
+
+_LONGEST_PAUSE = 30
+_STEADY_SECONDS = 10
+_FINISHING_SECONDS = 2
+
+
+class SlackDoor:
+    """`pace` scales the pauses between calls and between tries; 0 is for tests."""
+
+    def __init__(
+        self,
+        *,
+        bot_token: str,
+        app_token: str,
+        api_url: str | None,
+        command: str,
+        main_channel: str,
+        pace: float = 1.0,
+    ) -> None:
+        self._api = Api(bot_token, app_token, api_url, pace)
+        pictures = Pictures(self._api, pace)
+        self._replies = Replies(self._api, pictures)
+        self._command = command.removeprefix("/")
+        self._pace = pace
+        self._socket: _Socket | None = None
+        self._handling: set[asyncio.Task[None]] = set()
+        self.chat = SlackChat(self._api, pictures, main_channel, lambda: self.connected)
+
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None and self._socket.up
+
+    async def run(self, desk: Desk) -> None:
+        """Serve Slack until cancelled, connecting again whenever that is needed."""
+        pause = 0.0
+        try:
+            while True:
+                began, asked = time.monotonic(), 0.0
+                try:
+                    await self._listen(desk)
+                    log.info("The connection to Slack ended; connecting again")
+                    if time.monotonic() - began > _STEADY_SECONDS:
+                        pause = 0
+                except ChatDown as error:
+                    asked = error.retry_after or 0
+                    log.warning("Slack is unreachable; trying again", reason=str(error))
+                except ChatRefused as error:
+                    log.error("Slack will not let the bot connect", fix=str(error))
+                except Exception as error:
+                    # Only the kind: the text of an HTTP error can hold the request's headers.
+                    log.error("The connection to Slack failed", error=type(error).__name__)
+                await asyncio.sleep(max(max(pause, asked) * self._pace, 0.05))
+                pause = min(pause * 2 or 1, _LONGEST_PAUSE)
+        finally:
+            await self._finish()
+
+    async def _listen(self, desk: Desk) -> None:
+        me = await self._api.identity()
+        app = Listeners(self._api, self._replies, desk, me, self._command).app()
+        url = (await self._api.call("apps.connections.open"))["url"]
+        socket = self._socket = _Socket(self._api, url, lambda body: self._start(app, body))
+        try:
+            async with asyncio.timeout(10):
+                await socket.connect()  # type: ignore[no-untyped-call]
+            log.info("Connected to Slack", workspace=me.team)
+            await socket.until_down()
+        except TimeoutError:
+            raise ChatDown("its WebSocket did not open; check the firewall or proxy") from None
+        finally:
+            self._socket = None
+            await socket.shut()
+
+    def _start(self, app: AsyncApp, payload: Json) -> None:
+        async def dispatch() -> None:
+            try:
+                await app.async_dispatch(AsyncBoltRequest(mode="socket_mode", body=payload))
+            except Exception as error:
+                await report(error)
+
+        task = asyncio.create_task(dispatch())
+        self._handling.add(task)
+        task.add_done_callback(self._handling.discard)
+
+    async def _finish(self) -> None:
+        """Slack will not send an acknowledged event again, so those in hand get a moment."""
+        try:
+            if self._handling:
+                await asyncio.wait(self._handling, timeout=_FINISHING_SECONDS)
+        finally:
+            for task in self._handling:
+                task.cancel()
+            await asyncio.gather(*self._handling, return_exceptions=True)
+
+
+class _Socket(SocketModeClient):
+    """One connection. The SDK's own reconnection can retry a spent address for ever."""
+
+    def __init__(self, api: Api, url: str, on_payload: Callable[[Json], None]) -> None:
+        super().__init__(api.app_token, logger=api.client.logger, web_client=api.client)
+        self.wss_uri, self.proxy = url, api.client.proxy
+        self._on_payload = on_payload
+        self._greeted = False
+        self._ended = asyncio.Event()
+
+    @property
+    def up(self) -> bool:
+        session = self.current_session
+        return bool(self._greeted and session and not session.closed and not self._ended.is_set())
+
+    async def run_message_listeners(self, message: Json, raw_message: str) -> None:
+        if message.get("type") == "hello":
+            self._greeted = True
+        elif message.get("type") == "disconnect":
+            self._ended.set()
+        elif "envelope_id" in message:
+            # Bolt would acknowledge only what a listener matches, and only after its middleware.
+            self._on_payload(message.get("payload", {}))
+            with contextlib.suppress(ConnectionError):
+                await self.send_socket_mode_response({"envelope_id": message["envelope_id"]})
+
+    async def connect_to_new_endpoint(self, force: bool = False) -> None:
+        self._ended.set()
+
+    async def until_down(self) -> None:
+        # The SDK notices a connection that was cut only at its next ping.
+        while not self._ended.is_set() and await self.is_connected():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._ended.wait(), 0.25)
+
+    async def shut(self) -> None:
+        tasks = [self.message_processor, self.message_receiver, self.current_session_monitor]
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.close(), 2)  # type: ignore[no-untyped-call]
+        finally:
+            self.closed = True
+            for task in filter(None, tasks):
+                task.cancel()
+            await self.aiohttp_client_session.close()
+            await asyncio.gather(*filter(None, tasks), return_exceptions=True)
