@@ -7,7 +7,9 @@ from graph.ranking.scene import Scene
 from graph.ranking.scoring import Candidate
 from graph.records.diagnosis import Strength
 
+_PLAIN = 0.75
 _CLEAR = 0.6
+_MEASURED = 0.6
 _FAIR = 0.45
 _STRONG_LEAD = 1.5
 _FAIR_LEAD = 1.15
@@ -20,11 +22,11 @@ class Confidence(NamedTuple):
 
 def assess(scene: Scene, ranked: Sequence[Candidate]) -> list[Confidence]:
     """One for each candidate. Only the first, and those independent of it, can be causes."""
-    found = []
+    found: list[Confidence] = []
     causes: list[Candidate] = []
     for candidate in ranked:
         strength: Strength = "weak"
-        if candidate is ranked[0] or (causes and all(_apart(scene, candidate, c) for c in causes)):
+        if not found or (causes and all(_apart(scene, candidate, cause) for cause in causes)):
             rivals = [c for c in ranked if c is not candidate and not _apart(scene, c, candidate)]
             lead = candidate.score / max((rival.score for rival in rivals), default=1e-9)
             strength = _strength(scene, candidate, lead)
@@ -52,17 +54,24 @@ def _apart(scene: Scene, one: Candidate, other: Candidate) -> bool:
         return False
     if any(name in scene.alerting for name in one.victims - other.victims):
         return True
-    # Under the same alerts, each needs more than a symptom, or both need a very clear one.
-    if not scene.on_path(one.name) or min(one.own, other.own) < _CLEAR:
+    # Under the same alerts, like symptoms may be one fault seen through a link that we lack.
+    if not scene.on_path(one.name) or min(c.own * c.impact for c in (one, other)) < _FAIR:
         return False
-    return bool(one.changes) or one.direct >= _CLEAR or min(one.own, other.own) >= 0.8
+    if one.changes:
+        return not set(one.changes) & set(other.changes)
+    first, second = (scene.reading(c.name).symptoms[:1] for c in (one, other))
+    return one.direct >= _CLEAR or (first != second and min(one.own, other.own) >= _PLAIN)
 
 
 def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
     name = candidate.name
-    if lead < _FAIR_LEAD or not (candidate.place or scene.on_path(name)):
+    if not (candidate.place or scene.on_path(name)):
         return "weak"
-    measured = candidate.own if name in scene.sick else 0.0
+    measured = candidate.own * candidate.impact**0.5 if name in scene.sick else 0.0
+    measured = max(measured, candidate.direct)
+    if lead < _FAIR_LEAD:
+        # A service this plainly at fault is worth acting on even if another is too.
+        return "moderate" if measured >= _PLAIN and lead >= 1 else "weak"
     changed = candidate.change if candidate.changes else 0.0
     # Something besides the symptom itself must say that the fault is here and not further down.
     located = (
@@ -70,7 +79,7 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
     )
     felt = len(candidate.victims) > 1 or name in scene.alerting
     if lead >= _STRONG_LEAD and (
-        (measured >= _FAIR and located and (felt or candidate.direct >= _CLEAR))
+        (measured >= _MEASURED and located and (felt or candidate.direct >= _CLEAR))
         or (changed >= _CLEAR and candidate.own >= _FAIR and len(candidate.victims) > 1)
         or candidate.shared >= 0.85
     ):
@@ -81,12 +90,18 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
 
 
 def _could_be_deeper(scene: Scene, candidate: Candidate) -> bool:
-    """An unseen dependency is no worry if most of those who use it are fine."""
+    """Whether more than a third of its dependencies could be at fault unseen."""
+    open_questions = 0
     for callee in unseen_dependencies(scene, candidate):
         callers = scene.callers(callee)
-        if len(callers) <= 3 or 2 * sum(c in scene.showing for c in callers) >= len(callers):
-            return True
-    return False
+        requests = scene.reading(callee).shifts.get("requests")
+        unused = requests is not None and not requests.normal
+        # If most of those who use it are fine, so is it.
+        vouched_for = len(callers) > 3 and 2 * sum(c in scene.showing for c in callers) < len(
+            callers
+        )
+        open_questions += not (unused or vouched_for)
+    return 3 * open_questions > len(scene.callees(candidate.name))
 
 
 def _actionable(scene: Scene, candidate: Candidate) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from statistics import median
+from functools import cached_property
 
 from graph.ranking.shifts import Shift, find_shifts
 from graph.ranking.wording import movement
@@ -12,6 +12,8 @@ from graph.records.signals import HealthLimits
 
 SICK = 0.3
 """The strength from which a sign is called a symptom."""
+FAINT = 0.1
+"""The strength from which a sign can order suspects, when nothing clearer does."""
 
 # Each symptom's metrics, and how far each is trusted. Tails and memory move for little reason.
 _SOURCES: Mapping[str, Mapping[str, float]] = {
@@ -28,7 +30,14 @@ _SOURCES: Mapping[str, Mapping[str, float]] = {
     "memory": {"memory": 0.6},
 }
 _HALF_STRENGTH = 0.5
-_ENOUGH_REQUESTS = 5.0
+# The share of a sample's requests that decide each latency figure.
+_DECIDED_BY = {"latency_p90": 0.3, "latency_p99": 0.1}
+_MOST_CALLS = 3.0
+_TAIL = 0.5
+_LONG = 10
+_PAST_LIMIT = 0.6
+_CHANCE = 1.0
+_UNFELT = 0.6
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,6 @@ class Sign:
     shift: Shift
     strength: float
     """From 0 to 1."""
-
-    @property
-    def rise(self) -> float:
-        return (self.shift.level or 0.0) - (self.shift.normal or 0.0)
 
     def __str__(self) -> str:
         normal = self.shift.normal if self.shift.excess else None
@@ -62,6 +67,37 @@ class Reading:
         return max((self.signs[s].strength for s in symptoms if s in self.signs), default=0.0)
 
     @property
+    def rate(self) -> float | None:
+        """Requests a second during the incident."""
+        requests = self.shifts.get("requests")
+        return requests.level if requests else None
+
+    @property
+    def waiting(self) -> float:
+        """From 0 to 1: how much of its added latency is spent in the calls that it makes."""
+        calls = self.shifts.get("latency_outbound")
+        if calls is None or calls.normal is None or "latency" not in self.symptoms:
+            return 0.0
+        return min(1.0, calls.rise / (0.25 * max(self.signs["latency"].shift.rise, 1e-9)))
+
+    def harm_beside(self, other: "Reading", symptom: str) -> float:
+        """Its added failures or waiting a second, as a share of the other's."""
+        mine, theirs = self._adding(symptom), other._adding(symptom)
+        size = self.shifts[mine].rise / max(other.shifts[theirs].rise, 1e-9)
+        if self.rate is None or not other.rate:
+            return size
+        # A percentile moves when only its tail of requests is hit.
+        hit = _DECIDED_BY.get(theirs, 1.0) / _DECIDED_BY.get(mine, 1.0) ** _TAIL
+        return size * min(self.rate / (other.rate * hit), _MOST_CALLS)
+
+    def _adding(self, symptom: str) -> str:
+        """Means add up along a call chain and percentiles do not, so the mean is preferred."""
+        mean = self.shifts.get("latency")
+        return (
+            "latency" if symptom == "latency" and mean and mean.rise else self.signs[symptom].metric
+        )
+
+    @cached_property
     def symptoms(self) -> list[str]:
         return [symptom for symptom, sign in self.signs.items() if sign.strength >= SICK]
 
@@ -71,16 +107,17 @@ UNMEASURED = Reading()
 
 def read_services(case: Case, alerted: float) -> dict[str, Reading]:
     shifts = find_shifts(case.series, alerted, case.now.timestamp())
-    rates = [found["requests"].normal for found in shifts.values() if "requests" in found]
-    typical = median([rate for rate in rates if rate] or [0.0])
-    return {name: _read(found, typical, case.limits) for name, found in shifts.items()}
+    longest = max((s.history for found in shifts.values() for s in found.values()), default=0)
+    return {name: _read(found, case.limits, longest) for name, found in shifts.items()}
 
 
-def _read(shifts: Mapping[str, Shift], typical_rate: float, limits: HealthLimits) -> Reading:
+def _read(shifts: Mapping[str, Shift], limits: HealthLimits, longest_history: int) -> Reading:
     requests = shifts.get("requests")
     idle = requests is not None and requests.level == 0
-    busy = _busyness(requests, typical_rate)
-    signs, measured, over_limit = {}, set(), False
+    # Nobody called it until the incident: its caller is what changed, and it has no normal.
+    newcomer = longest_history >= _LONG and requests is not None and not requests.normal
+    signs: dict[str, Sign] = {}
+    measured, over_limit = set(), False
     for symptom, metrics in _SOURCES.items():
         found = []
         for metric, trust in metrics.items():
@@ -91,14 +128,24 @@ def _read(shifts: Mapping[str, Shift], typical_rate: float, limits: HealthLimits
             over_limit |= shift.level > limit
             if shift.normal is not None or limit < math.inf:
                 measured.add(symptom)
-            if strength := trust * _strength(shift, limit):
+            strength = _strength(metric, shift, requests)
+            if not shift.excess and shift.level > limit and shift.history < _LONG:
+                # Past the limit for as long as we can see: news if that is not long.
+                strength = FAINT if newcomer and metric != "up" else _PAST_LIMIT
+            if strength := trust * strength:
                 found.append(Sign(metric, shift, strength))
         if found:
-            best = max(found, key=lambda sign: sign.strength)
-            weight = busy if symptom in ("latency", "errors") else 1.0
+            strength = max(sign.strength for sign in found)
             # People know their mean latency, so it is the one quoted when it tells the same story.
-            shown = next(sign for sign in found if sign.strength >= 0.8 * best.strength)
-            signs[symptom] = Sign(shown.metric, shown.shift, best.strength * weight)
+            shown = next(sign for sign in found if sign.strength >= 0.8 * strength)
+            if (
+                symptom in ("cpu", "memory")
+                and measured
+                and all(sign.strength < SICK for kind, sign in signs.items() if kind != "cpu")
+            ):
+                # Busy, but its requests do not suffer for it.
+                strength *= _UNFELT
+            signs[symptom] = Sign(shown.metric, shown.shift, strength)
     if idle:
         measured -= {"errors", "latency"}
     signs = dict(sorted(signs.items(), key=lambda item: -item[1].strength))
@@ -106,7 +153,7 @@ def _read(shifts: Mapping[str, Shift], typical_rate: float, limits: HealthLimits
         state = "sick"
     elif idle:
         state = "idle"
-    elif measured & {"errors", "latency"} or (measured and set(shifts) == {"up"}):
+    elif measured & {"errors", "latency"} or (measured and "up" in shifts and not requests):
         state = "healthy"
     else:
         state = "unknown"
@@ -119,18 +166,14 @@ def _limit(metric: str, limits: HealthLimits) -> float:
     return {"error_rate": limits.error_rate, "up": 0.5}.get(metric, math.inf)
 
 
-def _strength(shift: Shift, limit: float) -> float:
-    if shift.excess:
-        strength = shift.excess / (shift.excess + _HALF_STRENGTH)
-        return strength if shift.raised > 1 else strength * 0.7
-    # Past the limit for as long as we can see: news if that is not long, and chronic if it is.
-    return 0.6 if (shift.level or 0.0) > limit and shift.history < 10 else 0.0
-
-
-def _busyness(requests: Shift | None, typical_rate: float) -> float:
-    """Near 0 for a service so idle that a request or two decide its latency and errors."""
-    if requests is None or not typical_rate:
-        return 1.0
-    rate = max(requests.normal or 0.0, requests.level or 0.0)
-    enough = max(rate * requests.step / _ENOUGH_REQUESTS, rate / typical_rate)
-    return math.sqrt(min(1.0, max(enough, 0.04)))
+def _strength(metric: str, shift: Shift, requests: Shift | None) -> float:
+    excess = shift.excess
+    if requests and metric == "cpu":
+        # More traffic takes more CPU.
+        excess -= requests.excess
+    elif requests and metric.startswith(("latency", "error")):
+        # In a nearly idle service a request or two decide the figure.
+        served = (requests.level or 0.0) * requests.step * _DECIDED_BY.get(metric, 1.0)
+        excess -= _CHANCE / math.sqrt(max(served, 0.5))
+    strength = max(excess, 0.0) / (max(excess, 0.0) + _HALF_STRENGTH)
+    return strength if shift.raised > 1 else strength * 0.7

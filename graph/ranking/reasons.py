@@ -32,33 +32,37 @@ def headline(scene: Scene, candidate: Candidate) -> str:
     if candidate.place:
         return f"{count(len(candidate.dependents), 'service')} alert on this {candidate.place}"
     if candidate.blames:
-        other = candidate.blames
-        if other not in scene.next_below(name):
-            return f"{_trouble(scene, name)}, like the other services on {other}"
-        if other in scene.showing:
-            also = "so does" if name in scene.sick and other in scene.sick else "so is"
-            if _trouble(scene, name).startswith("is "):
-                also = "so is" if _trouble(scene, name) == _trouble(scene, other) else ""
-            elif also == "so is" or _trouble(scene, other) == _VERBS["down"]:
-                also = ""
-            elif _trouble(scene, other) != _trouble(scene, name) != "times out":
-                also = ""
-            if also:
-                return f"{_trouble(scene, name)}, but {also} its dependency {other}"
-            return f"{_trouble(scene, name)}, but its dependency {other} {_trouble(scene, other)}"
-        return f"{_trouble(scene, name)}, but its dependency {other} would explain that"
+        return _excuse(scene, name, candidate.blames)
     if candidate.changes:
         return dated(scene, candidate.changes[0])
     if name in scene.sick:
         return _measurements(scene, name)
     if name in scene.alerting:
-        shows = "its metrics look normal" if scene.reading(name).state == "healthy" else ""
-        return f"is alerting, but {shows}" if shows else "is alerting, and no dependency of it is"
+        if scene.reading(name).state == "healthy":
+            return "is alerting, but its metrics look normal"
+        return "is alerting, and no dependency explains it"
+    if candidate.delayed:
+        return f"calls to it may be delayed: {listed(candidate.delayed, 3)} waited longer on calls"
     if len(candidate.dependents) > 1:
         return f"raises no alert itself, but {_dependents(scene, candidate)}"
+    if signs := scene.reading(name).signs:
+        return f"{next(iter(signs.values()))}, which may be noise"
     if candidate.dependents:
         return f"raises no alert itself, but {candidate.dependents[0]} depends on it"
     return dated(scene, scene.changes[name][0])
+
+
+def _excuse(scene: Scene, name: str, other: str) -> str:
+    """Why a service is more likely a victim."""
+    mine = _trouble(scene, name)
+    if other not in scene.next_below(name):
+        return f"{mine}, like the other services on {other}"
+    if other not in scene.showing:
+        return f"{mine}, but its dependency {other} would explain that"
+    theirs = _trouble(scene, other)
+    if mine == theirs:
+        return f"{mine}, but so {'is' if mine.startswith('is ') else 'does'} its dependency {other}"
+    return f"{mine}, but its dependency {other} {theirs}"
 
 
 def dated(scene: Scene, change: Change) -> str:
@@ -165,7 +169,7 @@ def _health(scene: Scene, name: str) -> Reason:
         return Reason(term="health", text=_measurements(scene, name), services=(name,))
     text = {
         "healthy": "its metrics look normal",
-        "sick": "it was past its limits before the incident too",
+        "sick": "it is past the limits, with no sign of a recent start",
         "idle": "it has no traffic to judge by",
         "unknown": "no metrics to judge it by",
     }[scene.reading(name).state]
@@ -175,20 +179,27 @@ def _health(scene: Scene, name: str) -> Reason:
 def _dependencies(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
     callees = scene.callees(candidate.name)
     below = scene.next_below(candidate.name) if candidate.shown else callees
-    sick = [name for name in below if scene.state(name) == "sick"]
+    sick = [name for name in below if name in scene.showing]
     unseen = [name for name in callees if scene.state(name) in ("unknown", "idle")]
+    chronic = [name for name in callees if scene.state(name) == "sick"]
     if sick:
         text = f"it depends on {listed(sick, 3)}, also in trouble"
+        if candidate.shown and not candidate.blames:
+            text += ", but not enough to explain this"
+    elif chronic:
+        text = f"it depends on {listed(chronic, 3)}, past the limits with no sign of a recent start"
     elif unseen:
         text = f"no dependency of it alerts, but there is no data on {listed(unseen, 3)}"
     elif callees:
         text = "its own dependencies are healthy"
         if partly := unseen_dependencies(scene, candidate):
             symptom = scene.reading(candidate.name).symptoms[0]
-            text = f"no dependency of it looks sick, but {listed(partly, 3)} report no {symptom} metric"
+            text = (
+                f"its dependencies look fine, but {symptom} at {listed(partly, 3)} went unmeasured"
+            )
     else:
         text = "it has no known dependencies"
-    services = tuple(sick or unseen or callees)
+    services = tuple(sick or chronic or unseen or callees)
     yield Reason(term="dependencies", text=text, supports=not sick, services=services)
 
 

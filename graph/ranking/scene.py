@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from graph.ranking.readings import SICK, UNMEASURED, Reading, read_services
+from graph.ranking.readings import FAINT, SICK, UNMEASURED, Reading, read_services
 from graph.ranking.timing import Onset, by_service, find_onset, recent_changes
 from graph.records.diagnosis import Case
 from graph.records.signals import Alert
@@ -16,7 +16,7 @@ OPTIONAL = 0.5
 # How likely a fault is to have passed through a service that shows nothing.
 _THROUGH_UNSEEN = 0.85
 _THROUGH_HEALTHY = 0.6
-_FAINTEST = 0.45
+_FAINTEST = 0.55
 _LONGEST_GAP = 3
 
 
@@ -35,6 +35,11 @@ class Scene:
         self.alerting = dict(self.alerting)
         self._readings = read_services(case, self.alerted)
         self.sick = sorted(name for name, found in self._readings.items() if found.symptoms)
+        self.faint = sorted(
+            name
+            for name, found in self._readings.items()
+            if FAINT <= found.strength(*found.signs) < SICK
+        )
         self.showing = {*self.sick, *self.alerting}
         # Where the search starts: the alerts, or the sick services if no alert names one.
         self.entries = sorted(self.alerting) or self.sick

@@ -39,7 +39,10 @@ SCALES = {
     "requests": Scale(0.01, 1.5),
 }
 _LOOK_BACK = 3600.0
-_EPISODE = 5
+_EPISODE = 10
+_SEVERE = 2.5
+_WIDTH = 1.5
+_SHORT_HISTORY = 2.0
 
 
 class Shift(NamedTuple):
@@ -59,6 +62,10 @@ class Shift(NamedTuple):
     history: int
     raised: int
     """How many samples from the incident are above the normal range."""
+
+    @property
+    def rise(self) -> float:
+        return max((self.level or 0.0) - (self.normal or 0.0), 0.0)
 
 
 def find_shifts(
@@ -115,7 +122,8 @@ def _shifts(rows: list[tuple[str, str, Series]], alerted: float, now: float) -> 
 
     # An earlier incident is not this service's ordinary noise. Short spikes are.
     length = _run(high, known & ~high) + _run(high[:, ::-1], (known & ~high)[:, ::-1])[:, ::-1] - 1
-    usual = known & ~during & ~(high & (length >= _EPISODE))
+    severe = logs > low[:, None] + _SEVERE
+    usual = known & ~during & ~(high & (length >= np.where(severe, _EPISODE // 2, _EPISODE)))
     history = usual.sum(1)
     centre, ceiling = _quantiles(logs, usual, 0.5, 0.95)
 
@@ -131,7 +139,8 @@ def _shifts(rows: list[tuple[str, str, Series]], alerted: float, now: float) -> 
     level = np.maximum(level, np.where(newest, logs, np.inf).min(1))
     level[samples == 0] = np.nan
 
-    bar = centre + np.maximum(least, 1.25 * (ceiling - centre))
+    # A short history has not yet shown how far the series wanders.
+    bar = centre + np.maximum(least, _WIDTH * (ceiling - centre) + _SHORT_HISTORY / (history + 1))
     excess = np.nan_to_num(np.maximum(level - bar, 0)) * (history >= 2)
     raised = during & (logs > np.maximum(bar, centre + (level - centre) / 3)[:, None])
     first = raised.argmax(1)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from graph.ranking.readings import SICK, Reading
 from graph.records.catalogue import Catalogue
@@ -66,11 +67,8 @@ def touched(change: Change, catalogue: Catalogue) -> tuple[str, ...]:
 
 def recent_changes(case: Case, onset: Onset) -> list[Change]:
     """Nearest the onset first."""
-    recent = [
-        change
-        for change in case.changes
-        if change.at.timestamp() >= onset.at - RECENT and change.proposal is None
-    ]
+    since = datetime.fromtimestamp(max(onset.at - RECENT, 0), UTC)
+    recent = [c for c in case.changes if c.at >= since and c.proposal is None]
     return sorted(recent, key=lambda change: (abs(change.at.timestamp() - onset.at), change.id))
 
 

@@ -1,0 +1,301 @@
+"""Case files: one incident's graph, alerts, changes and series, to rank again anywhere."""
+
+import gzip
+import json
+import math
+import tempfile
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from graph.records.base import BadInput, Record, digest
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Case
+from graph.records.services import Dependency, DependencyKind, Flag, Service, ServiceKind
+from graph.records.signals import Alert, Change, HealthLimits, Series
+from graph.records.time import Instant, parse_instant
+from integrations.changes.senders import read_changes
+from integrations.files import MAX_FILE_BYTES, decode, parse_json, read_text, validate
+from integrations.webhooks import Delivery
+
+_Name = Annotated[str, Field(min_length=1)]
+# Kinds that a recorded incident can hold, though the webhook does not take them.
+_RECORDED_KINDS = ("merge", "restart", "scale")
+
+
+class _Open(BaseModel):
+    """Other tools may add keys of their own, but a misspelt one of ours must not be dropped."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_misspelling(cls, data: object) -> object:
+        for key in data.keys() - cls.model_fields.keys() if isinstance(data, dict) else ():
+            if near := get_close_matches(key[:100].lower(), cls.model_fields, n=1, cutoff=0.8):
+                raise ValueError(f"unknown key {key[:40]!r}; did you mean {near[0]!r}?")
+        return data
+
+
+class Truth(_Open):
+    service: _Name
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    id: str
+    case: Case
+    dataset: str | None = None
+    truth: Truth | None = None
+    """For scoring. The ranker is never given it."""
+
+
+class _Alert(_Open):
+    time: Instant
+    service: str | None = None
+    metric: str | None = None
+    id: str | None = None
+    name: str | None = None
+    status: Literal["firing", "resolved"] = "firing"
+    labels: Mapping[str, str] = {}
+
+
+class _Link(Record):
+    kind: DependencyKind = "calls"
+    optional: bool = False
+
+
+class _Samples(Series):
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if len(self.t) != len(self.v):
+            raise ValueError(f"t has {len(self.t):,} times but v has {len(self.v):,} values")
+        if self.t:
+            for at in (min(self.t), max(self.t), sum(self.t) / len(self.t)):
+                parse_instant(at)
+        return self
+
+
+class _File(_Open):
+    id: str | None = None
+    dataset: str | None = None
+    truth: Truth | None = None
+    edges: tuple[tuple[_Name, _Name], ...]
+    alert: _Alert | None = None
+    alerts: tuple[_Alert, ...] = ()
+    changes: tuple[dict[str, JsonValue], ...] = ()
+    series: Mapping[str, Mapping[str, _Samples]] = {}
+    now: Instant | None = None
+    kinds: Mapping[str, ServiceKind] = {}
+    links: Mapping[str, Mapping[str, _Link]] = {}
+    flags: Mapping[str, tuple[_Name, ...]] = {}
+    ruled_out: frozenset[str] = frozenset()
+    precedents: frozenset[str] = frozenset()
+    limits: HealthLimits = HealthLimits()
+
+
+def case_paths(folder: Path) -> list[Path]:
+    """The case files in a folder and its subfolders. Raises BadInput if there is none."""
+    found = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.name.lower().endswith((".json", ".json.gz")) and not path.name.startswith(".")
+    )
+    if not found:
+        raise BadInput(f"{folder}: not a folder with case files (.json or .json.gz)")
+    return found
+
+
+def read_case(path: Path) -> CaseFile:
+    """Raises BadInput."""
+    where, text = str(path), _text(path)
+    file = validate(_File, parse_json(text, where), where)
+    alerts = _alerts(file)
+    series = {
+        service: {metric: _in_order(samples) for metric, samples in metrics.items()}
+        for service, metrics in file.series.items()
+    }
+    times = [alert.started_at for alert in alerts]
+    times += [parse_instant(s.t[-1]) for found in series.values() for s in found.values() if s.t]
+    if file.now is None and not times:
+        raise BadInput(f"{where}: has no alert and no series; give `alert` a service and a time")
+    latest = file.now or max(times)
+    # Read again with numbers as they were spelt: version 1.10 is not version 1.1.
+    spelt = json.loads(text, parse_float=str)["changes"] if file.changes else []
+    changes = [_change(body, latest, f"{where}: changes[{i}]") for i, body in enumerate(spelt)]
+    case = Case(
+        catalogue=_catalogue(file, alerts),
+        alerts=alerts,
+        now=file.now or max([latest, *(change.at for change in changes)]),
+        changes=changes,
+        series=series,
+        ruled_out=file.ruled_out,
+        precedents=file.precedents,
+        limits=file.limits,
+    )
+    name = path.name.removesuffix(".gz").removesuffix(".json")
+    return CaseFile(file.id or name, case, file.dataset, file.truth)
+
+
+def write_case(path: Path, recorded: CaseFile) -> None:
+    """Whole or not at all, compressed if the name ends in `.gz`. Raises BadInput."""
+    data = json.dumps(_document(recorded), separators=(",", ":"), allow_nan=False).encode()
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path}: the case is over the limit of 50 MB; record a shorter window")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
+            draft.replace(path)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def _text(path: Path) -> str:
+    """Told by content, since browsers unpack a download and keep its name."""
+    try:
+        if not _is_gzip(path):
+            return read_text(path)
+        with gzip.open(path) as packed:
+            data = packed.read(MAX_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BadInput(f"{path}: the gzip data is damaged or cut short; copy it again") from None
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path}: unpacks to more than the limit of 50 MB; use a shorter window")
+    return decode(data, str(path))
+
+
+def _is_gzip(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _alerts(file: _File) -> list[Alert]:
+    """`alert` may be repeated in `alerts`."""
+    alerts = {}
+    for alert in (*filter(None, [file.alert]), *file.alerts):
+        name = alert.name or alert.metric or "alert"
+        fingerprint = digest(name, alert.service, dict(alert.labels))
+        key = alert.id or digest(fingerprint, alert.time)
+        alerts[key] = Alert(
+            id=key,
+            fingerprint=fingerprint,
+            source="case",
+            name=name,
+            status=alert.status,
+            started_at=alert.time,
+            labels=alert.labels,
+            service=alert.service or None,
+        )
+    return list(alerts.values())
+
+
+def _in_order(samples: Series) -> Series:
+    times, values = samples.t, samples.v
+    if any(later <= earlier for earlier, later in pairwise(times)):
+        times, values = zip(*sorted(dict(zip(times, values, strict=True)).items()), strict=True)
+    return Series(t=times, v=_finite(values))
+
+
+def _finite(values: Iterable[float | None]) -> tuple[float | None, ...]:
+    return tuple(value if value is not None and math.isfinite(value) else None for value in values)
+
+
+def _change(body: dict[str, Any], now: datetime, where: str) -> Change:
+    kept = {"id": str(body.pop("id"))} if "id" in body else {}
+    if body.get("kind") in _RECORDED_KINDS:
+        kept["kind"], body["kind"] = body["kind"], "flag" if "flag" in body else "config"
+    elif body.get("kind") == "flag" and "service" in body:
+        raise BadInput(f'{where}: list what a flag affects apart: "flags": {{"FLAG": ["SERVICE"]}}')
+    try:
+        (change,) = read_changes(Delivery(json.dumps(body).encode(), {}, now))
+    except BadInput as error:
+        raise BadInput(str(error).replace("change body", where)) from None
+    return change.model_copy(update=kept)
+
+
+def _catalogue(file: _File, alerts: Iterable[Alert]) -> Catalogue:
+    names = {name for edge in file.edges for name in edge}
+    names.update(file.kinds, file.series, (alert.service for alert in alerts if alert.service))
+    plain = _Link()
+    links = [(a, b, file.links.get(a, {}).get(b, plain)) for a, b in file.edges]
+    return Catalogue(
+        services={n: Service(name=n, kind=file.kinds.get(n, "service")) for n in sorted(names)},
+        dependencies=[
+            Dependency(caller=caller, callee=callee, kind=link.kind, optional=link.optional)
+            for caller, callee, link in links
+        ],
+        flags={name: Flag(name=name, affects=affects) for name, affects in file.flags.items()},
+    )
+
+
+def _document(recorded: CaseFile) -> dict[str, object]:
+    case = recorded.case
+    topology = case.catalogue.topology
+    alerts = [
+        {
+            "id": alert.id,
+            "service": alert.service,
+            "name": alert.name,
+            "time": alert.started_at.timestamp(),
+            "status": alert.status,
+            "labels": dict(alert.labels),
+        }
+        for alert in sorted(case.alerts, key=lambda alert: (alert.started_at, alert.id))
+        if not alert.inert
+    ]
+    links: dict[str, dict[str, object]] = {}
+    for (caller, callee), link in sorted(topology.links.items()):
+        if link.kind != "calls" or link.optional:
+            links.setdefault(caller, {})[callee] = {"kind": link.kind, "optional": link.optional}
+    changes = [change for change in case.changes if change.proposal is None]
+    changed_flags = {change.target.name for change in changes if change.target.kind == "flag"}
+    optional = {
+        "dataset": recorded.dataset,
+        "truth": recorded.truth and recorded.truth.model_dump(exclude_none=True),
+        "alert": alerts[0] if alerts else None,
+        "alerts": alerts,
+        "changes": [_change_body(change) for change in changes],
+        "kinds": {n: s.kind for n, s in case.catalogue.services.items() if s.kind != "service"},
+        "links": links,
+        "flags": {n: f.affects for n, f in case.catalogue.flags.items() if n in changed_flags},
+        "ruled_out": sorted(case.ruled_out),
+        "precedents": sorted(case.precedents),
+        "limits": case.limits.model_dump(exclude_defaults=True),
+    }
+    return {
+        "id": recorded.id,
+        "now": case.now.timestamp(),
+        "edges": sorted(topology.links),
+        **{key: value for key, value in optional.items() if value},
+        "series": {
+            service: {metric: {"t": s.t, "v": _finite(s.v)} for metric, s in metrics.items()}
+            for service, metrics in case.series.items()
+        },
+    }
+
+
+def _change_body(change: Change) -> dict[str, object]:
+    before, after = ("previous", "version") if change.kind == "deploy" else ("from", "to")
+    body = {
+        "id": change.id,
+        "kind": change.kind,
+        change.target.kind: change.target.name,
+        "at": change.at.isoformat(),
+        before: change.before,
+        after: change.after,
+        **change.model_dump(include={"summary", "author", "url", "environment"}),
+    }
+    return {key: value for key, value in body.items() if value}
