@@ -65,7 +65,7 @@ def on_shift(rota: Rota, now: datetime, trusted: frozenset[str]) -> list[Shift]:
 
 
 def holder_of(shift: Shift, rota: Rota, now: datetime) -> Holder:
-    """Rule 6: a handover passes on the giver's own shift, so it ends with it and goes no further."""
+    """Rule 6: a handover lends the giver's own shift, so it ends with it and goes no further."""
     path = f"ON_CALL_FOR (level {shift.level}) → {shift.team}"
     for cover in rota.covers:
         handed = cover.giver == shift.person != cover.person and cover.until > now

@@ -31,9 +31,7 @@ class Answer:
     proposal: Proposal | None = None
 
 
-async def decide(
-    kit: Toolkit, actor: Actor, proposal_id: str, verdict: Verdict, reason: str = ""
-) -> Answer:
+async def decide(kit: Toolkit, actor: Actor, proposal_id: str, verdict: Verdict) -> Answer:
     """Apply the approval rules to a click, as things stand now."""
     proposal = None
     for _ in range(ATTEMPTS):
@@ -54,7 +52,7 @@ async def decide(
         except Refused as refusal:
             return await refuse(kit, actor, proposal, verdict, str(refusal))
         name = (await kit.catalogue()).name_of(holder.person)
-        values, text, tasks = _effect(proposal, verdict, holder, name, reason, authority.now)
+        values, text, tasks = _effect(proposal, verdict, holder, name, authority.now)
         event = Event(
             at=authority.now, kind=verdict, text=text, by=name, proposal=proposal.id, in_thread=True
         )
@@ -134,7 +132,7 @@ async def drift(kit: Toolkit, proposal: Proposal) -> str | None:
 
 
 def _effect(
-    proposal: Proposal, verdict: Verdict, holder: Holder, name: str, reason: str, now: datetime
+    proposal: Proposal, verdict: Verdict, holder: Holder, name: str, now: datetime
 ) -> tuple[Mapping[str, object], str, list[Task]]:
     """The proposal's new fields, the words for the thread, and the work that follows."""
     decided = {"decided_by": holder.person, "decided_at": now, "authority": holder.path}
@@ -144,11 +142,9 @@ def _effect(
             text = f"{name} approved: {proposal.summary}."
             return {**decided, "state": "approved"}, text, [Task(kind="run", subject=proposal.id)]
         case "reject":
-            text = f"{name} rejected: {proposal.summary}." + (
-                f" Reason: {reason}" if reason else ""
-            )
+            text = f"{name} rejected: {proposal.summary}."
             return (
-                {**decided, "state": "rejected", "outcome": reason, "ended_at": now},
+                {**decided, "state": "rejected", "ended_at": now},
                 text,
                 [replan],
             )

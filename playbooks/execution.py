@@ -146,7 +146,7 @@ def _change(proposal: Proposal, now: datetime) -> Change:
         target=step.action.target,
         at=now,
         before=step.state.value,
-        after=arguments.get("to") or arguments.get("replicas") or step.state.value,
+        after=arguments.get("to") or step.state.value,
         author=proposal.decided_by,
         source="firstcause",
         proposal=proposal.id,

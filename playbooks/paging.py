@@ -28,9 +28,7 @@ async def page(kit: Toolkit, proposal_id: str) -> datetime | None:
         return None
     now = kit.clock()
     if proposal.state == "proposed" and proposal.expires_at <= now:
-        text = f"Expired without an answer: {proposal.summary}. The card can propose it again."
-        event = Event(at=now, kind="expired", text=text, proposal=proposal.id, in_thread=True)
-        await proposals.move(kit.store, proposal, {"state": "expired", "ended_at": now}, [event])
+        await expire(kit, proposal)
         return None
     authority = await kit.authority(proposal.target, dossier.id, now)
     waited = waited_for(proposal, now)
@@ -55,6 +53,13 @@ async def page(kit: Toolkit, proposal_id: str) -> datetime | None:
     turns = [now + rung.after - waited for rung in authority.ladder if rung.after > waited]
     expiry = [proposal.expires_at] if proposal.state == "proposed" else []
     return min([now + LOOK_AGAIN, *turns, *expiry])
+
+
+async def expire(kit: Toolkit, proposal: Proposal) -> None:
+    now = kit.clock()
+    text = f"Expired without an answer: {proposal.summary}. The card can propose it again."
+    event = Event(at=now, kind="expired", text=text, proposal=proposal.id, in_thread=True)
+    await proposals.move(kit.store, proposal, {"state": "expired", "ended_at": now}, [event])
 
 
 def _pages(proposal: Proposal, authority: Authority, waited: timedelta) -> list[Event]:

@@ -1,7 +1,7 @@
 """What planning, deciding, running and verifying a fix need."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from graph.queries import authority
@@ -43,6 +43,13 @@ class Toolkit:
             trusted=frozenset(self.policy.trusted_sources),
             platforms=self.platforms,
         )
+
+    async def first_on_call(self, service: str, incident: str) -> list[str]:
+        """Whom to tell about a service. An owner that gives no authority is still told."""
+        found = await self.authority(Target(kind="service", name=service), incident, self.clock())
+        sources = {owner.source for owner in found.standing.owners}
+        ladder = replace(found, trusted=found.trusted | sources).ladder
+        return [holder.person for rung in ladder[:1] for holder in rung.holders]
 
     def executor(self, name: str) -> Executor:
         """Raises Refused if it has been taken out of the settings."""

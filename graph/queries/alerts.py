@@ -24,6 +24,13 @@ async def accept(store: Store, alerts: Sequence[Alert], now: datetime) -> None:
     One that is resolved when first seen is kept too, since its firing may yet arrive late.
     """
     by_id = {a.id: a for a in sorted(alerts, key=lambda alert: alert.status == "resolved")}
+    # A sender that gives no start time has one id for all firings, so the earlier one steps aside.
+    if undated := [a.id for a in by_id.values() if a.started_at == now and a.status == "firing"]:
+        await store.write(
+            """UNWIND $ids AS id MATCH (a:Alert {id: id}) WHERE a.status = 'resolved'
+               SET a.id = id + '-' + toString(a.received_at)""",
+            ids=undated,
+        )
     for batch in batched(by_id.values(), 500):
         await store.write(
             f"""UNWIND $rows AS row
@@ -106,11 +113,10 @@ async def lately_closed(store: Store, fingerprints: Sequence[str], since: dateti
     return [incident for [incident] in rows]
 
 
-async def firing_with(store: Store, fingerprints: Sequence[str]) -> list[Alert]:
+async def firing_from(store: Store, source: str) -> list[Alert]:
     rows = await store.read(
-        """UNWIND $fingerprints AS fingerprint MATCH (a:Alert {fingerprint: fingerprint})
-           WHERE a.status = 'firing' RETURN collect(properties(a))""",
-        fingerprints=fingerprints,
+        "MATCH (a:Alert {status: 'firing'}) WHERE a.source = $source RETURN collect(properties(a))",
+        source=source,
     )
     return [decode(Alert, row) for row in rows[0][0]]
 
@@ -120,11 +126,21 @@ async def mutes(store: Store, now: datetime) -> list[Mute]:
     return [decode(Mute, row) for [row] in rows]
 
 
-async def set_mute(store: Store, mute: Mute, event: Event) -> None:
-    """Replace any mute of the same alert and service. One that ends now lifts it."""
+async def set_mutes(store: Store, new: Sequence[Mute], event: Event) -> None:
+    """Each replaces any mute of the same alert and service. One that ends now lifts it."""
     await store.write(
-        f"""MATCH (i:Meta) MERGE (x:Mute {{key: $key}}) SET x += $mute {FOLLOW}""",
-        key=f"{mute.alert.casefold()}\n{mute.service or ''}",
-        mute=encode(mute),
+        f"""MATCH (i:Meta)
+            FOREACH (row IN $rows | MERGE (x:Mute {{key: row.key}}) SET x += row) {FOLLOW}""",
+        rows=[{**encode(mute), "key": f"{mute.alert.casefold()} {mute.service}"} for mute in new],
         **following(GENERAL, [event], [GROUP]),
     )
+
+
+async def names(store: Store, most: int = 1000) -> list[str]:
+    """Alerts' names, the last to fire first."""
+    rows = await store.read(
+        """MATCH (a:Alert) WHERE a.source <> 'person'
+           RETURN a.name, max(a.received_at) AS last ORDER BY last DESC LIMIT $most""",
+        most=most,
+    )
+    return [name for name, _ in rows]

@@ -43,7 +43,9 @@ class Import:
     async def claims(self) -> list[Facts]:
         return await stored_claims(self._store)
 
-    async def commit(self, claims: Sequence[Facts], catalogue: Catalogue, then: Task) -> int:
+    async def commit(
+        self, claims: Sequence[Facts], catalogue: Catalogue, then: Sequence[Task]
+    ) -> int:
         """Replace the stored claims and catalogue. Returns how many nodes and edges changed."""
         nodes, edges = await asyncio.to_thread(_plan, catalogue)
         changed, edits = 0, []
@@ -59,7 +61,7 @@ class Import:
                 WITH m UNWIND $edits AS edit MATCH (n) WHERE id(n) = edit.node
                 SET n += edit.properties""",
             edits=edits,
-            tasks=jobs([then] if changed else []),
+            tasks=jobs(then if changed else []),
         )
         await self._write("RETURN 1", must_hold=True)
         self._generation += 1

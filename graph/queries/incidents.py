@@ -8,7 +8,7 @@ from graph.queries.followups import FOLLOW, GENERAL, SUPERSEDE, following
 from graph.records.incidents import Dossier, Event, Incident, Investigation
 from graph.records.proposals import Proposal
 from graph.records.signals import Alert
-from graph.records.work import Task
+from graph.records.work import Room, Task
 from graph.store.connection import Store
 from graph.store.properties import decode, encode, encode_fields
 
@@ -41,9 +41,9 @@ async def create(
     event: Event,
     *,
     split_from: str | None = None,
-    adopt: tuple[str, str] | None = None,
+    room: Room | None = None,
 ) -> str:
-    """Open an incident with the next number. `adopt` is a platform and the channel for its card.
+    """Open an incident with the next number. `room` says where a person opened it.
 
     With `split_from`, the alerts leave that incident in the same write.
     """
@@ -63,9 +63,7 @@ async def create(
                 {_TAKE_ALERTS}""",
             incident=incident,
             token=event.id,
-            rooms=[{"incident": incident.id, "platform": adopt[0], "adopt": adopt[1]}]
-            if adopt
-            else [],
+            rooms=[room.model_copy(update={"incident": incident.id})] if room else [],
             alerts=alerts,
             parent=split_from,
             **following(incident.id, [event], tasks),
@@ -286,11 +284,6 @@ async def dossiers(
         offset=offset,
     )
     return [_dossier(*row) for row in rows]
-
-
-async def open_ids(store: Store) -> list[str]:
-    rows = await store.read("MATCH (i:Incident {status: 'open'}) RETURN i.id ORDER BY i.number")
-    return [incident for [incident] in rows]
 
 
 async def timeline(store: Store, incident: str) -> list[Event]:

@@ -10,7 +10,8 @@ from graph.store.connection import Store
 from graph.store.properties import NEVER, decode, millis
 
 # A lease of 0 is free. One that has run out belonged to a worker that died.
-_READY = "t.kind IN $kinds AND t.lease <= $now AND (t.due <= $now OR t.lease > 0)"
+_READY = """t.kind IN $kinds AND NOT t.key IN $busy
+            AND t.lease <= $now AND (t.due <= $now OR t.lease > 0)"""
 
 
 async def enqueue(store: Store, *tasks: Task) -> None:
@@ -19,23 +20,27 @@ async def enqueue(store: Store, *tasks: Task) -> None:
 
 
 async def claim(
-    store: Store, kinds: Sequence[str], now: datetime, until: datetime, most: int
+    store: Store,
+    kinds: Sequence[str],
+    now: datetime,
+    until: datetime,
+    most: int,
+    busy: Sequence[str] = (),
 ) -> list[Claim]:
-    # Looking first spares the disk a write each time an idle worker polls.
-    if not await store.read(
-        f"MATCH (t:Task) WHERE {_READY} RETURN 1 LIMIT 1", kinds=kinds, now=now
-    ):
+    """Take up to `most` tasks that are due. `busy` are keys that the caller is running already."""
+    ready = {"kinds": kinds, "now": now, "busy": busy}
+    # Looking first spares the writer's lock each time an idle worker polls.
+    if most < 1 or not await store.read(f"MATCH (t:Task) WHERE {_READY} RETURN 1 LIMIT 1", **ready):
         return []
     rows = await store.write(
         f"""MATCH (t:Task) WHERE {_READY} WITH t ORDER BY t.due LIMIT $most
             SET t.lease = $until, t.fence = $fence, t.due = $never
             RETURN properties(t)""",
-        kinds=kinds,
-        now=now,
         until=until,
         most=most,
         fence=uuid4().hex,
         never=NEVER,
+        **ready,
     )
     return [decode(Claim, row) for [row] in rows]
 

@@ -67,6 +67,11 @@ class Catalogue:
     def name_of(self, person: str) -> str:
         return self.people[person].label if person in self.people else person
 
+    def person_named(self, text: str) -> str | None:
+        """The one person with this id, name, email or account, whatever the case."""
+        found = self._people.get(text.strip().removeprefix("@").casefold(), set())
+        return text if text in self.people else next(iter(found)) if len(found) == 1 else None
+
     def accounts_of(self, person: str) -> dict[str, str]:
         """A person's id on each platform."""
         return dict(self._accounts.get(person, {}))
@@ -84,6 +89,17 @@ class Catalogue:
             for alias in {spelling(alias) for alias in service.aliases}:
                 aliases[alias].append(service.name)
         return {**aliases, **names}
+
+    @cached_property
+    def _people(self) -> Mapping[str, set[str]]:
+        people = defaultdict(set)
+        for person in self.people.values():
+            for name in (person.id, person.name, person.email):
+                if name:
+                    people[name.casefold()].add(person.id)
+        for account in self.accounts:
+            people[account.id.casefold()].add(account.person)
+        return dict(people)
 
     @cached_property
     def _owners(self) -> Mapping[tuple[str, str], Sequence[str]]:

@@ -38,6 +38,8 @@ class Incident(Record):
     pinned: bool = False
     """A person split it, so grouping never merges it again."""
     ruled_out: tuple[str, ...] = ()
+    told: tuple[str, ...] = ()
+    """Teams that were told they own the first suspect."""
     rechecks: int = 0
     """How often a person has asked for a new ranking."""
     investigation: str | None = None

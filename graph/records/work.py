@@ -44,6 +44,8 @@ class Room(Record):
     """Why the card is not in a channel of its own."""
     adopt: str | None = None
     """A channel that a person wants the card moved to."""
+    opener: str | None = None
+    """The account of the person who opened the incident here."""
     message: str | None = None
     shown: str | None = None
     """A digest of the card as last sent."""
@@ -65,4 +67,6 @@ class Message(Record):
     """For `channel` a name or id, for `reply` an id, for `direct` an account."""
     thread: str | None = None
     card: str
+    bare: bool = False
+    """Sent as it is. Otherwise, away from its incident's thread, it is headed by the incident."""
     tried_at: Instant | None = None

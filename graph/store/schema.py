@@ -17,7 +17,7 @@ must be harmless when repeated."""
 
 INDEXES = {
     "Account": ["key"],
-    "Alert": ["id", "fingerprint", "stage"],
+    "Alert": ["id", "fingerprint", "stage", "status"],
     "Change": ["id", "at", "about"],
     "Event": ["id", "unsent"],
     "Flag": ["name"],

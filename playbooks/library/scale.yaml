@@ -5,7 +5,7 @@ parameters:
   replicas: {type: integer, min: 1, max: 100}
 steps:
   - verb: scale
-    with: {replicas: "{replicas}"}
+    with: {to: "{replicas}"}
 verify: {settle: 90s, within: 5m}
 manual:
   - Set {target} to {replicas} replicas.

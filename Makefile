@@ -1,0 +1,27 @@
+# `make demo` and `make test` need nothing else: each installs what it needs first.
+BIN := .venv/bin
+
+.PHONY: install demo test test-live lint pins
+
+install:
+	@scripts/install
+
+demo: install
+	@$(BIN)/firstcause demo $(ARGS)
+
+test: install
+	$(BIN)/pytest -n 2 -m "not live" $(ARGS)
+
+test-live: install
+	@scripts/fetch-servers
+	$(BIN)/pytest -m live $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Run this after changing the dependencies in pyproject.toml.
+pins:
+	@scripts/install pins

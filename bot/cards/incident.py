@@ -1,0 +1,201 @@
+"""The incident's card: the suspects, their evidence, and the fix that waits for a decision."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from bot.cards.card import (
+    Block,
+    Bold,
+    Button,
+    Buttons,
+    Card,
+    Divider,
+    Line,
+    Link,
+    Picture,
+    Time,
+    section,
+)
+from bot.cards.fixes import fix_blocks
+from bot.cards.phrases import arrows, change_link, heading, joined, phase
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Suspect
+from graph.records.incidents import Dossier, Investigation
+from graph.records.proposals import Freeze
+from graph.records.text import count, listed, shorten
+from graph.records.time import ago, spoken
+
+SUSPECTS = 3
+REASONS = 4
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All that a card about an incident is drawn from."""
+
+    dossier: Dossier
+    catalogue: Catalogue
+    now: datetime
+    freeze: Freeze | None = None
+    shadow: bool = False
+
+
+def incident_card(scene: Scene, picture: Picture | None = None, notice: str | None = None) -> Card:
+    dossier = scene.dossier
+    incident = dossier.incident
+    if incident.merged_into:
+        return Card((section(("Merged into ", Bold(incident.merged_into), ".")),), heading(dossier))
+    fixes = fix_blocks(dossier, scene.catalogue, scene.now, scene.freeze, scene.shadow)
+    blocks: list[Block] = [
+        section(_status_line(dossier), small=True),
+        *_ending(dossier),
+        *_findings(scene, picture),
+        section(*_background(scene), notice or "", small=True),
+    ]
+    if fixes:
+        blocks += [Divider(), *fixes]
+    why = Button("Why?", "why", dossier.id)
+    others = [why] if dossier.suspects else []
+    if dossier.is_open and (dossier.recovered or not dossier.firing):
+        others.insert(0, Button("Resolve", "resolve", dossier.id, "primary"))
+    elif dossier.is_open and not incident.acknowledged_at and not dossier.proposals:
+        others.insert(0, Button("I'm on it", "ack", dossier.id))
+    elif not dossier.is_open and not (incident.cause or incident.cause_note):
+        others.insert(0, Button("Confirm the cause", "resolve", dossier.id))
+    last = blocks[-1]
+    if isinstance(last, Buttons):
+        blocks[-1] = Buttons((*last.buttons, *others))
+    elif others:
+        blocks.append(Buttons(tuple(others)))
+    return Card(tuple(blocks), heading(dossier), _tone(dossier))
+
+
+def _tone(dossier: Dossier) -> Literal["alarm", "warning", "good"]:
+    if not dossier.is_open or dossier.recovered or not dossier.firing:
+        return "good"
+    return "alarm" if dossier.incident.severity <= 2 else "warning"
+
+
+def _status_line(dossier: Dossier) -> Line:
+    incident = dossier.incident
+    real = [alert for alert in dossier.alerts if alert.source != "person"]
+    firing = sum(alert.status == "firing" for alert in real)
+    parts = [count(len(real), "alert") + (f", {firing} firing" if firing < len(real) else "")]
+    parts = parts if real else [f"reported by {incident.opened_by}"]
+    if incident.lead:
+        parts.append(f"lead: {incident.lead}")
+    elif incident.acknowledged_by:
+        parts.append(f"{incident.acknowledged_by} is on it")
+    return (Bold(phase(dossier)), f" · {' · '.join(parts)} · opened ", Time(incident.opened_at))
+
+
+def _ending(dossier: Dossier) -> Iterator[Block]:
+    incident = dossier.incident
+    if incident.resolved_at:
+        took = spoken(incident.resolved_at - incident.opened_at)
+        who = f"Resolved by {incident.resolved_by}" if incident.resolved_by else "Closed"
+        cause = ": ".join(filter(None, (incident.cause, incident.cause_note)))
+        yield section(
+            (
+                Bold(f"{who} after {took}."),
+                f" Confirmed cause: {cause}" if cause else " The cause is unconfirmed.",
+            )
+        )
+
+
+def _findings(scene: Scene, picture: Picture | None) -> Iterator[Block]:
+    dossier = scene.dossier
+    if not dossier.investigation:
+        return
+    diagnosis = dossier.investigation.diagnosis
+    if diagnosis.verdict == "insufficient_evidence":
+        checks = [f"• {check}" for check in diagnosis.next_checks[:3]] if dossier.is_open else []
+        yield section(
+            (Bold("Not enough evidence to name a cause."), " Check next:" if checks else ""),
+            *checks,
+        )
+    if not dossier.suspects:
+        yield section(*_alert_lines(dossier))
+    for number, suspect in enumerate(dossier.suspects[:SUSPECTS], 1):
+        if number == 1 or suspect.cause:
+            yield section(*_in_full(number, suspect, scene.catalogue))
+        else:
+            yield section(_headline(number, suspect))
+        if number == 1 and picture:
+            yield picture
+
+
+def _headline(number: int, suspect: Suspect) -> Line:
+    strength = f"{suspect.strength} evidence"
+    shown = Bold(strength) if suspect.strength == "strong" else strength
+    return (Bold(f"{number}  {suspect.service}"), f": {suspect.headline} · ", shown)
+
+
+def _in_full(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[str | Line]:
+    yield _headline(number, suspect)
+    team = catalogue.team_of(suspect.service)
+    owner = f"team {team}" if team else "no known owner"
+    yield f"{arrows(suspect.path or (suspect.service,))} ({owner})"
+    fresh = [reason for reason in suspect.reasons if reason.text not in suspect.headline]
+    if supporting := [reason.text for reason in fresh if reason.supports]:
+        yield f"• {'; '.join(supporting[:REASONS])}"
+    if against := [reason.text for reason in fresh if not reason.supports]:
+        yield f"• but {'; '.join(against[:REASONS])}"
+    for change in suspect.changes[:1]:
+        if change.url or change.author:
+            yield ("• ", change_link(change), f" by {change.author}" if change.author else "")
+
+
+def _alert_lines(dossier: Dossier) -> Iterator[Line]:
+    """With no suspect to show, the alerts themselves are all there is."""
+    for alert in dossier.alerts[:SUSPECTS]:
+        name = shorten(alert.name, 150)
+        words = shorten(" ".join((alert.description or alert.summary).split()), 400)
+        yield (Link(name, alert.url) if alert.url else Bold(name), f": {words}" if words else "")
+
+
+def _background(scene: Scene) -> Iterator[str | Line]:
+    dossier, catalogue = scene.dossier, scene.catalogue
+    investigation = dossier.investigation
+    if not investigation:
+        return
+    diagnosis = investigation.diagnosis
+    if off_path := diagnosis.off_path:
+        # Relative to the ranking, not to now: a card is read long after it was last edited.
+        shown = joined([change_link(change) for change in off_path[:3]], "; ")
+        more = f"; and {len(off_path) - 3} more" if len(off_path) > 3 else ""
+        when = f" {ago(off_path[0].at, investigation.at)}" if len(off_path) == 1 else ""
+        yield ("Not on any known path: ", *shown, when + more)
+    if diagnosis.unconnected:
+        yield f"Also sick, with no known path to the alerts: {listed(diagnosis.unconnected, 3)}"
+    if dossier.incident.ruled_out:
+        yield f"Ruled out by a responder: {listed(dossier.incident.ruled_out)}"
+    if unmatched := sum(
+        alert.service is None and alert.source != "person" for alert in dossier.alerts
+    ):
+        yield f"{count(unmatched, 'alert names', 'alerts name')} no known service"
+    yield (
+        " · ".join(_freshness(dossier.services, catalogue, investigation)),
+        " · as of ",
+        Time(investigation.at),
+    )
+
+
+def _freshness(
+    services: Sequence[str], catalogue: Catalogue, investigation: Investigation
+) -> Iterator[str]:
+    if services:
+        teams = {catalogue.team_of(service) for service in services} - {None}
+        yield f"Affected: {count(len(services), 'service')}, {count(len(teams), 'team')}"
+    imported = [s.seen_at for s in catalogue.sources if s.seen_at and s.places != ("directory",)]
+    at = investigation.at
+    yield (
+        f"topology imported {ago(min([*imported, at]), at)}" if imported else "no topology imported"
+    )
+    if investigation.measured_at:
+        yield f"metrics {spoken(at - investigation.measured_at)} old"
+    elif not investigation.gaps:
+        yield "no metrics"
+    yield from investigation.gaps

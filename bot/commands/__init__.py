@@ -1,0 +1,1 @@
+"""What people can ask for from chat. Every chat door calls these."""

@@ -1,0 +1,156 @@
+"""One use of a command: who asked, where, and with what words."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from bot.cards.card import Span, say
+from bot.commands.conversation import Reply, Request, Usage
+from bot.context import Bot
+from graph.queries import chat, incidents
+from graph.records.catalogue import Catalogue
+from graph.records.incidents import Dossier, Event
+from graph.records.text import listed, shorten
+from graph.records.time import parse_duration
+
+_INCIDENT = re.compile(r"(?i)(?:inc-?|#)(\d{1,9})")
+_MENTION = re.compile(r"<@!?([^>|]+)(?:\|[^>]*)?>")
+
+
+class Problem(Exception):
+    """The command cannot be done as asked. The message is the reply."""
+
+
+@dataclass(frozen=True)
+class Call:
+    bot: Bot
+    request: Request
+    catalogue: Catalogue
+    text: str = ""
+    """What follows the command's name, less a leading incident id."""
+    named: str | None = None
+    """The incident that was named, or that a button belongs to."""
+    value: str = ""
+    answers: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def now(self) -> datetime:
+        return self.bot.clock()
+
+    @property
+    def words(self) -> list[str]:
+        return self.text.split()
+
+    @property
+    def prose(self) -> str:
+        """The text, with mentions turned into names."""
+        return _MENTION.sub(lambda found: self.name_for(found[0]), self.text)
+
+    @property
+    def slash(self) -> str:
+        return f"/{self.bot.settings.command}"
+
+    @property
+    def person(self) -> str | None:
+        """Who is asking, for the record. Authority is never taken from here."""
+        return self.catalogue.person_behind(self.request.actor.platform, self.request.actor.id)
+
+    @property
+    def who(self) -> str:
+        actor = self.request.actor
+        return self.catalogue.name_of(self.person) if self.person else actor.name or actor.id
+
+    def event(
+        self, kind: str, text: str, *, in_thread: bool = True, in_main: bool = False
+    ) -> Event:
+        return Event(
+            at=self.now, kind=kind, text=text, by=self.who, in_thread=in_thread, in_main=in_main
+        )
+
+    async def here(self) -> str | None:
+        """The incident whose channel or thread this is."""
+        place = self.request.place
+        return await chat.incident_at(
+            self.bot.store, self.request.actor.platform, place.channel, place.thread
+        )
+
+    async def dossier(self) -> Dossier:
+        """The incident that was named, or this place's, or else the only open one."""
+        if wanted := self.named or await self.here():
+            return await self.incident(wanted)
+        found = await incidents.dossiers(self.bot.store, ["open"], limit=6)
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            raise Problem(f"No incident is open. To open one: {self.slash} open SERVICE TITLE")
+        choices = listed([dossier.id for dossier in found], last="or")
+        raise Problem(f"Which incident? Put {choices} after the command, or use it in its channel.")
+
+    async def open_dossier(self) -> Dossier:
+        dossier = await self.dossier()
+        if not dossier.is_open:
+            raise Problem(
+                f"{dossier.id} is resolved. To go on with it: {self.slash} reopen {dossier.id}"
+            )
+        return dossier
+
+    async def incident(self, wanted: str) -> Dossier:
+        """Follows merges, so an old id or channel keeps working."""
+        dossier = await incidents.dossier(self.bot.store, wanted)
+        if not dossier:
+            raise Problem(f"There is no {wanted}. To see them: {self.slash} list")
+        merged_into = dossier.incident.merged_into
+        return await self.incident(merged_into) if merged_into else dossier
+
+    def service(self, name: str) -> str:
+        if found := self.catalogue.service_named(name):
+            return found
+        near = perhaps(self.catalogue.services_like(name))
+        raise Problem(f"I know no service called {shorten(name, 80)}.{near}")
+
+    def person_for(self, word: str) -> str | None:
+        """The person meant by a mention, an id, a name or an email address."""
+        if found := _MENTION.fullmatch(word.strip()):
+            return self.catalogue.person_behind(self.request.actor.platform, found[1])
+        return self.catalogue.person_named(word)
+
+    def name_for(self, word: str) -> str:
+        person = self.person_for(word)
+        return self.catalogue.name_of(person) if person else _MENTION.sub(r"\1", word)
+
+
+@dataclass(frozen=True)
+class Command:
+    usage: Usage
+    run: Callable[[Call], Awaitable[Reply]]
+    reads_only: bool = False
+    """Guests may use it."""
+    aliases: tuple[str, ...] = ()
+
+
+def reply(*spans: Span) -> Reply:
+    return Reply(say(*spans))
+
+
+def perhaps(near: list[str]) -> str:
+    return f" Did you mean {listed(near, last='or')}?" if near else ""
+
+
+def incident_id(word: str) -> str | None:
+    """`INC-43`, `inc43` and `#43` are the same incident."""
+    found = _INCIDENT.fullmatch(word.strip(",."))
+    return f"INC-{int(found[1])}" if found else None
+
+
+def take_duration(words: list[str]) -> tuple[timedelta | None, list[str]]:
+    """The first word like `30m` or `2h`, and the other words."""
+    for number, word in enumerate(words):
+        if re.fullmatch(r"(?i)(\d+(\.\d+)?[smhdw])+", word):
+            try:
+                length = parse_duration(word)
+            except ValueError as error:
+                raise Problem(str(error)) from None
+            before = words[: number - (number > 0 and words[number - 1].lower() == "for")]
+            return length, [*before, *words[number + 1 :]]
+    return None, words

@@ -1,0 +1,227 @@
+"""The one set of commands behind every chat door."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import partial
+
+import structlog
+
+from bot.cards.card import Button, Buttons, Card, Code, section
+from bot.cards.reports import catch_up
+from bot.cards.wire import to_text
+from bot.commands import duty, fixing, lifecycle, looking, muting, responding
+from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
+from bot.commands.conversation import Reply, Request, Usage
+from bot.context import Bot
+from bot.incidents.rooms import unposted
+from bot.incidents.syncing import scene_of
+from graph.queries import alerts, chat, incidents, tasks
+from graph.records.catalogue import spelling
+from graph.records.people import Actor
+from graph.records.text import clean, redact, shorten
+from graph.records.work import Message
+from graph.store.errors import StoreDown
+from integrations.executors.interface import Refused
+
+type Act = Callable[[Call], Awaitable[Reply | None]]
+
+COMMANDS: Sequence[Command] = (
+    *looking.COMMANDS,
+    *lifecycle.COMMANDS,
+    *responding.COMMANDS,
+    *fixing.COMMANDS,
+    *duty.COMMANDS,
+    *muting.COMMANDS,
+)
+
+# These go to the approval rules whoever clicks, so that every refusal is recorded there.
+VERDICTS: Mapping[str, Act] = {
+    "approve": partial(fixing.give_verdict, "approve"),
+    "reject": partial(fixing.give_verdict, "reject"),
+    "did-apply": partial(fixing.give_verdict, "did-apply"),
+    "did-not-apply": partial(fixing.give_verdict, "did-not-apply"),
+}
+BUTTONS: Mapping[str, Act] = {
+    "why": looking.why,
+    "ack": responding.acknowledge,
+    "resolve": lifecycle.resolve,
+    "cause": lifecycle.confirm_cause,
+    "open": lifecycle.open_from_form,
+    "here": lifecycle.adopt_channel,
+    "again": fixing.propose_again,
+    "reason": fixing.give_reason,
+}
+LONGEST_TEXT = 8000
+MOST_SUGGESTIONS = 25
+
+_BY_NAME = {
+    name: command for command in COMMANDS for name in (command.usage.name, *command.aliases)
+}
+
+log = structlog.get_logger()
+
+
+class CommandDesk:
+    """Implements `Desk`."""
+
+    usages = (*(command.usage for command in COMMANDS), Usage("help", "List the commands"))
+
+    def __init__(self, bot: Bot) -> None:
+        self._bot = bot
+
+    async def command(self, request: Request, text: str) -> Reply | None:
+        return await self._handle(request, _run, text=_tidy(text))
+
+    async def press(
+        self, request: Request, action: str, value: str, answers: Mapping[str, str] | None = None
+    ) -> Reply | None:
+        async def act(call: Call) -> Reply | None:
+            if action not in VERDICTS:
+                _admit(request.actor, reads_only=action == "why")
+            if not (handler := VERDICTS.get(action) or BUTTONS.get(action)):
+                raise Problem("That button is from another version of me, and does nothing now.")
+            given = {name: _tidy(answer) for name, answer in (answers or {}).items()}
+            return await handler(
+                replace(call, value=value, named=incident_id(value), answers=given)
+            )
+
+        return await self._handle(request, act)
+
+    async def mention(self, request: Request, text: str) -> None:
+        """Slash commands do not work in Slack's threads, so a mention can give any command."""
+        if request.actor.bot or not (answer := await self.command(request, text)):
+            return
+        message = Message(
+            key=f"reply:{request.actor.platform}:{request.id}",
+            platform=request.actor.platform,
+            lane=f"replies:{request.place.channel}",
+            to="reply",
+            address=request.place.channel,
+            thread=request.place.thread,
+            card=to_text(answer.card),
+        )
+        with suppress(StoreDown):
+            await chat.queue(self._bot.store, [message])
+
+    async def joined(self, request: Request, *, bot: bool = False) -> Reply | None:
+        if request.actor.outsider or request.actor.bot:
+            return None
+        return await self._handle(request, _offer_incidents if bot else _catch_up)
+
+    async def deleted(self, platform: str, message: str) -> None:
+        with suppress(StoreDown):  # The next edit would find it gone anyway.
+            if room := await chat.room_showing(self._bot.store, platform, message):
+                again = [chat.sync(platform, room.incident)]
+                await chat.update_room(self._bot.store, room, unposted(room), again)
+
+    async def suggest(self, argument: str, typed: str) -> Sequence[str]:
+        try:
+            known = await self._choices(argument.strip("[]"))
+        except StoreDown:
+            return []
+        fitting = [name for name in known if spelling(typed) in spelling(name)]
+        fitting.sort(key=lambda name: not spelling(name).startswith(spelling(typed)))
+        return fitting[:MOST_SUGGESTIONS]
+
+    async def _choices(self, argument: str) -> Sequence[str]:
+        store, catalogue = self._bot.store, await self._bot.catalogue()
+        if argument in ("incident", "into"):
+            return [d.id for d in await incidents.dossiers(store, ["open"], limit=MOST_SUGGESTIONS)]
+        if argument == "alert":
+            return await alerts.names(store)
+        return {
+            "service": [*catalogue.services],
+            "target": [*catalogue.flags, *catalogue.services],
+            "playbook": [*self._bot.kit.playbooks],
+            "person": [*catalogue.people],
+            "level": ["1", "2", "3", "4"],
+            "duration": ["30m", "1h", "4h", "12h", "1d"],
+        }.get(argument, [])
+
+    async def _handle(self, request: Request, act: Act, text: str = "") -> Reply | None:
+        bot = self._bot
+        try:
+            if not await tasks.first_time(
+                bot.store, f"{request.actor.platform}:{request.id}", bot.clock()
+            ):
+                return None
+            return await act(Call(bot, request, await bot.catalogue(), text))
+        except (Problem, Refused) as problem:
+            return reply(str(problem))
+        except StoreDown as down:
+            log.error("a command met a store that is down", reason=str(down))
+            return reply("My store is down, so I cannot tell or do anything. Try again shortly.")
+        except Exception:
+            log.exception("a command failed")
+            return reply("Something went wrong on my side. It is in my log.")
+
+
+async def _run(call: Call) -> Reply:
+    name, rest = _first_word(call.text)
+    if incident_id(name):  # "INC-4 status", or the id alone
+        verb, more = _first_word(rest)
+        name, rest = verb or "status", f"{name} {more}".strip()
+    name = name.lower().rstrip(":?!")
+    _admit(call.request.actor, reads_only=True)
+    if name in ("", "help"):
+        return _help(call.slash)
+    if not (command := _BY_NAME.get(name)):
+        near = [_BY_NAME[found].usage.name for found in get_close_matches(name[:40], _BY_NAME, 2)]
+        hint = perhaps(list(dict.fromkeys(near)))
+        raise Problem(f"I do not know {shorten(name, 40)}.{hint} For a list: {call.slash} help")
+    _admit(call.request.actor, reads_only=command.reads_only)
+    first, more = _first_word(rest)
+    named = incident_id(first) if command.usage.name != "open" else None
+    return await command.run(replace(call, text=more if named else rest, named=named))
+
+
+def _admit(actor: Actor, *, reads_only: bool) -> None:
+    if actor.outsider or actor.bot:
+        raise Problem("I only work for members of the workspace that I am installed in.")
+    if actor.guest and not reads_only:
+        raise Problem("Guests can look at incidents, but not change them.")
+
+
+def _help(slash: str) -> Reply:
+    def lines(group: Sequence[Command]) -> list[tuple[Code, str]]:
+        usages = [command.usage for command in group]
+        shown = [[u.name, *(a for a in u.arguments if a != "[incident]")] for u in usages]
+        return [
+            (Code(" ".join(words)), f"  {u.summary}")
+            for words, u in zip(shown, usages, strict=True)
+        ]
+
+    parts = [section(*lines(COMMANDS[start : start + 10])) for start in range(0, len(COMMANDS), 10)]
+    hint = "Outside an incident's channel, add its id after the command. In a thread, mention me."
+    return Reply(Card((*parts, section(hint, small=True)), f"{slash} …"))
+
+
+async def _catch_up(call: Call) -> Reply | None:
+    incident = await call.here()
+    dossier = await call.incident(incident) if incident else None
+    if not dossier or not dossier.is_open:
+        return None
+    return Reply(catch_up(await scene_of(call.bot, dossier)))
+
+
+async def _offer_incidents(call: Call) -> Reply | None:
+    found = await incidents.dossiers(call.bot.store, ["open"], limit=5)
+    if await call.here() or call.bot.settings.shadow:
+        return None
+    if not found:
+        return reply(f"To run an incident in this channel: {call.slash} open here SERVICE TITLE")
+    titles = [f"{dossier.id}: {shorten(dossier.incident.title, 100)}" for dossier in found]
+    buttons = Buttons(tuple(Button(dossier.id, "here", dossier.id) for dossier in found))
+    return Reply(Card((section("Is this channel for one of these incidents?", *titles), buttons)))
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    first, *rest = re.split(r"\s+", text.strip(), maxsplit=1)
+    return first, "".join(rest)
+
+
+def _tidy(text: str) -> str:
+    return redact(clean(text[:LONGEST_TEXT])).strip()

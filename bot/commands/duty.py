@@ -1,0 +1,177 @@
+"""Commands about who is on duty and what may happen: on-call, handover and freezes."""
+
+from dataclasses import replace
+
+from bot.cards.card import Bold, Card, Line, section
+from bot.commands.call import Call, Command, Problem, reply, take_duration
+from bot.commands.conversation import Reply, Usage
+from graph.queries import authority, incidents
+from graph.records.proposals import Freeze
+from graph.records.text import listed, shorten
+from graph.records.time import spoken
+from playbooks import covers
+from playbooks.approval import holder_of, identify, is_member, on_shift, waited_for
+
+MOST_TEAMS = 15
+
+
+async def on_call(call: Call) -> Reply:
+    verb, _, rest = call.text.partition(" ")
+    if verb.lower() in ("handover", "take"):
+        if not is_member(call.request.actor):
+            raise Problem("Guests cannot hold a shift.")
+        return await (hand_over if verb.lower() == "handover" else take)(replace(call, text=rest))
+    catalogue = call.catalogue
+    teams, lead = sorted({shift.team for shift in catalogue.shifts}), ""
+    if call.text in catalogue.teams and not catalogue.service_named(call.text):
+        teams = [call.text]
+    elif call.text:
+        service = call.service(call.text)
+        if not (owner := catalogue.team_of(service)):
+            raise Problem(
+                f"{service} has no owner in the graph, so nobody can approve a fix for it."
+            )
+        teams, lead = [owner], f"Team {owner} owns {service}."
+    lines = [await _rota_line(call, team) for team in teams[:MOST_TEAMS]]
+    more = f"There are more teams: {call.slash} oncall SERVICE" if len(teams) > MOST_TEAMS else ""
+    return Reply(Card((section(lead, *lines, more if lines else "No team has a rota yet."),)))
+
+
+async def _rota_line(call: Call, team: str) -> Line:
+    rota, name = await authority.rota(call.bot.store, team, call.now), call.catalogue.name_of
+    parts = []
+    for shift in on_shift(rota, call.now, _trusted(call)) if rota else []:
+        holder = holder_of(shift, rota, call.now).person if rota else shift.person
+        covering = f", for {name(shift.person)}" if holder != shift.person else ""
+        parts.append(f"{name(holder)} (level {shift.level}{covering})")
+    unread = " Part of its rota could not be read." if rota and rota.team.unread_levels else ""
+    above = f" Escalates to {rota.team.escalates_to}." if rota and rota.team.escalates_to else ""
+    return (Bold(team), f": {', '.join(parts) or 'nobody is on call'}.{unread}{above}")
+
+
+async def hand_over(call: Call) -> Reply:
+    length, words = take_duration([word for word in call.words if word.lower() != "to"])
+    if not words:
+        raise Problem(f"Say who takes over: {call.slash} oncall handover @someone [4h]")
+    wanted = " ".join(words)
+    receiver = call.person if wanted.lower() == "me" else call.person_for(wanted)
+    if not receiver:
+        raise Problem(f"{shorten(call.name_for(wanted), 80)} is not one person in the catalogue.")
+    length = covers.HANDOVER if length is None else length
+    return reply(
+        " ".join(await covers.hand_over(call.bot.kit, call.request.actor, receiver, length))
+    )
+
+
+async def take(call: Call) -> Reply:
+    return reply(await covers.take(call.bot.kit, call.request.actor, await call.open_dossier()))
+
+
+async def whoami(call: Call) -> Reply:
+    actor, catalogue, person = call.request.actor, call.catalogue, call.person
+    if not person:
+        return reply(
+            f"Your {actor.platform.title()} id is {actor.id}. It is not linked to one person in "
+            f"the catalogue, so you can approve nothing. To link it, add {actor.platform}: "
+            f'"{actor.id}" to your entry under people, and import the file again.'
+        )
+    teams = sorted(
+        {team.name for team in catalogue.teams.values() if person in team.members}
+        | {shift.team for shift in catalogue.shifts if shift.person == person}
+    )
+    lines = [f"You are {call.who} ({person}), by your {actor.platform.title()} id {actor.id}."]
+    lines += [f"Your teams: {listed(teams, 10)}." if teams else "You are in no team."]
+    powers = [line for team in teams if (line := await _power(call, team))]
+    for dossier in await incidents.dossiers(call.bot.store, ["open"], limit=20):
+        for proposal in dossier.proposals_in("proposed"):
+            found = await call.bot.kit.authority(proposal.target, dossier.id, call.now)
+            if found.path_for(actor, waited_for(proposal, call.now)):
+                powers.append(f"Waiting for you in {dossier.id}: {proposal.summary}.")
+    lines += powers or [
+        "You are not on call, so you can approve nothing now."
+        if is_member(actor)
+        else "Guests never approve."
+    ]
+    lines += [] if call.bot.kit.policy.enabled else ["Actions are turned off, so no fix can run."]
+    return Reply(Card((section(*lines),)))
+
+
+async def _power(call: Call, team: str) -> str | None:
+    rota = await authority.rota(call.bot.store, team, call.now)
+    person = identify(call.request.actor, [rota], _trusted(call)) if rota else None
+    if not rota or not person:
+        return None
+    shifts = on_shift(rota, call.now, _trusted(call))
+    levels = [shift.level for shift in shifts if holder_of(shift, rota, call.now).person == person]
+    owned = [
+        str(o.target)
+        for o in call.catalogue.owners
+        if o.team == team and o.source in _trusted(call)
+    ]
+    if not levels or not owned:
+        return None
+    when = "" if levels[0] == shifts[0].level else ", if the levels before you do not answer"
+    can = f"you can approve fixes to {listed(owned, 8)}{when}"
+    return f"On call for {team} at level {levels[0]}: {can}."
+
+
+async def freeze(call: Call) -> Reply:
+    """`freeze [DURATION] [except=PLAYBOOK,…] [REASON]`."""
+    _must_be_freezer(call)
+    length, words = take_duration(call.prose.split())
+    exempt = [n for word in words if word.startswith("except=") for n in word[7:].split(",") if n]
+    if unknown := [name for name in exempt if name not in call.bot.kit.playbooks]:
+        raise Problem(f"There is no playbook {shorten(listed(unknown), 100)}.")
+    reason = shorten(" ".join(word for word in words if not word.startswith("except=")), 200)
+    until = None if length is None else call.now + length
+    text = f"{call.who} froze changes " + (
+        "until they are unfrozen" if length is None else f"for {spoken(length)}"
+    )
+    text += (f", except {listed(exempt)}" if exempt else "") + (f": {reason}" if reason else ".")
+    new = Freeze(by=call.who, reason=reason, until=until, exempt=tuple(exempt))
+    await authority.set_freeze(call.bot.store, new, call.event("freeze", text, in_main=True))
+    return reply(text)
+
+
+async def unfreeze(call: Call) -> Reply:
+    _must_be_freezer(call)
+    if not await authority.freeze(call.bot.store):
+        return reply("Changes are not frozen.")
+    event = call.event("unfreeze", f"{call.who} lifted the freeze.", in_main=True)
+    await authority.set_freeze(call.bot.store, None, event)
+    return reply(event.text)
+
+
+def _must_be_freezer(call: Call) -> None:
+    allowed = call.bot.kit.policy.freezers
+    if call.person not in allowed:
+        names = listed([call.catalogue.name_of(person) for person in allowed], last="or")
+        raise Problem(
+            f"Only {names} can do that."
+            if names
+            else "Nobody can: the setting actions.freezers is empty."
+        )
+
+
+def _trusted(call: Call) -> frozenset[str]:
+    return frozenset(call.bot.kit.policy.trusted_sources)
+
+
+COMMANDS = (
+    Command(
+        Usage("oncall", "Who is on call, for a service or everywhere", ("[service]",)),
+        on_call,
+        True,
+        ("on-call", "who"),
+    ),
+    Command(
+        Usage("handover", "Hand your shift to a team member", ("person", "[duration]")), hand_over
+    ),
+    Command(Usage("take", "Take an unanswered shift, for this incident", ("[incident]",)), take),
+    Command(Usage("whoami", "How I know you, and what you can approve"), whoami, True),
+    Command(
+        Usage("freeze", "Stop all fixes; except=PLAYBOOK spares one", ("[duration]", "[reason]")),
+        freeze,
+    ),
+    Command(Usage("unfreeze", "Lift the freeze"), unfreeze),
+)

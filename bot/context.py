@@ -1,0 +1,103 @@
+"""What every part of the bot is handed, and how it is put together from the settings."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import httpx
+
+from bot.cards.chat import Chat
+from bot.settings import Settings
+from graph.queries.catalogue import CatalogueCache
+from graph.records.time import Clock, system_clock
+from graph.store.connection import Store, open_store
+from integrations.executors.interface import Executor
+from integrations.executors.registry import build_executor
+from integrations.telemetry.interface import Telemetry
+from integrations.telemetry.scraper import Scraper
+from playbooks.definitions import load_playbooks
+from playbooks.toolkit import Toolkit
+
+
+@dataclass(frozen=True)
+class Bot:
+    settings: Settings
+    environ: Mapping[str, str] = field(repr=False)
+    store: Store
+    clock: Clock
+    catalogue: CatalogueCache
+    http: httpx.AsyncClient
+    scraper: Scraper
+    telemetry: Sequence[Telemetry]
+    kit: Toolkit
+    chats: Mapping[str, Chat]
+    """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
+
+
+@asynccontextmanager
+async def store_for(settings: Settings) -> AsyncIterator[Store]:
+    url = settings.graph_url.get_secret_value() if settings.graph_url else None
+    async with open_store(settings.data, url, settings.tenant) as store:
+        yield store
+
+
+@asynccontextmanager
+async def open_bot(
+    settings: Settings,
+    environ: Mapping[str, str],
+    *,
+    chats: Sequence[Chat] = (),
+    clock: Clock = system_clock,
+) -> AsyncIterator[Bot]:
+    """Raises BadInput for settings that cannot work, and StoreDown."""
+    policy = settings.actions
+    if settings.shadow:
+        policy = policy.model_copy(update={"enabled": False})
+    async with httpx.AsyncClient() as http:
+        executors: dict[str, Executor] = {
+            name: build_executor(
+                route.type,
+                route.model_extra or {},
+                where=f"actions.executors.{name}",
+                http=http,
+                clock=clock,
+                environ=environ,
+            )
+            for name, route in policy.executors.items()
+            if policy.enabled
+        }
+        scraper = Scraper(http, clock, interval=settings.health.interval)
+        telemetry = [scraper]
+        async with store_for(settings) as store:
+            catalogue = CatalogueCache(store)
+            kit = Toolkit(
+                store=store,
+                clock=clock,
+                catalogue=catalogue,
+                policy=policy,
+                playbooks=load_playbooks(),
+                executors=executors,
+                telemetry=telemetry,
+                limits=settings.health,
+                sample_interval=settings.health.interval,
+                platforms=frozenset(chat.platform for chat in chats) or _platforms(environ),
+            )
+            yield Bot(
+                settings=settings,
+                environ=environ,
+                store=store,
+                clock=clock,
+                catalogue=catalogue,
+                http=http,
+                scraper=scraper,
+                telemetry=telemetry,
+                kit=kit,
+                chats={chat.platform: chat for chat in chats},
+            )
+
+
+def _platforms(environ: Mapping[str, str]) -> frozenset[str]:
+    tokens = {"slack": "SLACK_BOT_TOKEN", "discord": "DISCORD_TOKEN"}
+    return frozenset(name for name, token in tokens.items() if environ.get(token)) or frozenset(
+        tokens
+    )

@@ -1,0 +1,1 @@
+"""Webhooks, the read API, and health."""

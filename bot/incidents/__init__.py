@@ -1,0 +1,1 @@
+"""An incident's life: grouping, investigating, showing it in chat, and closing."""

@@ -1,0 +1,97 @@
+"""Ranking an incident's suspects, again whenever alerts, changes or measurements arrive."""
+
+import asyncio
+from datetime import datetime, timedelta
+from uuid import uuid4
+
+from bot.context import Bot
+from bot.incidents.evidence import case_for, measure
+from graph.queries import incidents, tasks
+from graph.ranking.ranker import rank
+from graph.records.diagnosis import Diagnosis
+from graph.records.incidents import Dossier, Event, Investigation
+from graph.records.work import Task
+from integrations.telemetry.gathering import Readings
+
+FIRST_CARD_SECONDS = 0.05
+"""How long the first card waits for telemetry. A slower source refines it afterwards."""
+SLOWEST_REFRESH = timedelta(minutes=5)
+REFRESH_FOR = timedelta(hours=6)
+
+
+async def investigate(bot: Bot, incident: str) -> datetime | None:
+    """Returns when to look at the measurements again."""
+    dossier = await incidents.dossier(bot.store, incident)
+    if not dossier or not _needs_ranking(dossier):
+        return None
+    measuring = asyncio.create_task(measure(bot, dossier))
+    try:
+        if not (await asyncio.wait([measuring], timeout=FIRST_CARD_SECONDS))[0]:
+            if not dossier.investigation:
+                await _rank(bot, dossier, Readings(gaps=("metrics are on their way",)))
+            await measuring
+            dossier = await incidents.dossier(bot.store, incident) or dossier
+        readings = measuring.result()
+    finally:
+        measuring.cancel()
+    if _needs_ranking(dossier):
+        await _rank(bot, dossier, readings)
+    now = bot.clock()
+    age = now - dossier.incident.opened_at
+    if age > REFRESH_FOR or not (readings.series or readings.gaps):
+        return None
+    return now + min(max(age / 3, bot.settings.health.interval), SLOWEST_REFRESH)
+
+
+async def revisit(bot: Bot, _: str = "") -> datetime | None:
+    """Something outside the incidents has changed: a deploy, an import, a freeze or a shift."""
+    work = []
+    for dossier in await incidents.dossiers(bot.store, ["open"]):
+        work += [Task(kind=kind, subject=dossier.id) for kind in ("investigate", "plan", "show")]
+        work += [
+            Task(kind="page", subject=p.id) for p in dossier.proposals_in("proposed", "unknown")
+        ]
+    await tasks.enqueue(bot.store, *work)
+    return None
+
+
+def _needs_ranking(dossier: Dossier) -> bool:
+    """Once things are mending, the evidence fades. The card keeps what was found before."""
+    last = dossier.investigation
+    if not dossier.is_open:
+        return False
+    if not last or last.rechecks != dossier.incident.rechecks:
+        return True
+    return bool(dossier.firing) and not dossier.fix_stands
+
+
+async def _rank(bot: Bot, dossier: Dossier, readings: Readings) -> None:
+    diagnosis = await asyncio.to_thread(rank, await case_for(bot, dossier, readings))
+    last = dossier.investigation
+    same = last is not None and _gist(last.diagnosis) == _gist(diagnosis)
+    investigation = Investigation(
+        id=last.id if last and same else uuid4().hex,
+        at=bot.clock(),
+        diagnosis=diagnosis,
+        rechecks=dossier.incident.rechecks,
+        measured_at=readings.newest,
+        gaps=readings.gaps,
+    )
+    events = []
+    if diagnosis.suspects and (not last or _gist(last.diagnosis)[:1] != _gist(diagnosis)[:1]):
+        top = diagnosis.suspects[0]
+        text = f"First suspect: {top.service}: {top.headline} ({top.strength} evidence)."
+        events.append(Event(at=investigation.at, kind="ranked", text=text))
+    await incidents.save_investigation(bot.store, dossier.id, investigation, events)
+
+
+def _gist(diagnosis: Diagnosis) -> list[tuple[object, ...]]:
+    return [
+        (
+            suspect.service,
+            suspect.strength,
+            suspect.cause,
+            [change.id for change in suspect.changes],
+        )
+        for suspect in diagnosis.suspects[:3]
+    ]

@@ -1,0 +1,108 @@
+"""Incidents and the topology, as the HTTP API and the command line give them."""
+
+from datetime import datetime
+
+from bot.cards.phrases import change_words
+from graph.records.base import Record
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Suspect
+from graph.records.incidents import Dossier
+
+
+class AlertView(Record):
+    name: str
+    service: str | None
+    status: str
+    severity: str
+    fingerprint: str
+    started_at: datetime
+
+
+class SuspectView(Record):
+    service: str
+    strength: str
+    path: tuple[str, ...]
+    headline: str
+    evidence: tuple[str, ...]
+
+    @classmethod
+    def of(cls, suspect: Suspect) -> "SuspectView":
+        return cls(
+            service=suspect.service,
+            strength=suspect.strength,
+            path=suspect.path,
+            headline=suspect.headline,
+            evidence=tuple(reason.text for reason in suspect.reasons),
+        )
+
+
+class ProposalView(Record):
+    id: str
+    playbook: str
+    target: str
+    summary: str
+    state: str
+    decided_by: str | None
+    authority: str | None
+    outcome: str
+
+
+class IncidentView(Record):
+    id: str
+    title: str
+    status: str
+    severity: str
+    opened_at: datetime
+    resolved_at: datetime | None
+    merged_into: str | None
+    cause: str | None
+    verdict: str | None
+    alerts: tuple[AlertView, ...]
+    suspects: tuple[SuspectView, ...]
+    changes_off_path: tuple[str, ...]
+    proposals: tuple[ProposalView, ...]
+
+    @classmethod
+    def of(cls, dossier: Dossier) -> "IncidentView":
+        incident = dossier.incident
+        diagnosis = dossier.investigation.diagnosis if dossier.investigation else None
+        return cls(
+            id=incident.id,
+            title=incident.title,
+            status=incident.status,
+            severity=f"SEV{incident.severity}",
+            opened_at=incident.opened_at,
+            resolved_at=incident.resolved_at,
+            merged_into=incident.merged_into,
+            cause=incident.cause,
+            verdict=diagnosis.verdict if diagnosis else None,
+            alerts=tuple(
+                AlertView(**{name: getattr(alert, name) for name in AlertView.model_fields})
+                for alert in dossier.alerts
+            ),
+            suspects=tuple(map(SuspectView.of, dossier.suspects)),
+            changes_off_path=tuple(map(change_words, diagnosis.off_path if diagnosis else ())),
+            proposals=tuple(
+                ProposalView(
+                    **{name: getattr(proposal, name) for name in ProposalView.model_fields}
+                    | {"target": proposal.target.name}
+                )
+                for proposal in dossier.proposals
+            ),
+        )
+
+
+def topology_view(catalogue: Catalogue) -> dict[str, list[dict[str, object]]]:
+    return {
+        "services": [
+            {"name": name, "kind": service.kind, "team": catalogue.team_of(name)}
+            for name, service in catalogue.services.items()
+        ],
+        "edges": [
+            {"from": link.caller, "to": link.callee, "kind": link.kind}
+            for link in catalogue.dependencies
+        ],
+        "flags": [
+            {"name": name, "affects": flag.affects} for name, flag in catalogue.flags.items()
+        ],
+    }

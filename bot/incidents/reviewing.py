@@ -1,0 +1,79 @@
+"""Keeping an incident's title, severity and status true to its alerts, and telling its owner."""
+
+import asyncio
+from datetime import datetime
+
+from bot.context import Bot
+from bot.incidents.severity import severity_of
+from bot.incidents.titles import title_for
+from graph.queries import incidents
+from graph.records.incidents import Dossier, Event
+from graph.records.time import spoken
+from graph.records.work import Task
+from playbooks.planning import plan
+
+
+async def review(bot: Bot, incident_id: str) -> datetime | None:
+    """Returns when a quiet incident is due to be closed."""
+    dossier = await incidents.dossier(bot.store, incident_id)
+    if not dossier or not dossier.is_open or not dossier.alerts:
+        return None
+    incident, now, catalogue = dossier.incident, bot.clock(), await bot.catalogue()
+    wait = bot.settings.incidents.close_after
+    quiet_since = None if dossier.firing else incident.quiet_since or now
+    values: dict[str, object] = {"quiet_since": quiet_since}
+    events = []
+    if not incident.opened_by:
+        values["title"] = await asyncio.to_thread(title_for, dossier.alerts, catalogue)
+    if not incident.severity_by:
+        values["severity"] = severity = await asyncio.to_thread(
+            severity_of, dossier.alerts, catalogue
+        )
+        if severity < incident.severity:
+            events.append(Event(at=now, kind="severity", text=f"Raised to SEV{severity}."))
+    if quiet_since and not incident.quiet_since:
+        # Said once: an alert that flaps must not fill the thread.
+        text = f"Every alert has resolved. If none fires for {spoken(wait)}, I will close this."
+        events.append(
+            Event(id=f"{incident.id}-quiet", at=now, kind="quiet", text=text, in_thread=True)
+        )
+    if any(getattr(incident, name) != value for name, value in values.items()):
+        replan = Task(kind="plan", subject=incident.id)
+        await incidents.update(bot.store, incident.id, values, events, [replan])
+    if quiet_since is None:
+        return None
+    if now < quiet_since + wait:
+        return quiet_since + wait
+    if dossier.proposals_in("approved", "running", "applied", "unknown"):
+        return now + wait
+    text = f"Closed after {spoken(wait)} without an alert. The cause is unconfirmed."
+    event = Event(at=now, kind="resolved", text=text, in_thread=True)
+    await incidents.close(bot.store, incident, event, only_if_quiet=True)
+    return None
+
+
+async def plan_and_tell(bot: Bot, incident: str) -> datetime | None:
+    """Plan first, so that someone who is about to be paged for a fix is not told twice."""
+    again = await plan(bot.kit, incident)
+    dossier = await incidents.dossier(bot.store, incident)
+    if dossier and dossier.is_open and dossier.firing and dossier.suspects:
+        await _tell_owner(bot, dossier)
+    return again
+
+
+async def _tell_owner(bot: Bot, dossier: Dossier) -> None:
+    catalogue, top, now = await bot.catalogue(), dossier.suspects[0], bot.clock()
+    team = catalogue.team_of(top.service)
+    if team is None or team in dossier.incident.told:
+        return
+    paged = {person for proposal in dossier.proposals for person in proposal.deciders}
+    on_call = await bot.kit.first_on_call(top.service, dossier.id)
+    event = Event(
+        at=now,
+        kind="told",
+        text=f"Team {team} owns the first suspect, {top.service}: {top.headline} "
+        f"({top.strength} evidence).",
+        teams=(team,),
+        direct=tuple(person for person in on_call if person not in paged),
+    )
+    await incidents.update(bot.store, dossier.id, {"told": (*dossier.incident.told, team)}, [event])

@@ -1,0 +1,132 @@
+"""Finding an incident its place on a platform, and bringing in the people who belong there."""
+
+import re
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+
+from bot.cards.card import Bold, Card, say, section
+from bot.cards.chat import Chat, ChatRefused, Place
+from bot.cards.incident import Scene
+from bot.cards.phrases import heading, whereabouts
+from bot.cards.wire import to_text
+from bot.context import Bot
+from graph.queries import chat as queries
+from graph.records.incidents import Dossier
+from graph.records.work import Message, Room
+
+STORM_WINDOW = timedelta(minutes=10)
+MOST_INVITED_SERVICES = 10
+
+log = structlog.get_logger()
+
+
+async def settle_in(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
+    """The room, with the channel that the card should be in now."""
+    settings = bot.settings.incidents
+    if room.adopt and not bot.settings.shadow:
+        try:
+            return await _move(bot, chat, dossier, room, await chat.find_channel(room.adopt))
+        except ChatRefused as refusal:
+            room = await queries.update_room(bot.store, room, {"adopt": None})
+            return await fall_back(bot, chat, room, refusal)
+    major = dossier.incident.severity <= settings.channel_severity
+    deserves = dossier.is_open and (major or dossier.incident.opened_by is not None)
+    if deserves and not (room.dedicated or room.notice or bot.settings.shadow):
+        if not room.name:
+            now, most = bot.clock(), settings.channels_per_10_minutes
+            room = await queries.reserve_channel(
+                bot.store, room, _channel_name(dossier), now, now - STORM_WINDOW, most
+            )
+        try:
+            if not room.name:
+                raise ChatRefused("too many were opened in the last 10 minutes")
+            channel = await chat.open_channel(room.name, heading(dossier))
+        except ChatRefused as refusal:
+            return await fall_back(bot, chat, room, refusal)
+        return await _move(bot, chat, dossier, room, channel)
+    if room.channel:
+        return room
+    main = await chat.find_channel(chat.main_channel)
+    return await queries.update_room(bot.store, room, {"channel": main})
+
+
+async def fall_back(bot: Bot, chat: Chat, room: Room, refusal: ChatRefused) -> Room:
+    """Use the main channel, and say on the card why."""
+    main = await chat.find_channel(chat.main_channel)
+    values: dict[str, object] = {"notice": f"No channel of its own: {refusal}", "dedicated": False}
+    if room.channel != main:
+        values |= {"channel": main, **unposted(room)}
+    return await queries.update_room(bot.store, room, values)
+
+
+def unposted(room: Room) -> dict[str, object]:
+    """The fields of a room whose card must be posted anew."""
+    return {"message": None, "shown": None, "tried_at": None, "posts": room.posts + 1}
+
+
+async def gather_people(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
+    """Announce a channel once, and invite whoever is on call for its services or must decide."""
+    dossier = scene.dossier
+    if not (room.dedicated and room.channel and dossier.is_open):
+        return room
+    if not room.announced:
+        card = Card((section((Bold(heading(dossier)), *whereabouts(room))),), tone="alarm")
+        key = f"{dossier.id}:{chat.platform}:announce"
+        notice = Message(
+            key=key,
+            platform=chat.platform,
+            lane=dossier.id,
+            to="main",
+            card=to_text(card),
+            bare=True,
+        )
+        await queries.queue(bot.store, [notice])
+        room = await queries.update_room(bot.store, room, {"announced": True})
+    people = [person for proposal in dossier.proposals for person in proposal.deciders]
+    people += [
+        paged.partition(":")[2] for proposal in dossier.proposals for paged in proposal.paged
+    ]
+    services = [*(suspect.service for suspect in dossier.suspects[:1]), *dossier.services]
+    by_team = {scene.catalogue.team_of(service): service for service in reversed(services)}
+    for team, service in list(reversed(by_team.items()))[:MOST_INVITED_SERVICES]:
+        if team:
+            people += await bot.kit.first_on_call(service, dossier.id)
+    accounts = [scene.catalogue.accounts_of(person).get(chat.platform) for person in people]
+    accounts.append(room.opener)
+    new = [a for a in dict.fromkeys(accounts) if a and a not in room.invited]
+    if not new:
+        return room
+    try:
+        await chat.invite(str(room.channel), new)
+    except ChatRefused as refusal:
+        log.warning("could not invite", incident=dossier.id, reason=str(refusal))
+        card = say(f"I could not invite the people on call: {refusal}")
+        key = f"{dossier.id}:{chat.platform}:uninvited"
+        notice = Message(
+            key=key, platform=chat.platform, lane=dossier.id, to="main", card=to_text(card)
+        )
+        await queries.queue(bot.store, [notice])
+    return await queries.update_room(bot.store, room, {"invited": (*room.invited, *new)})
+
+
+async def _move(bot: Bot, chat: Chat, dossier: Dossier, room: Room, channel: str) -> Room:
+    """Take the card to a channel of the incident's own. A card left behind points the way."""
+    values: dict[str, object] = {"dedicated": True, "adopt": None, "notice": None}
+    if channel != room.channel:
+        values |= {"channel": channel, "invited": (), **unposted(room)}
+        if room.channel and room.message:
+            there = whereabouts(room.model_copy(update=values))
+            pointer = Card((section(("This continues", *there, ".")),), heading(dossier))
+            with suppress(ChatRefused):
+                await chat.edit(Place(room.channel), room.message, pointer)
+    return await queries.update_room(bot.store, room, values)
+
+
+def _channel_name(dossier: Dossier) -> str:
+    """Figures are left out: they go stale, and the name stays."""
+    words = re.findall(
+        r"[a-z0-9]+", re.sub(r"\b(at )?[\d.]+ ?(%|m?s\b)", "", dossier.incident.title.lower())
+    )
+    return "-".join([dossier.id.lower(), *words[:5]])[:60].rstrip("-")

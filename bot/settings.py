@@ -1,0 +1,138 @@
+"""Settings: `firstcause.yaml`, and `FIRSTCAUSE_*` variables, which win."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from graph.records.base import BadInput, Record
+from graph.records.signals import Alert, AlertSeverity, HealthLimits
+from graph.records.time import Duration
+from integrations.files import parse_yaml, read_text, validate
+from playbooks.policy import Policy
+
+FILE_NAMES = ("firstcause.yaml", "firstcause.yml")
+
+
+class SlackSettings(Record):
+    channel: str = "incidents"
+
+
+class DiscordSettings(Record):
+    guild: str | None = None
+    channel: str = "incidents"
+
+
+class AlertSettings(Record):
+    """Which alerts open incidents. Each rule maps labels to patterns, and all must match."""
+
+    severities: tuple[AlertSeverity, ...] = ("critical", "warning")
+    only: tuple[Mapping[str, str], ...] = ()
+    ignore: tuple[Mapping[str, str], ...] = ()
+
+    def admits(self, alert: Alert) -> bool:
+        labels = {**alert.labels, "alertname": alert.name}
+        labels |= {"service": alert.service} if alert.service else {}
+
+        def matches(rule: Mapping[str, str]) -> bool:
+            return all(fnmatchcase(labels.get(key, ""), pattern) for key, pattern in rule.items())
+
+        wanted = not self.only or any(map(matches, self.only))
+        return alert.severity in self.severities and wanted and not any(map(matches, self.ignore))
+
+
+class IncidentSettings(Record):
+    window: Duration = timedelta(minutes=10)
+    """Alerts that start this close together can be one incident."""
+    channel_severity: int = Field(default=2, ge=0, le=4)
+    """This severity and worse get a channel. The others get a thread in the main channel."""
+    channels_per_10_minutes: int = Field(default=5, ge=0)
+    close_after: Duration = timedelta(minutes=30)
+    """How long every alert must have been resolved before the bot closes the incident."""
+    reopen_within: Duration = timedelta(hours=1)
+    pictures: bool = True
+
+
+class HealthSettings(HealthLimits):
+    interval: Duration = Field(default=timedelta(seconds=15), ge=timedelta(milliseconds=100))
+    watch: bool = True
+    """Open an incident when a service fails two checks in a row."""
+
+
+class Settings(Record):
+    data: Path = Path(".firstcause")
+    graph_url: SecretStr | None = None
+    tenant: str = Field(default="default", pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    environment: str | None = None
+    listen: str = "127.0.0.1:8400"
+    api_token: SecretStr | None = None
+    command: str = Field(default="incident", pattern=r"^[a-z0-9_-]{1,31}$")
+    shadow: bool = False
+    """Post cards to the main channel, and invite, page and run nothing."""
+    slack: SlackSettings = SlackSettings()
+    discord: DiscordSettings = DiscordSettings()
+    alerts: AlertSettings = AlertSettings()
+    incidents: IncidentSettings = IncidentSettings()
+    health: HealthSettings = HealthSettings()
+    actions: Policy = Policy()
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, value: str) -> str:
+        _, colon, port = value.rpartition(":")
+        if not (colon and port.isascii() and port.isdigit() and int(port) < 65536):
+            raise ValueError("write it as host:port, like 127.0.0.1:8400")
+        return value
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _without_slash(cls, value: object) -> object:
+        return value.removeprefix("/") if isinstance(value, str) else value
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]") or "0.0.0.0", int(port)
+
+    def is_elsewhere(self, environment: str | None) -> bool:
+        """Whether an alert or change names an environment other than this tenant's."""
+        ours = self.environment
+        return bool(ours and environment and environment.casefold() != ours.casefold())
+
+
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="FIRSTCAUSE_", env_nested_delimiter="__")
+
+
+def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
+    """Read `path`, or the working folder's file if there is one. Raises BadInput."""
+    path = path or next((Path(name) for name in FILE_NAMES if Path(name).exists()), None)
+    written: dict[str, Any] = {}
+    if path:
+        found = parse_yaml(read_text(path), str(path))
+        if isinstance(found, dict):
+            # A section with everything commented out is as good as absent.
+            for key in [key for key, value in found.items() if value is None]:
+                del found[key]
+            written = found
+        from_file = validate(Settings, {} if found is None else found, str(path))
+        written = {**written, "data": path.parent / from_file.data.expanduser()}
+    source = EnvSettingsSource(_Variables)
+    source.env_vars = {name.lower(): value for name, value in environ.items() if value}
+    try:
+        variables = source()
+    except SettingsError as error:
+        raise BadInput(f"FIRSTCAUSE_* variables: {error}. Write lists as JSON.") from None
+    return validate(Settings, _overlaid(written, variables), "FIRSTCAUSE_* variables")
+
+
+def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(under.get(key), Mapping)
+        merged[key] = _overlaid(under[key], value) if both else value
+    return merged

@@ -1,0 +1,1 @@
+"""How facts get in: imports, webhooks, health checks and chat directories."""

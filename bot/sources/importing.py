@@ -1,0 +1,106 @@
+"""Reading sources into the graph. Everything is read and checked before anything is written."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from graph.queries.changes import REVISIT
+from graph.queries.imports import importing, stored_claims
+from graph.records.base import BadInput, Record
+from graph.records.catalogue import Catalogue
+from graph.records.facts import Facts, Source
+from graph.records.settling import settle
+from graph.records.work import Task
+from graph.store.connection import Store
+from integrations.catalogues.reading import read_sources
+
+FIND_ACCOUNTS = Task(kind="find-accounts")
+
+
+class ImportReport(Record):
+    sources: tuple[Source, ...]
+    dropped: tuple[Source, ...]
+    counts: Mapping[str, int]
+    """What the graph holds now, from all sources."""
+    changed: int
+    warnings: tuple[str, ...]
+    skipped: tuple[Mapping[str, str], ...] = ()
+
+
+async def import_paths(store: Store, paths: Sequence[Path], now: datetime) -> ImportReport:
+    """Raises BadInput, having changed nothing."""
+    known = [service for facts in await stored_claims(store) for service in facts.services]
+    reading = await asyncio.to_thread(read_sources, paths, known)
+    folders = await asyncio.to_thread(lambda: [path.resolve() for path in paths if path.is_dir()])
+
+    def vanished(source: Source) -> bool:
+        return any(
+            all(Path(place).is_relative_to(folder) for place in source.places)
+            and not any(Path(place).exists() for place in source.places)
+            for folder in folders
+        )
+
+    report = await replace_sources(store, reading.facts, now, drop=vanished)
+    if not report.sources and not report.dropped:
+        skipped = "".join(f"\n  {item.path}: {item.why}" for item in reading.skipped[:10])
+        raise BadInput(f"{', '.join(map(str, paths))}: found nothing to import.{skipped}")
+    skips = tuple({"path": item.path, "why": item.why} for item in reading.skipped)
+    return report.model_copy(update={"skipped": skips})
+
+
+async def forget_paths(store: Store, paths: Sequence[Path], now: datetime) -> ImportReport:
+    """Drop the sources that were read from these files or folders, which need not exist."""
+    places = await asyncio.to_thread(lambda: [path.resolve() for path in paths])
+
+    def named(source: Source) -> bool:
+        return any(Path(own).is_relative_to(place) for own in source.places for place in places)
+
+    report = await replace_sources(store, [], now, drop=named)
+    if not report.dropped:
+        raise BadInput(f"{', '.join(map(str, paths))}: nothing was imported from there.")
+    return report
+
+
+async def replace_sources(
+    store: Store,
+    fresh: Sequence[Facts],
+    now: datetime,
+    drop: Callable[[Source], bool] = lambda source: False,
+) -> ImportReport:
+    """Replace these sources' claims and no others, then settle all claims again."""
+    fresh = [
+        facts.model_copy(update={"source": facts.source.model_copy(update={"seen_at": now})})
+        for facts in fresh
+    ]
+    replaced = {(facts.source.kind, place) for facts in fresh for place in facts.source.places}
+    async with importing(store) as job:
+        others = [
+            facts
+            for facts in await job.claims()
+            if not any((facts.source.kind, place) in replaced for place in facts.source.places)
+        ]
+        dropped = [facts.source for facts in others if drop(facts.source)]
+        claims = [*fresh, *(facts for facts in others if facts.source not in dropped)]
+        catalogue, conflicts = await asyncio.to_thread(settle, claims)
+        changed = await job.commit(claims, catalogue, [REVISIT, FIND_ACCOUNTS])
+    warnings = [*(warning for facts in fresh for warning in facts.warnings), *conflicts]
+    return ImportReport(
+        sources=tuple(facts.source for facts in fresh),
+        dropped=tuple(dropped),
+        counts=_counts(catalogue),
+        changed=changed,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _counts(catalogue: Catalogue) -> dict[str, int]:
+    telemetry = sum(link.kind == "telemetry" for link in catalogue.dependencies)
+    return {
+        "services": len(catalogue.services),
+        "dependencies": len(catalogue.dependencies) - telemetry,
+        "telemetry_edges": telemetry,
+        "flags": len(catalogue.flags),
+        "teams": len(catalogue.teams),
+        "people": len(catalogue.people),
+    }

@@ -1,0 +1,1 @@
+"""The worker that runs the tasks held in the graph."""

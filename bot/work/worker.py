@@ -1,0 +1,99 @@
+"""Runs tasks from the graph. One may run more than once, so each handler reads the state anew."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import structlog
+
+from graph.queries import tasks
+from graph.records.text import redact, shorten
+from graph.records.time import Clock
+from graph.records.work import Claim
+from graph.store.connection import Store
+from graph.store.errors import StoreDown
+
+type Handler = Callable[[str], Awaitable[datetime | None]]
+"""Takes the task's subject. Returns when to run again, or None when it is done."""
+
+LEASE = timedelta(seconds=8)
+POLL_SECONDS = 0.25
+AT_ONCE = 64
+MOST_FAILURES = 12
+DRAIN_SECONDS = 10
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, store: Store, clock: Clock, handlers: Mapping[str, Handler]) -> None:
+        self._store, self._clock, self._handlers = store, clock, handlers
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._wake = asyncio.Event()
+        store.on_write = self._wake.set
+
+    async def run(self) -> None:
+        """Work until cancelled. Tasks under way then get a short time to finish."""
+        down = False
+        try:
+            while True:
+                self._wake.clear()
+                try:
+                    await self._start_due()
+                    down = False
+                except StoreDown as error:
+                    if not down:
+                        log.error("waiting for the store", reason=str(error))
+                    down = True
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
+        finally:
+            if running := list(self._running.values()):
+                await asyncio.wait(running, timeout=DRAIN_SECONDS)
+                for task in running:
+                    task.cancel()
+                await asyncio.wait(running)
+
+    async def drain(self) -> None:
+        """Run everything that is due, and all that follows from it."""
+        while await self._start_due() or self._running:
+            await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
+
+    async def _start_due(self) -> int:
+        now, room = self._clock(), AT_ONCE - len(self._running)
+        claims = await tasks.claim(
+            self._store, list(self._handlers), now, now + LEASE, room, busy=list(self._running)
+        )
+        for claim in claims:
+            self._running[claim.key] = asyncio.create_task(self._work(claim), name=claim.key)
+        return len(claims)
+
+    async def _work(self, claim: Claim) -> None:
+        job = asyncio.ensure_future(self._handlers[claim.kind](claim.subject))
+        try:
+            while not (await asyncio.wait([job], timeout=LEASE.total_seconds() / 4))[0]:
+                with suppress(StoreDown):
+                    if not await tasks.renew(self._store, claim, self._clock() + LEASE):
+                        return
+            await self._release(claim, job)
+        except StoreDown:
+            pass  # The lease runs out, and the task is claimed again.
+        finally:
+            job.cancel()
+            del self._running[claim.key]
+            self._wake.set()
+
+    async def _release(self, claim: Claim, job: asyncio.Future[datetime | None]) -> None:
+        try:
+            again = job.result()
+        except StoreDown:
+            raise
+        except Exception as error:
+            gave_up = claim.failures + 1 >= MOST_FAILURES
+            log.exception("a task failed", task=claim.key, gave_up=gave_up)
+            retry = self._clock() + timedelta(seconds=min(2**claim.failures, 300))
+            reason = shorten(redact(f"{type(error).__name__}: {error}"), 300)
+            await tasks.release(self._store, claim, None if gave_up else retry, error=reason)
+        else:
+            await tasks.release(self._store, claim, again)
