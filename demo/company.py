@@ -1,0 +1,77 @@
+"""The shop, its chat and the bot, wired together as anyone's own would be."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bot.app import App, running
+from bot.settings import Settings
+from bot.sources.importing import import_paths
+from demo.shop.catalogue import TEAMS
+from demo.shop.shop import Shop
+from demo.stage import Stage
+
+
+@dataclass(frozen=True)
+class Company:
+    shop: Shop
+    stages: Sequence[Stage]
+    app: App
+
+
+def demo_settings(shop: Shop, folder: Path, overrides: Mapping[str, object] = {}) -> Settings:
+    """Only the times differ from a real set-up: seconds, where production would take minutes."""
+    executor = {"type": "http", "url": shop.control_url, "secret_env": "SHOP_SECRET"}
+    return Settings.model_validate(
+        {
+            "data": folder / "store",
+            "listen": "127.0.0.1:0",
+            "health": {"interval": "500ms", "watch": False},
+            "incidents": {"channels_per_10_minutes": 100},
+            "actions": {
+                "enabled": True,
+                "executors": {"shop": executor},
+                "freezers": ["platform-1"],
+                "settle": "1500ms",
+                "verify_within": "8s",
+            },
+            **overrides,
+        }
+    )
+
+
+async def staff(shop: Shop, stages: Sequence[Stage], folder: Path) -> Path:
+    """Put the shop's people and channels on each platform, and write the catalogue file."""
+    catalogue = shop.write_catalogue(folder)
+    text = catalogue.read_text()
+    for stage in stages:
+        for team in TEAMS:
+            await stage.add_channel(f"team-{team}")
+        for person in shop.people:
+            wanted = getattr(person, stage.platform)
+            text = text.replace(
+                wanted, await stage.add_person(person.id, person.name, wanted, person.email)
+            )
+    catalogue.write_text(text)
+    return catalogue
+
+
+@asynccontextmanager
+async def company(
+    stages: Sequence[Stage], folder: Path, *, monitor: bool = True
+) -> AsyncIterator[Company]:
+    """Nothing is taken from the user's own settings, tokens or store."""
+    async with Shop(monitor=monitor) as shop:
+        catalogue = await staff(shop, stages, folder)
+        settings = demo_settings(shop, folder)
+        doors = [stage.door(settings) for stage in stages]
+        async with running(settings, {"SHOP_SECRET": shop.secret}, doors) as app:
+            await import_paths(app.bot.store, [catalogue], app.bot.clock())
+            for stage in stages:
+                await stage.ready()
+            shop.hooks_url = app.url
+            try:
+                yield Company(shop, stages, app)
+            finally:
+                shop.hooks_url = None
