@@ -16,6 +16,7 @@ from bot.commands.desk import CommandDesk
 from bot.context import Bot, open_bot
 from bot.doors.http.routes import build_api
 from bot.doors.http.server import bind, serving
+from bot.incidents.drawing import draw_picture
 from bot.incidents.grouping import group
 from bot.incidents.investigating import investigate, revisit
 from bot.incidents.news import show
@@ -60,6 +61,7 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "investigate": partial(investigate, bot),
         "show": partial(show, bot),
         **{f"sync-{name}": partial(sync, bot, chat) for name, chat in bot.chats.items()},
+        "draw": partial(draw_picture, bot),
         "plan": partial(plan_and_tell, bot),
         "page": partial(page, bot.kit),
         "run": partial(run, bot.kit),
@@ -86,6 +88,18 @@ def chat_doors(settings: Settings, environ: Mapping[str, str], pace: float = 1.0
                 api_url=environ.get("SLACK_API_URL") or None,
                 command=settings.command,
                 main_channel=settings.slack.channel,
+                pace=pace,
+            )
+        )
+    if token := environ.get("DISCORD_TOKEN", "").strip():
+        from bot.doors.discord.door import DiscordDoor
+
+        doors.append(
+            DiscordDoor(
+                token=token,
+                guild=settings.discord.guild,
+                command=settings.command,
+                main_channel=settings.discord.channel,
                 pace=pace,
             )
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from bot.cards.card import Picture
 from bot.cards.chat import Chat
 from bot.settings import Settings
 from graph.queries.catalogue import CatalogueCache
@@ -32,6 +33,8 @@ class Bot:
     kit: Toolkit
     chats: Mapping[str, Chat]
     """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
+    pictures: dict[str, Picture] = field(default_factory=dict)
+    """The last evidence picture drawn for each recent incident. It can always be drawn again."""
 
 
 @asynccontextmanager

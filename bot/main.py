@@ -40,12 +40,19 @@ def serve(config: Config = None) -> None:
     run(work())
 
 
-def manifest(config: Config = None) -> None:
+def manifest(
+    discord: Annotated[
+        str | None,
+        typer.Option(metavar="CLIENT_ID", help="Print the Discord invite link instead."),
+    ] = None,
+    config: Config = None,
+) -> None:
     """Print the Slack app manifest, to paste into Slack."""
+    from bot.doors.discord.invite import invite_link
     from bot.doors.slack.manifest import manifest as slack_manifest
 
     async def work() -> None:
-        tell(slack_manifest(settings_from(config).command))
+        tell(invite_link(discord) if discord else slack_manifest(settings_from(config).command))
 
     run(work())
 

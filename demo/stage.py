@@ -89,6 +89,6 @@ def card_of(stage: Stage, incident: str) -> Post | None:
     cards = [
         post
         for post in stage.posts()
-        if post.text.startswith(f"{incident} · SEV") and " · opened " in post.text
+        if f"{incident} · SEV" in post.text.partition("\n")[0] and " · opened " in post.text
     ]
     return cards[-1] if cards else None

@@ -1,6 +1,10 @@
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
+
+from graph.store.connection import open_store
+from graph.store.embedded import EmbeddedServer
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +13,28 @@ def shared():
     if not (folder / "samples").is_dir():
         pytest.skip("the public samples are not in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def data_folder(tmp_path_factory):
+    """One embedded server for the whole run. Each test takes a graph of its own on it."""
+    server = EmbeddedServer(tmp_path_factory.mktemp("store"))
+    server.join()
+    yield server.folder
+    server.leave()
+
+
+@pytest.fixture
+async def store(data_folder):
+    async with open_store(data_folder, None, uuid4().hex) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def world(tmp_path, data_folder):
+    """Not yet open: call `await world.open(SlackStage(), setting=...)`."""
+    from tests.world import World
+
+    made = World(tmp_path, data_folder)
+    yield made
+    await made.close()

@@ -41,7 +41,7 @@ def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) ->
         (
             "Only ",
             *mentions(proposal.deciders, catalogue),
-            f", for team {proposal.team}, can decide:",
+            f", on call for team {proposal.team}, can decide:",
         )
         if proposal.deciders
         else (f"Team {proposal.team} must decide, and has nobody on call who can be reached.",)

@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from bot.cards.card import Bold, Card, Picture, section
+from bot.cards.card import Bold, Card, section
 from bot.cards.chat import Chat, ChatDown, ChatRefused, MessageGone, Place
 from bot.cards.incident import Scene, incident_card
 from bot.cards.phrases import heading, whereabouts
 from bot.cards.wire import from_text, to_text
 from bot.context import Bot
+from bot.incidents.drawing import drawn, want_picture
 from bot.incidents.rooms import fall_back, gather_people, settle_in, unposted
 from graph.queries import authority, incidents
 from graph.queries import chat as queries
@@ -41,6 +42,7 @@ async def sync(bot: Bot, chat: Chat, lane: str) -> datetime | None:
                 scene = await scene_of(bot, dossier)
                 room = await _show_card(bot, chat, scene, await settle_in(bot, chat, dossier, room))
                 room = await gather_people(bot, chat, scene, room)
+                await want_picture(bot, scene)
             except ChatRefused as refusal:
                 # Even the main channel refuses. Direct messages can still reach people.
                 log.error("the card cannot be shown", incident=lane, reason=str(refusal))
@@ -64,7 +66,7 @@ def _worth_showing(dossier: Dossier, room: Room) -> bool:
 async def _show_card(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
     for _ in range(2):
         try:
-            return await _put(bot, chat, scene, room, None)
+            return await _put(bot, chat, scene, room)
         except MessageGone:
             room = await queries.update_room(bot.store, room, unposted(room))
         except ChatRefused as refusal:
@@ -73,11 +75,11 @@ async def _show_card(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
             if not scene.dossier.is_open:  # People archive a channel when it is over.
                 return room
             room = await fall_back(bot, chat, room, refusal)
-    return await _put(bot, chat, scene, room, None)
+    return await _put(bot, chat, scene, room)
 
 
-async def _put(bot: Bot, chat: Chat, scene: Scene, room: Room, picture: Picture | None) -> Room:
-    card = incident_card(scene, picture, room.notice)
+async def _put(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
+    card = incident_card(scene, drawn(bot, scene) if room.message else None, room.notice)
     shown, place = digest(to_text(card)), Place(str(room.channel))
     if not room.message:
         tried_at = room.tried_at

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from bot.settings.assistant import AssistantSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
 from graph.records.time import Duration
@@ -79,6 +80,7 @@ class Settings(Record):
     incidents: IncidentSettings = IncidentSettings()
     health: HealthSettings = HealthSettings()
     actions: Policy = Policy()
+    assistant: AssistantSettings = AssistantSettings()
 
     @field_validator("listen")
     @classmethod
