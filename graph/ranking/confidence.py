@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graph.ranking.candidate import Candidate
 from graph.ranking.scene import Scene
-from graph.ranking.scoring import Candidate
 from graph.records.diagnosis import Strength
 
+# Strengths of evidence, from 0 to 1.
 _PLAIN = 0.75
 _CLEAR = 0.6
-_MEASURED = 0.6
 _FAIR = 0.45
+# A score as a multiple of its best rival's.
 _STRONG_LEAD = 1.5
 _FAIR_LEAD = 1.15
 
@@ -57,10 +58,11 @@ def _apart(scene: Scene, one: Candidate, other: Candidate) -> bool:
     # Under the same alerts, like symptoms may be one fault seen through a link that we lack.
     if not scene.on_path(one.name) or min(c.own * c.impact for c in (one, other)) < _FAIR:
         return False
-    if one.changes:
+    if one.closeness >= _FAIR:
         return not set(one.changes) & set(other.changes)
     first, second = (scene.reading(c.name).symptoms[:1] for c in (one, other))
-    return one.direct >= _CLEAR or (first != second and min(one.own, other.own) >= _PLAIN)
+    distinct = first != second or len(one.victims - other.victims) > 1
+    return one.direct >= _CLEAR or (distinct and min(one.own, other.own) >= _PLAIN)
 
 
 def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
@@ -79,11 +81,11 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
     )
     felt = len(candidate.victims) > 1 or name in scene.alerting
     if lead >= _STRONG_LEAD and (
-        (measured >= _MEASURED and located and (felt or candidate.direct >= _CLEAR))
+        (measured >= _CLEAR and located and (felt or candidate.direct >= _CLEAR))
         or (changed >= _CLEAR and candidate.own >= _FAIR and len(candidate.victims) > 1)
         or candidate.shared >= 0.85
     ):
-        return "strong"
+        return "moderate" if scene.unplaced_flags and not candidate.changes else "strong"
     if max(measured, changed, candidate.shared) >= _FAIR:
         return "moderate"
     return "moderate" if candidate.own >= _FAIR and len(candidate.victims) > 1 else "weak"

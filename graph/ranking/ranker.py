@@ -4,10 +4,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from graph.ranking.candidate import Candidate
 from graph.ranking.confidence import Confidence, assess
 from graph.ranking.reasons import explained, headline, next_checks, reasons, why_cleared
 from graph.ranking.scene import Scene
-from graph.ranking.scoring import Candidate, score_candidates
+from graph.ranking.scoring import score_candidates
 from graph.ranking.timing import touched
 from graph.records.diagnosis import Case, Cleared, Diagnosis, Suspect
 from graph.records.signals import Series
@@ -43,7 +44,7 @@ def rank(case: Case) -> Diagnosis:
         off_path=tuple(off_path[:_MOST]),
         unconnected=_unconnected(scene),
         health={name: scene.state(name) for name in shown},
-        next_checks=() if found else tuple(next_checks(scene, ranked, off_path)),
+        next_checks=() if found else tuple(next_checks(scene, ranked)),
     )
 
 

@@ -29,14 +29,17 @@ _SOURCES: Mapping[str, Mapping[str, float]] = {
     "cpu": {"cpu": 1.0},
     "memory": {"memory": 0.6},
 }
+# The excess over the normal range, as a log, at which a sign has half its full strength.
 _HALF_STRENGTH = 0.5
 # The share of a sample's requests that decide each latency figure.
 _DECIDED_BY = {"latency_p90": 0.3, "latency_p99": 0.1}
+# How far, as a log, a figure from a single request strays by chance.
+_CHANCE = 1.0
+# A dependency with far more traffic than its caller has other callers, not more calls a request.
 _MOST_CALLS = 3.0
-_TAIL = 0.5
+# With fewer normal samples than this, being past a limit is evidence by itself.
 _LONG = 10
 _PAST_LIMIT = 0.6
-_CHANCE = 1.0
 _UNFELT = 0.6
 
 
@@ -80,6 +83,11 @@ class Reading:
             return 0.0
         return min(1.0, calls.rise / (0.25 * max(self.signs["latency"].shift.rise, 1e-9)))
 
+    @property
+    def timed_by_callers(self) -> bool:
+        shift = self.shifts.get("latency_client")
+        return shift is not None and shift.level is not None
+
     def harm_beside(self, other: "Reading", symptom: str) -> float:
         """Its added failures or waiting a second, as a share of the other's."""
         mine, theirs = self._adding(symptom), other._adding(symptom)
@@ -87,7 +95,7 @@ class Reading:
         if self.rate is None or not other.rate:
             return size
         # A percentile moves when only its tail of requests is hit.
-        hit = _DECIDED_BY.get(theirs, 1.0) / _DECIDED_BY.get(mine, 1.0) ** _TAIL
+        hit = _DECIDED_BY.get(theirs, 1.0) / math.sqrt(_DECIDED_BY.get(mine, 1.0))
         return size * min(self.rate / (other.rate * hit), _MOST_CALLS)
 
     def _adding(self, symptom: str) -> str:

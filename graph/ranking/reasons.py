@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
+from graph.ranking.candidate import Candidate
 from graph.ranking.confidence import unseen_dependencies
 from graph.ranking.scene import Scene
-from graph.ranking.scoring import Candidate
 from graph.records.diagnosis import Reason
 from graph.records.signals import Alert, Change
 from graph.records.text import count, listed
@@ -43,7 +43,7 @@ def headline(scene: Scene, candidate: Candidate) -> str:
         return "is alerting, and no dependency explains it"
     if candidate.delayed:
         return f"calls to it may be delayed: {listed(candidate.delayed, 3)} waited longer on calls"
-    if len(candidate.dependents) > 1:
+    if len(candidate.dependents) > 1 and candidate.shared >= candidate.own:
         return f"raises no alert itself, but {_dependents(scene, candidate)}"
     if signs := scene.reading(name).signs:
         return f"{next(iter(signs.values()))}, which may be noise"
@@ -101,6 +101,9 @@ def reasons(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
             )
     for change in candidate.changes[:3]:
         yield Reason(term="change", text=dated(scene, change), services=(name,))
+    if scene.unplaced_flags and not candidate.changes:
+        text = f"{dated(scene, scene.unplaced_flags[0])}, and what it affects is not known"
+        yield Reason(term="change", text=text, supports=False)
     if name in scene.changes and not candidate.changes:
         text = f"{dated(scene, scene.changes[name][0])}, not close enough to the onset to blame"
         yield Reason(term="change", text=text, supports=False, services=(name,))
@@ -122,7 +125,7 @@ def why_cleared(scene: Scene, candidate: Candidate) -> str | None:
     return None
 
 
-def next_checks(scene: Scene, ranked: Sequence[Candidate], off_path: Sequence[Change]) -> list[str]:
+def next_checks(scene: Scene, ranked: Sequence[Candidate]) -> list[str]:
     checks = []
     if any(alert.service is None for alert in scene.alerts) and not scene.alerting:
         checks.append(
@@ -135,11 +138,7 @@ def next_checks(scene: Scene, ranked: Sequence[Candidate], off_path: Sequence[Ch
     checks += [f"Review {c.name}: {dated(scene, c.changes[0])}" for c in ranked[:5] if c.changes][
         :2
     ]
-    checks += [
-        f"Find what {change.target} affects: {dated(scene, change)}"
-        for change in off_path
-        if change.kind == "flag" and scene.onset.weigh(change) >= 0.5
-    ][:1]
+    checks += [f"Find what {c.target} affects: {dated(scene, c)}" for c in scene.unplaced_flags[:1]]
     if strays := [c.name for c in ranked if c.name in scene.sick and not scene.on_path(c.name)]:
         checks.append(f"Check for a dependency on {listed(strays, 3, 'or')} that the graph lacks")
     if where := [c.name for c in ranked if c.name in scene.showing][:2]:

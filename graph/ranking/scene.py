@@ -1,14 +1,13 @@
 """A case laid out on its graph: who shows symptoms, and what connects them."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from graph.ranking.readings import FAINT, SICK, UNMEASURED, Reading, read_services
-from graph.ranking.timing import Onset, by_service, find_onset, recent_changes
+from graph.ranking.timing import Onset, by_service, find_onset, recent_changes, touched
 from graph.records.diagnosis import Case
-from graph.records.signals import Alert
+from graph.records.signals import Alert, Change
 
 OPTIONAL = 0.5
 """How much of a fault is expected to cross an optional dependency."""
@@ -28,11 +27,10 @@ class Scene:
             (alert for alert in case.alerts if not alert.inert), key=lambda a: (a.started_at, a.id)
         )
         self.alerted = (self.alerts[0].started_at if self.alerts else case.now).timestamp()
-        self.alerting: dict[str, list[Alert]] = defaultdict(list)
+        self.alerting: dict[str, list[Alert]] = {}
         for alert in self.alerts:
             if alert.service is not None:
-                self.alerting[alert.service].append(alert)
-        self.alerting = dict(self.alerting)
+                self.alerting.setdefault(alert.service, []).append(alert)
         self._readings = read_services(case, self.alerted)
         self.sick = sorted(name for name, found in self._readings.items() if found.symptoms)
         self.faint = sorted(
@@ -129,8 +127,6 @@ class Scene:
                 waiting.remove(callee)
                 if hops > outermost[0]:
                     outermost = (hops, callee)
-                    if quiet > _LONGEST_GAP:
-                        break
             for caller in self.callers(callee):
                 if caller not in towards and caller in self._masks:
                     towards[caller] = callee
@@ -139,6 +135,15 @@ class Scene:
         while path[-1] != name:
             path.append(towards[path[-1]])
         return tuple(path)
+
+    @cached_property
+    def unplaced_flags(self) -> Sequence[Change]:
+        """Flag changes close to the onset that could have hit any service, for all we know."""
+        return [
+            change
+            for change in self.recent
+            if not touched(change, self.case.catalogue) and self.onset.weigh(change) >= 0.5
+        ]
 
     @cached_property
     def _trails(self) -> Mapping[str, float]:

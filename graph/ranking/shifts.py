@@ -38,9 +38,12 @@ SCALES = {
     "memory": Scale(20.0, 1.25),
     "requests": Scale(0.01, 1.5),
 }
+_ABSURD = 1e15
 _LOOK_BACK = 3600.0
+# A raised stretch of this many samples is an earlier incident. Half will do if it is severe.
 _EPISODE = 10
 _SEVERE = 2.5
+# The normal range, as a multiple of the distance from the median to the 95th percentile.
 _WIDTH = 1.5
 _SHORT_HISTORY = 2.0
 
@@ -97,7 +100,7 @@ def _shifts(rows: list[tuple[str, str, Series]], alerted: float, now: float) -> 
     step, times = np.broadcast_to(step, len(rows)), np.broadcast_to(times, values.shape)
     probes = np.array([metric == "up" for _, metric, _ in rows])
     values[probes] = 1 - values[probes]
-    values[~np.isfinite(values) | (values < 0) | (times > now)] = np.nan
+    values[(values < 0) | (values > _ABSURD) | (times > now)] = np.nan
     floor = np.array([SCALES[metric].floor for _, metric, _ in rows])
     least = np.log([SCALES[metric].least for _, metric, _ in rows])
     logs = np.log(values + floor[:, None])
@@ -127,10 +130,10 @@ def _shifts(rows: list[tuple[str, str, Series]], alerted: float, now: float) -> 
     history = usual.sum(1)
     centre, ceiling = _quantiles(logs, usual, 0.5, 0.95)
 
-    # The level is one that a quarter of the samples reach, and two at least: one is a blip.
+    # The level is one that a quarter of the samples reach, and two or three at least: not a blip.
     samples = during.sum(1)
     falling = np.sort(np.where(during, -logs, np.inf), axis=1)
-    nth = np.minimum(np.maximum(2, (samples + 3) // 4), np.maximum(samples, 1)) - 1
+    nth = np.minimum(np.maximum(2 + (samples >= 6), (samples + 3) // 4), np.maximum(samples, 1)) - 1
     level = -np.take_along_axis(falling, nth[:, None], 1)[:, 0]
     # A fault that has only just reached this service shows in its newest samples alone.
     newest = during & (

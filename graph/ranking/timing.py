@@ -33,7 +33,7 @@ class Onset:
             half, slack = 600.0, 30.0
         else:
             # Each normal sample since the change speaks for it, so fine steps clear it sooner.
-            half, slack = min(max(30 * self.step, 45.0), 360.0), min(max(2 * self.step, 3.0), 90.0)
+            half, slack = min(max(20 * self.step, 45.0), 300.0), min(max(2 * self.step, 3.0), 90.0)
             gap -= min(max(gap, 0.0), self.step)
         if gap < 0:
             # A change is often reported as it finishes. Much later, it is somebody's remedy.

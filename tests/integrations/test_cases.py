@@ -1,0 +1,111 @@
+import gzip
+import json
+from dataclasses import replace
+
+import pytest
+
+from graph.ranking.ranker import rank
+from graph.records.base import BadInput
+from integrations.cases import read_case, write_case
+
+ALERT = {"service": "web", "metric": "latency", "time": 1700000000}
+CASE = {
+    "edges": [["web", "api"], ["api", "db"], ["web", "ads"]],
+    "alert": ALERT,
+    "alerts": [ALERT, {"service": "api", "time": "2023-11-14T22:13:30Z", "labels": {"node": "n"}}],
+    "changes": [
+        {"kind": "flag", "flag": "new-index", "from": False, "to": True, "at": 1699999980},
+        {"kind": "deploy", "service": "ads", "version": "2", "previous": "1", "at": 1699999000},
+        {"kind": "merge", "service": "api", "at": 1699999900, "summary": "Tidy"},
+    ],
+    "flags": {"new-index": ["db"]},
+    "kinds": {"db": "datastore"},
+    "links": {"web": {"ads": {"optional": True}}},
+    "ruled_out": ["ads"],
+    "series": {"api": {"latency": {"t": [1700000020, 1699999900], "v": [2, None]}}},
+}
+
+
+def saved(tmp_path, content, name="outage.json"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return path
+
+
+def test_a_case_with_alerts_and_changes(tmp_path):
+    file = read_case(saved(tmp_path, CASE | {"notes": "from another tool"}))
+    assert (file.id, file.truth) == ("outage", None)
+    assert [alert.service for alert in file.case.alerts] == ["web", "api"]
+    assert file.case.series["api"]["latency"].v == (None, 2)
+    assert file.case.now.timestamp() == 1700000020
+    first = rank(file.case).suspects[0]
+    assert first.service == "db"
+    assert first.headline == "flag new-index turned on 20 s before the first alert"
+
+
+@pytest.mark.parametrize("name", ["again.json", "again.json.gz"])
+def test_a_written_case_reads_back_the_same(tmp_path, name):
+    file = read_case(saved(tmp_path, CASE))
+    write_case(tmp_path / name, file)
+    again = read_case(tmp_path / name)
+    assert rank(again.case) == rank(file.case)
+    assert again.case.changes == file.case.changes
+    assert again.case.catalogue.topology.links == file.case.catalogue.topology.links
+    assert again.case.catalogue.services == file.case.catalogue.services
+
+
+def test_a_public_case_survives_a_round_trip(shared, tmp_path):
+    file = read_case(shared / "rca/boutique/boutique-002.json.gz")
+    assert (file.dataset, file.truth.service) == ("boutique", "recommendationservice")
+    write_case(tmp_path / "case.json", file)
+    again = read_case(tmp_path / "case.json")
+    assert (again.truth, rank(again.case)) == (file.truth, rank(file.case))
+
+
+def test_a_case_with_no_alert_can_be_recorded(tmp_path):
+    file = read_case(saved(tmp_path, CASE))
+    write_case(tmp_path / "bare.json", replace(file, case=replace(file.case, alerts=[], series={})))
+    assert read_case(tmp_path / "bare.json").case.now == file.case.now
+
+
+@pytest.mark.parametrize("name", ["case.json", "case.json.gz"])
+@pytest.mark.parametrize("pack", [gzip.compress, bytes])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_content_decides_how_it_is_read(tmp_path, name, pack, encoding):
+    path = saved(tmp_path, pack(json.dumps(CASE).encode(encoding)), name)
+    assert len(read_case(path).case.changes) == 3
+
+
+def test_an_unquoted_version_keeps_its_spelling(tmp_path):
+    text = json.dumps(CASE).replace('"version": "2"', '"version": 1.10')
+    assert read_case(saved(tmp_path, text.encode())).case.changes[1].after == "1.10"
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", "it is empty"),
+        ([], "expected keys and values"),
+        ({"alert": ALERT}, "edges: is required"),
+        ({"edges": []}, "has no alert and no series"),
+        (CASE | {"edges": [["web"]]}, r"edges\[0\]"),
+        (CASE | {"chnages": []}, "did you mean 'changes'"),
+        (CASE | {"alert": {"time": "noon"}}, "alert.time: 'noon' is not a time"),
+        (CASE | {"changes": [{"kind": "deploy"}]}, r"changes\[0\]: service: is required"),
+        (CASE | {"series": {"a": {"cpu": {"t": [1], "v": []}}}}, "series.a.cpu: t has 1 times"),
+        (CASE | {"series": {"a": {"cpu": {"t": [1.7e12], "v": [1]}}}}, "is not a time"),
+        (gzip.compress(b"{}" * 50)[:-9], "damaged or cut short"),
+        (gzip.compress(b" " * (50 * 2**20 + 1), 1), "more than the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_case_is_named_with_its_cause(tmp_path, content, complaint):
+    with pytest.raises(BadInput, match=f"outage.json.*{complaint}"):
+        read_case(saved(tmp_path, content))
+
+
+def test_missing_files_and_folders_are_bad_input(tmp_path):
+    with pytest.raises(BadInput, match="cannot be read"):
+        read_case(tmp_path / "none.json")
+    with pytest.raises(BadInput, match="cannot be written"):
+        write_case(tmp_path / "none" / "case.json", read_case(saved(tmp_path, CASE)))
