@@ -118,7 +118,8 @@ def read_case(path: Path) -> CaseFile:
     """Raises BadInput."""
     where, text = str(path), _text(path)
     file = validate(_File, parse_json(text, where), where)
-    alerts = _alerts(file)
+    graph = _catalogue(file, ())
+    alerts = _alerts(file, graph)
     series = {
         service: {metric: _in_order(samples) for metric, samples in metrics.items()}
         for service, metrics in file.series.items()
@@ -130,7 +131,9 @@ def read_case(path: Path) -> CaseFile:
     latest = file.now or max(times)
     # Read again with numbers as they were spelt: version 1.10 is not version 1.1.
     spelt = json.loads(text, parse_float=str)["changes"] if file.changes else []
-    changes = [_change(body, latest, f"{where}: changes[{i}]") for i, body in enumerate(spelt)]
+    changes = [
+        _change(body, graph, latest, f"{where}: changes[{i}]") for i, body in enumerate(spelt)
+    ]
     case = Case(
         catalogue=_catalogue(file, alerts),
         alerts=alerts,
@@ -182,7 +185,7 @@ def _is_gzip(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def _alerts(file: _File) -> list[Alert]:
+def _alerts(file: _File, graph: Catalogue) -> list[Alert]:
     """`alert` may be repeated in `alerts`."""
     alerts = {}
     for alert in (*filter(None, [file.alert]), *file.alerts):
@@ -197,9 +200,14 @@ def _alerts(file: _File) -> list[Alert]:
             status=alert.status,
             started_at=alert.time,
             labels=alert.labels,
-            service=alert.service or None,
+            service=_known(alert.service, graph) if alert.service else None,
         )
     return list(alerts.values())
+
+
+def _known(name: str, graph: Catalogue) -> str:
+    """As the webhooks match it: `Fraud_Check` is `fraud-check`, unless the file has both."""
+    return graph.service_named(name) or name
 
 
 def _in_order(samples: Series) -> Series:
@@ -213,7 +221,9 @@ def _finite(values: Iterable[float | None]) -> tuple[float | None, ...]:
     return tuple(value if value is not None and math.isfinite(value) else None for value in values)
 
 
-def _change(body: dict[str, Any], now: datetime, where: str) -> Change:
+def _change(body: dict[str, Any], graph: Catalogue, now: datetime, where: str) -> Change:
+    if isinstance(service := body.get("service"), str):
+        body["service"] = _known(service, graph)
     kept = {"id": str(body.pop("id"))} if "id" in body else {}
     if body.get("kind") in _RECORDED_KINDS:
         kept["kind"], body["kind"] = body["kind"], "flag" if "flag" in body else "config"

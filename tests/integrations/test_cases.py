@@ -76,6 +76,12 @@ def test_the_content_decides_how_it_is_read(tmp_path, name, pack, encoding):
     assert len(read_case(path).case.changes) == 3
 
 
+def test_alerts_and_changes_find_their_service_however_it_is_spelt(tmp_path):
+    deploy = {"kind": "deploy", "service": "API", "at": 1699999990}
+    odd = {"edges": CASE["edges"], "alert": ALERT | {"service": " Web"}, "changes": [deploy]}
+    assert rank(read_case(saved(tmp_path, odd)).case).suspects[0].path == ("web", "api")
+
+
 def test_an_unquoted_version_keeps_its_spelling(tmp_path):
     text = json.dumps(CASE).replace('"version": "2"', '"version": 1.10')
     assert read_case(saved(tmp_path, text.encode())).case.changes[1].after == "1.10"
