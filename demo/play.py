@@ -117,8 +117,16 @@ async def _read_back(company: Company, incident: str) -> Round:
         refused=tuple(event.by for event in events if event.kind == "refused" and event.by),
         approved_by=last.decided_by if last else None,
         executions=len(company.shop.executions),
-        recovered=dossier.recovered and company.shop.healthy(),
+        recovered=dossier.recovered and await _shop_is_well(company),
     )
+
+
+async def _shop_is_well(company: Company) -> bool:
+    """By its own counters, which look at one second at a time."""
+    try:
+        return await until(company.shop.healthy, "a healthy shop", timeout=5)
+    except TimeoutError:
+        return False
 
 
 async def _settled(company: Company) -> Dossier:

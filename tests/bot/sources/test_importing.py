@@ -1,0 +1,99 @@
+import asyncio
+
+import pytest
+
+from bot.sources.importing import forget_paths, import_paths
+from graph.queries import changes, imports
+from graph.queries.catalogue import CatalogueCache
+from graph.records.base import BadInput
+from graph.records.services import Target
+from graph.records.signals import Change
+from graph.records.time import system_clock
+
+TWO = "services: [{name: web, depends_on: [db], tier: 1}, {name: db, kind: datastore}]"
+
+
+@pytest.fixture
+def load(store, tmp_path):
+    async def write_and_import(text, name="catalogue.yaml"):
+        (tmp_path / name).write_text(text)
+        return await import_paths(store, [tmp_path / name], system_clock())
+
+    return write_and_import
+
+
+async def seen(store):
+    catalogue = await CatalogueCache(store)()
+    return list(catalogue.services), [(d.caller, d.callee) for d in catalogue.dependencies]
+
+
+async def test_importing_twice_changes_nothing(load):
+    assert (await load(TWO)).changed == 3
+    assert (await load(TWO)).changed == 0
+
+
+async def test_what_was_removed_goes_away(load, store):
+    await load(TWO)
+    await load("services: [{name: web}]")
+    assert await seen(store) == (["web"], [])
+    assert (await CatalogueCache(store)()).services["web"].tier is None
+    assert await store.read("MATCH (s:Service) RETURN s.name") == [["web"]]
+
+
+async def test_a_service_that_history_refers_to_is_kept_and_can_return(load, store):
+    await load(TWO)
+    target = Target(kind="service", name="db")
+    await changes.record(store, Change(id="c", kind="deploy", target=target, at=system_clock()))
+    await load("services: [{name: web}]")
+    assert await seen(store) == (["web"], [])
+    await load(TWO)
+    assert await seen(store) == (["db", "web"], [("web", "db")])
+    assert await store.read("MATCH (:Change)-[:CHANGED]->(s) RETURN s.name") == [["db"]]
+
+
+async def test_a_bad_file_changes_nothing(load, store):
+    await load(TWO)
+    with pytest.raises(BadInput, match=r"catalogue\.yaml"):
+        await load("services: [{name: web, depends_no: [db]}]")
+    assert await seen(store) == (["db", "web"], [("web", "db")])
+
+
+async def test_one_source_never_removes_anothers_facts(load, store, tmp_path):
+    await load(TWO)
+    await load("services: [{name: jobs, depends_on: [db]}]", "more.yaml")
+    await forget_paths(store, [tmp_path / "more.yaml"], system_clock())
+    assert await seen(store) == (["db", "web"], [("web", "db")])
+
+
+async def test_a_file_deleted_from_a_folder_is_dropped(load, store, tmp_path):
+    await load(TWO)
+    await load("services: [{name: jobs}]", "more.yaml")
+    (tmp_path / "more.yaml").unlink()
+    await import_paths(store, [tmp_path], system_clock())
+    assert (await seen(store))[0] == ["db", "web"]
+
+
+async def test_an_import_that_dies_is_never_seen_and_leaves_nothing(load, store, monkeypatch):
+    await load(TWO)
+
+    async def die(*_):
+        raise ConnectionError
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr(imports.Import, "_stage_sources", die)
+        await load("services: [{name: web, depends_on: [cache]}, {name: cache}]")
+    assert await seen(store) == (["db", "web"], [("web", "db")])
+
+    await load("services: [{name: jobs}]", "more.yaml")
+    assert await seen(store) == (["db", "jobs", "web"], [("web", "db")])
+    assert await store.read("MATCH (s:Service) RETURN count(s)") == [[3]]
+
+
+async def test_simultaneous_imports_all_land(load, store):
+    await asyncio.gather(*(load(f"services: [{{name: s{n}}}]", f"{n}.yaml") for n in range(4)))
+    assert (await seen(store))[0] == ["s0", "s1", "s2", "s3"]
+
+
+async def test_names_stay_text(load, store):
+    await load("""services: [{name: "a\\"}) DETACH DELETE n //\\\\"}]""")
+    assert (await seen(store))[0] == ['a"}) DETACH DELETE n //\\']
