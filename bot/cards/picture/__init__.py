@@ -1,0 +1,1 @@
+"""Pictures for cards, drawn as SVG and sent as PNG."""
