@@ -11,7 +11,7 @@ from itertools import groupby
 
 from graph.records.actions import TargetState
 from graph.records.incidents import Dossier
-from graph.records.people import Actor, Shift
+from graph.records.people import Account, Actor, Shift
 from graph.records.proposals import Freeze, Proposal, Rota, Standing
 from graph.records.services import Target
 
@@ -44,18 +44,24 @@ def is_member(actor: Actor) -> bool:
 
 
 def identify(actor: Actor, rotas: Sequence[Rota], trusted: frozenset[str]) -> str | None:
+    """The person behind an account, among the people of these teams."""
+    return vouched_for(actor, [account for rota in rotas for account in rota.accounts], trusted)
+
+
+def vouched_for(actor: Actor, accounts: Sequence[Account], trusted: frozenset[str]) -> str | None:
     """Rules 2 and 3: the person behind an account. An ambiguous match counts for nobody."""
-    claims = [
-        account
-        for rota in rotas
-        for account in rota.accounts
-        if (account.platform, account.id) == (actor.platform, actor.id)
-    ]
+    claims = [a for a in accounts if (a.platform, a.id) == (actor.platform, actor.id)]
     if not is_member(actor) or len({claim.person for claim in claims}) != 1:
         return None
     # A platform's own directory may vouch for its accounts, by a trusted source's email address.
     vouched = any(claim.source in trusted or claim.source == actor.platform for claim in claims)
     return claims[0].person if vouched else None
+
+
+def reachable(rota: Rota, platforms: frozenset[str], trusted: frozenset[str]) -> set[str]:
+    """Rule 4: the people with an account that could be paged, and whose click would count."""
+    actors = [Actor(platform=a.platform, id=a.id) for a in rota.accounts if a.platform in platforms]
+    return {person for actor in actors if (person := vouched_for(actor, rota.accounts, trusted))}
 
 
 def on_shift(rota: Rota, now: datetime, trusted: frozenset[str]) -> list[Shift]:
@@ -114,6 +120,11 @@ class Authority:
             rungs.append((str(own.team.escalates_to), via, own.team.escalation_may_approve))
         return [Rung(team, who, n * PATIENCE, may) for n, (team, who, may) in enumerate(rungs)]
 
+    def waited(self, proposal: Proposal) -> timedelta:
+        """Rule 4: how long the present owner has left a proposal unanswered."""
+        same_owner = [owner.team for owner in self.standing.owners] == [proposal.team]
+        return waited_for(proposal, self.now) if same_owner else timedelta(0)
+
     def deciders(self, waited: timedelta) -> list[Holder]:
         """Rules 3, 4 and 6: everyone who may decide after so long without an answer."""
         own = self.standing.rota
@@ -150,21 +161,15 @@ class Authority:
         own = self.standing.rota
         if self.ownerless or not own or not own.team.members_may_take:
             return False
-        if levels := self._levels(own):
-            return waited >= len(levels) * PATIENCE
-        if own.team.unread_levels:
-            return False
-        return not on_shift(own, self.now, self.trusted) or waited >= PATIENCE
+        shifts = [shift for shift in own.shifts if shift.covers(self.now)]
+        if set(own.team.unread_levels) - {shift.level for shift in shifts}:
+            return False  # Someone may be on call there, and they were never asked.
+        return not shifts or waited >= max(len(self._levels(own)), 1) * PATIENCE
 
     def _levels(self, rota: Rota) -> list[tuple[Holder, ...]]:
-        accounts = [a for a in rota.accounts if a.platform in self.platforms]
-        reachable = {
-            identify(Actor(platform=a.platform, id=a.id), [rota], self.trusted) for a in accounts
-        }
+        people = reachable(rota, self.platforms, self.trusted)
         levels = [
-            tuple(
-                h for h in (holder_of(s, rota, self.now) for s in shifts) if h.person in reachable
-            )
+            tuple(h for h in (holder_of(s, rota, self.now) for s in shifts) if h.person in people)
             for _, shifts in groupby(on_shift(rota, self.now, self.trusted), lambda s: s.level)
         ]
         return [holders for holders in levels if holders]
@@ -172,7 +177,8 @@ class Authority:
 
 def waited_for(proposal: Proposal, now: datetime) -> timedelta:
     """How long a proposal has gone unanswered. An answer stops the count; `unknown` resumes it."""
-    waited = (proposal.decided_at or now) - proposal.created_at
+    asked = proposal.owner_since or proposal.created_at
+    waited = (proposal.decided_at or proposal.ended_at or now) - asked
     if proposal.state == "unknown" and proposal.ended_at:
         waited += now - proposal.ended_at
     return max(waited, timedelta(0))
@@ -191,22 +197,23 @@ def obsolete(proposal: Proposal, dossier: Dossier) -> str | None:
         return f"the incident was {dossier.incident.status}"
     if proposal.suspect in dossier.incident.ruled_out:
         return f"{proposal.suspect} was ruled out"
-    if proposal.proposed_by:  # A person's own proposal does not rest on the ranking or the alerts.
-        return None
-    if not dossier.firing:
+    if proposal.alerting and not dossier.firing:
         return "the alerts cleared"
-    for suspect in dossier.suspects:
+    if proposal.suspect is None:  # A person asked for it, and it never rested on the ranking.
+        return None
+    # A person may back an outsider. Only a new first suspect overrules them, not a shuffle below.
+    for suspect in dossier.suspects[:1] if proposal.proposed_by else dossier.suspects:
         if suspect.service == proposal.suspect:
             return None
         if suspect.service not in proposal.behind:
             return f"{suspect.service} now ranks above {proposal.suspect}"
-    return f"{proposal.suspect} is no longer a suspect"
+    return None if proposal.proposed_by else f"{proposal.suspect} is no longer a suspect"
 
 
 def drifted(
     proposal: Proposal, playbook_hash: str | None, now: Sequence[TargetState]
 ) -> str | None:
-    """Rules 1 and 7: how the playbook or a target differs from what the proposal is bound to."""
+    """Rules 1, 7 and 9: how the playbook or a target differs from what was bound."""
     if playbook_hash != proposal.playbook_hash:
         return f"the {proposal.playbook} playbook has changed since it was proposed"
     for step, state in zip(proposal.steps, now, strict=True):
@@ -214,6 +221,9 @@ def drifted(
         if (state.identity, state.revision, state.value) != (was.identity, was.revision, was.value):
             moved = f" ({was.value} → {state.value})" if state.value != was.value else ""
             return f"{step.action.target} has changed since it was proposed{moved}"
+        to = step.action.parameters.get("to")
+        if to in restorable(was, frozenset()) and to not in restorable(state, frozenset()):
+            return f"{step.action.target} can no longer go to {to}"
     return None
 
 

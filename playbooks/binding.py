@@ -31,16 +31,24 @@ class Fix:
         return (proposal.playbook, proposal.target) == (self.playbook.name, self.target)
 
 
+class _NoSuchValue(Refused):
+    """There is nothing safe to set the target to, so doing it by hand is no better."""
+
+
 async def propose(
     kit: Toolkit, dossier: Dossier, fix: Fix, by: str | None = None
 ) -> Proposal | Advice:
     """Store a proposal. If it cannot have buttons, say why, and how to do it by hand."""
+    undone = rolled_back(await changes.latest_on(kit.store, fix.target))
+    undone |= await proposals.versions_rolled_back(kit.store, fix.target)
     try:
-        proposal = await _bind(kit, dossier, fix, by)
+        proposal = await _bind(kit, dossier, fix, by, undone)
+    except _NoSuchValue as refusal:
+        return Advice(summary=fix.playbook.describe(fix.target, _vague(fix)), why=str(refusal))
     except Refused as refusal:
-        return _advice(fix, str(refusal))
+        return _advice(fix, str(refusal), undone)
     except NoAnswer as silence:
-        return _advice(fix, f"{fix.target} could not be read: {silence}")
+        return _advice(fix, f"{fix.target} could not be read: {silence}", undone)
     event = Event(
         at=proposal.created_at,
         kind="proposed",
@@ -49,11 +57,14 @@ async def propose(
         proposal=proposal.id,
     )
     if not await proposals.create(kit.store, proposal, event):
-        return _advice(fix, "the same fix is already waiting, or the incident is closed")
+        why = "the same fix is already waiting or under way, or the incident is closed"
+        return Advice(summary=proposal.summary, why=why)
     return proposal
 
 
-async def _bind(kit: Toolkit, dossier: Dossier, fix: Fix, by: str | None) -> Proposal:
+async def _bind(
+    kit: Toolkit, dossier: Dossier, fix: Fix, by: str | None, undone: frozenset[str]
+) -> Proposal:
     if not kit.policy.enabled:
         raise Refused("actions are turned off in the settings")
     authority = await kit.authority(fix.target, dossier.id, kit.clock())
@@ -65,8 +76,7 @@ async def _bind(kit: Toolkit, dossier: Dossier, fix: Fix, by: str | None) -> Pro
     executor = kit.executor(name)
     state = await executor.read(fix.target)
     if unknown := set(fix.given) - set(fix.playbook.parameters):
-        raise Refused(f"{fix.playbook.name} takes no {listed(sorted(unknown))}")
-    undone = rolled_back(await changes.latest_on(kit.store, fix.target))
+        raise _NoSuchValue(f"{fix.playbook.name} takes no {listed(sorted(unknown))}")
     values = {
         key: _value(key, parameter, fix, state, undone)
         for key, parameter in fix.playbook.parameters.items()
@@ -92,6 +102,7 @@ async def _bind(kit: Toolkit, dossier: Dossier, fix: Fix, by: str | None) -> Pro
         team=authority.standing.owners[0].team,
         created_at=now,
         expires_at=now + LIFETIME,
+        alerting=bool(dossier.firing),
         proposed_by=by,
         suspect=fix.suspect,
         behind=tuple(ranked[: ranked.index(fix.suspect)]) if fix.suspect in ranked else (),
@@ -123,16 +134,16 @@ def _value(
     if parameter.type == "integer":
         digits = given is not None and given.isascii() and given.isdigit() and len(given) < 10
         if not digits or not parameter.min <= int(str(given)) <= parameter.max:
-            raise Refused(f"it needs {key}=N, from {parameter.min} to {parameter.max}")
+            raise _NoSuchValue(f"it needs {key}=N, from {parameter.min} to {parameter.max}")
         return str(int(str(given)))
     is_version = parameter.type == "version"
     allowed = restorable(state, undone if is_version else frozenset())
     if not allowed:
         other = "earlier version that was not itself rolled back" if is_version else "other value"
-        raise Refused(f"{fix.target} reports no {other}")
+        raise _NoSuchValue(f"{fix.target} reports no {other}")
     if given is not None:
         if given not in allowed:
-            raise Refused(
+            raise _NoSuchValue(
                 f"{fix.target} cannot go to {given}, only to {listed(allowed, last='or')}"
             )
         return given
@@ -141,21 +152,28 @@ def _value(
         # A webhook may spell versions its own way. Only the target's own words prove it moved on.
         moved_on = state.value == change.before or change.after in state.choices
         if moved_on:
-            raise Refused(f"{fix.target} is now at {state.value}, no longer at {change.after}")
+            raise _NoSuchValue(f"{fix.target} is now at {state.value}, no longer at {change.after}")
     if change and change.before in allowed:
         return str(change.before)
     if is_version or len(allowed) == 1:
         return allowed[0]
-    raise Refused(f"say which value, with {key}={listed(allowed, last='or')}")
+    raise _NoSuchValue(f"it needs {key}={listed(allowed, last='or')}")
 
 
-def _advice(fix: Fix, why: str) -> Advice:
-    before = fix.reverts.before if fix.reverts else None
-    stand_ins = {"version": "the previous version", "flag-value": "its previous value"}
-    values = {
-        key: fix.given.get(key) or before or stand_ins.get(parameter.type, "N")
-        for key, parameter in fix.playbook.parameters.items()
-    }
+def _vague(fix: Fix) -> dict[str, str]:
+    """Words that stand in for each parameter's value."""
+    words = {"version": "the last good version", "flag-value": "its previous value", "integer": "N"}
+    return {key: words[parameter.type] for key, parameter in fix.playbook.parameters.items()}
+
+
+def _advice(fix: Fix, why: str, undone: frozenset[str]) -> Advice:
+    """Rule 9 holds for advice too: it never names a version that was rolled back."""
+    values = _vague(fix)
+    for key, parameter in fix.playbook.parameters.items():
+        before = fix.reverts.before if fix.reverts and parameter.type != "integer" else None
+        named = fix.given.get(key) or before
+        if named and not (parameter.type == "version" and named in undone):
+            values[key] = named
     return Advice(
         summary=fix.playbook.describe(fix.target, values),
         why=why,

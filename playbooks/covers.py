@@ -1,15 +1,15 @@
 """Standing in for whoever is on call: handing over a shift, or taking one for an incident."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from graph.queries import authority as authority_queries
 from graph.records.incidents import Dossier, Event
-from graph.records.people import Actor
-from graph.records.proposals import Cover
+from graph.records.people import Actor, Shift
+from graph.records.proposals import Cover, Proposal
 from graph.records.services import Target
 from graph.records.time import spoken
 from integrations.executors.interface import Refused
-from playbooks.approval import holder_of, identify, on_shift, waited_for
+from playbooks.approval import holder_of, identify, on_shift, reachable
 from playbooks.toolkit import Toolkit
 
 HANDOVER = timedelta(hours=4)
@@ -31,24 +31,28 @@ async def hand_over(kit: Toolkit, actor: Actor, receiver: str, length: timedelta
     for team in sorted({shift.team for shift in catalogue.shifts if shift.person == claimed}):
         rota = await authority_queries.rota(kit.store, team, now)
         giver = identify(actor, [rota], trusted) if rota else None
-        if not rota or giver not in [shift.person for shift in on_shift(rota, now, trusted)]:
+        shifts = [s for s in on_shift(rota, now, trusted) if s.person == giver] if rota else []
+        if not rota or not giver or not shifts:
             continue
-        giver = str(giver)
         names = catalogue.name_of(giver), catalogue.name_of(receiver)
         if receiver != giver and receiver not in rota.team.members:
             why = f"{names[1]} is not a member of team {team}."
             continue
-        if not kit.platforms & set(catalogue.accounts_of(receiver)):
-            why = f"{names[1]} has no chat account in the catalogue, so could not be paged."
+        if receiver not in reachable(rota, kit.platforms, trusted):
+            why = f"{names[1]} has no chat account of their own in the catalogue, so cannot decide."
             continue
         displaced = [cover.person for cover in rota.covers if cover.giver == giver]
+        if receiver == giver and set(displaced) <= {giver}:
+            why = "You have not handed your shift to anyone."
+            continue
+        until = max(_end_of(shift, now, now + length) for shift in shifts)
         text = (
             f"{names[0]} took back their shift for team {team}."
             if receiver == giver
             else f"{names[0]} handed their shift for team {team} to {names[1]}, for "
-            f"{spoken(length)} or until it ends."
+            f"{spoken(until - now)}."
         )
-        cover = Cover(kind="handover", team=team, person=receiver, giver=giver, until=now + length)
+        cover = Cover(kind="handover", team=team, person=receiver, giver=giver, until=until)
         event = Event(
             at=now,
             kind="handover",
@@ -65,15 +69,24 @@ async def hand_over(kit: Toolkit, actor: Actor, receiver: str, length: timedelta
     return done
 
 
+def _end_of(shift: Shift, now: datetime, latest: datetime) -> datetime:
+    """A handover must not come back to life on the giver's next turn."""
+    ends = [latest, shift.end or latest]
+    if shift.turn and shift.start and shift.turn.of > 1:
+        ends.append(shift.turn.handover(shift.start, shift.turn.number(shift.start, now) + 1))
+    return min(ends)
+
+
 async def take(kit: Toolkit, actor: Actor, dossier: Dossier) -> str:
     """Let the actor decide for their team in this one incident. Raises Refused."""
     now, catalogue = kit.clock(), await kit.catalogue()
-    waiting = dossier.proposals_in("proposed", "unknown", "expired")
-    needs = [(proposal.target, waited_for(proposal, now)) for proposal in waiting]
-    needs += [(Target(kind="service", name=s.service), timedelta(0)) for s in dossier.suspects]
+    needs: list[tuple[Target, Proposal | None]] = [(p.target, p) for p in _unanswered(dossier)]
+    needs += [(Target(kind="service", name=s.service), None) for s in dossier.suspects]
+    needs += [(proposal.target, None) for proposal in dossier.proposals]
     reasons = []
-    for target, waited in needs:
+    for target, proposal in needs:
         authority = await kit.authority(target, dossier.id, now)
+        waited = authority.waited(proposal) if proposal else timedelta(0)
         rota, person = authority.standing.rota, authority.person(actor)
         if not rota or person is None or person not in rota.team.members:
             continue
@@ -107,3 +120,16 @@ async def take(kit: Toolkit, actor: Actor, dossier: Dossier) -> str:
             return text
     outside = f"You are not a member of a team that owns a suspect or a fix in {dossier.id}."
     raise Refused(reasons[0] if reasons else outside)
+
+
+def _unanswered(dossier: Dossier) -> list[Proposal]:
+    """An expired proposal shows that a team is silent only until that team next answers."""
+    return dossier.proposals_in("proposed", "unknown") + [
+        expired
+        for expired in dossier.proposals_in("expired")
+        if not any(
+            other.team == expired.team and other.decided_at >= expired.created_at
+            for other in dossier.proposals
+            if other.decided_at
+        )
+    ]

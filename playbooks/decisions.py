@@ -13,7 +13,7 @@ from graph.records.proposals import Proposal
 from graph.records.text import listed
 from graph.records.work import Task
 from integrations.executors.interface import NoAnswer, Refused
-from playbooks.approval import Authority, Holder, drifted, frozen, is_member, obsolete, waited_for
+from playbooks.approval import Authority, Holder, drifted, frozen, is_member, obsolete
 from playbooks.planning import supersede
 from playbooks.toolkit import Toolkit
 
@@ -76,7 +76,7 @@ async def authorise(kit: Toolkit, actor: Actor, proposal: Proposal) -> tuple[Aut
     """The path that lets the actor decide on this proposal. Raises Refused, saying who can."""
     now = kit.clock()
     authority = await kit.authority(proposal.target, proposal.incident, now)
-    if holder := authority.path_for(actor, waited_for(proposal, now)):
+    if holder := authority.path_for(actor, authority.waited(proposal)):
         return authority, holder
     raise Refused(_who_can(actor, authority, proposal, await kit.catalogue()))
 
@@ -84,7 +84,7 @@ async def authorise(kit: Toolkit, actor: Actor, proposal: Proposal) -> tuple[Aut
 async def refuse(kit: Toolkit, actor: Actor, proposal: Proposal, tried: str, why: str) -> Answer:
     """Record the attempt. Only the person who made it is told."""
     person = (await kit.catalogue()).person_behind(actor.platform, actor.id)
-    who = person or f"{actor.platform}:{actor.id}"
+    who = person if person and not actor.outsider else f"{actor.platform}:{actor.id}"
     event = Event(
         at=kit.clock(),
         kind="refused",
@@ -111,6 +111,11 @@ async def _recheck(
         await supersede(kit, proposal, why)
         raise Refused(f"This proposal is withdrawn, because {why}.")
     for other in await proposals.holding(kit.store, proposal.target):
+        if other.state == "unknown":
+            raise Refused(
+                f"It is not known whether an earlier fix applied ({other.summary}). "
+                f"Say so first, on {other.incident}'s card."
+            )
         if other.id != proposal.id:
             raise Refused(f"Another fix is under way ({other.incident}: {other.summary}).")
     try:
@@ -143,11 +148,7 @@ def _effect(
             return {**decided, "state": "approved"}, text, [Task(kind="run", subject=proposal.id)]
         case "reject":
             text = f"{name} rejected: {proposal.summary}."
-            return (
-                {**decided, "state": "rejected", "ended_at": now},
-                text,
-                [replan],
-            )
+            return {**decided, "state": "rejected", "ended_at": now}, text, [replan]
         case "did-apply":
             text = f"{name} confirmed that this was applied: {proposal.summary}."
             values = {"state": "applied", "applied_at": now, "ended_at": None, "outcome": text}
@@ -162,7 +163,7 @@ def _who_can(actor: Actor, authority: Authority, proposal: Proposal, catalogue: 
     if authority.ownerless:
         return f"Nobody can decide on this, because {authority.ownerless}."
     team = authority.standing.owners[0].team
-    holders = authority.deciders(waited_for(proposal, authority.now))
+    holders = authority.deciders(authority.waited(proposal))
     names = list(dict.fromkeys(catalogue.name_of(holder.person) for holder in holders))
     can = (
         f"Only {listed(names, last='or')} can decide: team {team} owns {proposal.target}."

@@ -14,7 +14,7 @@ from graph.records.signals import Change
 from graph.records.time import spoken
 from graph.records.work import Task
 from integrations.executors.interface import NoAnswer, Refused
-from playbooks.approval import frozen
+from playbooks.approval import LIFETIME, frozen
 from playbooks.toolkit import Toolkit
 
 START_WITHIN = timedelta(minutes=5)
@@ -34,8 +34,13 @@ async def run(kit: Toolkit, proposal_id: str) -> datetime | None:
     """Take a proposal from `approved` to `applied`, `failed` or `unknown`."""
     dossier = await incidents.dossier_holding(kit.store, proposal_id)
     proposal = dossier.proposal(proposal_id) if dossier else None
+    if dossier and proposal and proposal.state == "approved" and not dossier.is_open:
+        proposal = await _end(kit, proposal, "failed", "the incident was resolved before it ran")
     while proposal and proposal.state in ("approved", "running"):
         if proposal.steps_begun > proposal.steps_done:
+            # Whoever began it may have died, or only lost the task, with the call on its way.
+            if proposal.begun_at and kit.clock() < proposal.begun_at + IN_FLIGHT:
+                return proposal.begun_at + IN_FLIGHT
             proposal = await _find_out(kit, proposal)
         else:
             try:
@@ -59,14 +64,19 @@ async def _next_step(kit: Toolkit, proposal: Proposal) -> Proposal | None:
             steps[number] = steps[number].model_copy(update={"state": state})
     except (Refused, NoAnswer) as error:
         return await _end(kit, proposal, "failed", str(error))
-    values = {"state": "running", "steps_begun": number + 1, "steps": tuple(steps)}
+    values = {
+        "state": "running",
+        "steps_begun": number + 1,
+        "begun_at": kit.clock(),
+        "steps": tuple(steps),
+    }
     begun = await proposals.move(kit.store, proposal, values)
     if not begun:
         return None
     # Recorded first, because the system's own webhook about it can arrive before the answer.
     await proposals.record_own_change(kit.store, _change(begun, kit.clock()))
     try:
-        said = await executor.apply(steps[number].action, steps[number].state, _key(begun))
+        said = await executor.apply(steps[number].action, steps[number].state, begun.step_key)
     except Refused as refusal:
         return await _end(kit, begun, "failed", str(refusal))
     return await _step_done(kit, begun, said)
@@ -80,12 +90,16 @@ async def _still_allowed(kit: Toolkit, proposal: Proposal) -> None:
         raise Refused("changes were frozen before it ran")
     if not proposal.steps_done and proposal.decided_at and now - proposal.decided_at > START_WITHIN:
         raise Refused(f"it could not start within {spoken(START_WITHIN)} of its approval")
+    if proposal.begun_at and now - proposal.begun_at > LIFETIME:
+        raise Refused(f"it was interrupted for over {spoken(LIFETIME)}")
 
 
 async def _find_out(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     step = proposal.steps[proposal.steps_done]
     try:
-        applied = await kit.executor(step.executor).applied(step.action, step.state, _key(proposal))
+        applied = await kit.executor(step.executor).applied(
+            step.action, step.state, proposal.step_key
+        )
     except (Refused, NoAnswer) as error:
         return await _end(kit, proposal, "unknown", f"{proposal.target} could not be read: {error}")
     if applied is None:
@@ -119,11 +133,8 @@ async def _end(
         ran = ", ".join(step.action.verb for step in proposal.steps[: proposal.steps_done])
         why += f" (at step {proposal.steps_done + 1} of {len(proposal.steps)}; already run: {ran})"
     if state == "failed":
-        await proposals.withdraw_own_change(kit.store, _key(proposal))
-        text, task = (
-            f"Failed: {proposal.summary}: {why}.",
-            Task(kind="plan", subject=proposal.incident),
-        )
+        text = f"Failed: {proposal.summary}: {why}."
+        task = Task(kind="plan", subject=proposal.incident)
     else:
         text = f"It is not known whether this applied: {proposal.summary}: {why}."
         task = Task(kind="page", subject=proposal.id)
@@ -133,15 +144,11 @@ async def _end(
     return await proposals.move(kit.store, proposal, values, [event], [task])
 
 
-def _key(proposal: Proposal) -> str:
-    return f"{proposal.id}-{proposal.steps_done + 1}"
-
-
 def _change(proposal: Proposal, now: datetime) -> Change:
     step = proposal.steps[proposal.steps_done]
     arguments = step.action.parameters
     return Change(
-        id=_key(proposal),
+        id=proposal.step_key,
         kind=_CHANGE_KINDS.get(step.action.verb, "config"),
         target=step.action.target,
         at=now,

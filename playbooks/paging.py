@@ -8,7 +8,7 @@ from graph.records.incidents import Event
 from graph.records.proposals import Proposal
 from graph.records.time import spoken
 from integrations.executors.interface import NoAnswer, Refused
-from playbooks.approval import LIFETIME, Authority, waited_for
+from playbooks.approval import LIFETIME, Authority
 from playbooks.decisions import drift
 from playbooks.planning import supersede
 from playbooks.toolkit import Toolkit
@@ -21,8 +21,9 @@ RENEW_WITHIN = timedelta(minutes=1)
 async def page(kit: Toolkit, proposal_id: str) -> datetime | None:
     """Tell whoever's turn it is. Returns when to look again."""
     dossier = await incidents.dossier_holding(kit.store, proposal_id)
-    if not dossier or not dossier.is_open:
+    if not dossier:
         return None
+    # An `unknown` bars other fixes to its target, so it needs an answer even in a closed incident.
     proposal = dossier.proposal(proposal_id)
     if proposal.state not in ("proposed", "unknown"):
         return None
@@ -31,14 +32,18 @@ async def page(kit: Toolkit, proposal_id: str) -> datetime | None:
         await expire(kit, proposal)
         return None
     authority = await kit.authority(proposal.target, dossier.id, now)
-    waited = waited_for(proposal, now)
-    if authority.ownerless and proposal.state == "proposed":
-        await supersede(kit, proposal, authority.ownerless)
+    waited = authority.waited(proposal)
+    hopeless = authority.ownerless if kit.policy.enabled else "actions were turned off"
+    if hopeless and proposal.state == "proposed":
+        await supersede(kit, proposal, hopeless)
         return None
     values: dict[str, object] = {
         "deciders": tuple(dict.fromkeys(holder.person for holder in authority.deciders(waited))),
         "team": authority.standing.owners[0].team if authority.standing.owners else proposal.team,
     }
+    if values["team"] != proposal.team and proposal.state == "proposed":
+        values["owner_since"] = now
+        proposal = proposal.model_copy(update={"paged": ()})
     ending = proposal.state == "proposed" and proposal.expires_at - now <= RENEW_WITHIN
     if ending and authority.still_paging(waited + (proposal.expires_at - now)):
         with suppress(Refused, NoAnswer):  # A target that cannot be read may have changed.

@@ -29,9 +29,10 @@ async def plan(kit: Toolkit, incident: str) -> datetime | None:
         why = obsolete(proposal, dossier)
         if not why and not proposal.proposed_by and not (fix and fix.was(proposal)):
             why = "the evidence now points to another fix" if fix else "the evidence has changed"
+            why = "another fix was approved" if dossier.fix_stands else why
         if why:
             await supersede(kit, proposal, why)
-        else:
+        elif fix and fix.was(proposal):  # Anyone can ask for a fix. That never holds up the best.
             waiting = True
     outcome = await propose(kit, dossier, fix) if fix and not waiting else None
     advice = outcome if isinstance(outcome, Advice) else None

@@ -12,7 +12,7 @@ from graph.records.text import listed
 from playbooks.approval import frozen
 
 PAST = 3
-WAITING = 3
+WAITING = 4
 
 
 def fix_blocks(
@@ -21,27 +21,39 @@ def fix_blocks(
     waiting = dossier.proposals_in("proposed", "unknown")
     past = [p for p in dossier.proposals if p not in waiting and p.state != "superseded"][-PAST:]
     blocks: list[Block] = [section(*(_past(p, catalogue) for p in past))] if past else []
-    for proposal in waiting[-WAITING:]:
+    # Anyone can ask for a fix, so such requests never push the bot's own off the card.
+    waiting.sort(key=lambda p: (p.state != "unknown", p.proposed_by is not None))
+    for proposal in waiting[:WAITING]:
         blocks += _waiting(
             proposal, catalogue, freeze if frozen(freeze, proposal.playbook, now) else None
         )
-    if dossier.is_open and not waiting:
-        if advice := dossier.incident.advice:
-            blocks.append(section(*_advice(advice, shadow)))
-        elif past and dossier.firing and not dossier.fix_stands:
-            if past[-1].state in ("expired", "failed", "rejected"):
+    if hidden := len(waiting[WAITING:]):
+        blocks.append(section(f"{hidden} more will be shown when these are decided.", small=True))
+    if not dossier.is_open:
+        return blocks
+    if advice := dossier.incident.advice:
+        blocks.append(section(*_advice(advice, shadow)))
+    if past and not waiting and not dossier.fix_stands:
+        if past[-1].state in ("expired", "failed", "rejected"):
+            if dossier.firing or not past[-1].alerting:
                 blocks.append(Buttons((Button("Propose it again", "again", past[-1].id),)))
-            else:
-                blocks.append(section("I have no other fix to offer."))
+        elif dossier.firing and not advice:
+            blocks.append(section("I have no other fix to offer."))
     return blocks
 
 
 def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) -> Iterator[Block]:
+    team = catalogue.teams.get(proposal.team)
+    staff = {
+        *(team.members if team else ()),
+        *(s.person for s in catalogue.shifts if s.team == proposal.team),
+    }
+    escalated = "" if staff.issuperset(proposal.deciders) else " or its escalation"
     who: Line = (
         (
             "Only ",
             *mentions(proposal.deciders, catalogue),
-            f", on call for team {proposal.team}, can decide:",
+            f", on call for team {proposal.team}{escalated}, can decide:",
         )
         if proposal.deciders
         else (f"Team {proposal.team} must decide, and has nobody on call who can be reached.",)
@@ -109,5 +121,6 @@ def _past(proposal: Proposal, catalogue: Catalogue) -> Line:
 
 def _advice(advice: Advice, shadow: bool) -> Iterator[str | Line]:
     why = "this is shadow mode" if shadow else advice.why
-    yield (Bold(f"Suggested: {advice.summary}."), f" I cannot run it, because {why}. By hand:")
+    by_hand = " By hand:" if advice.steps else ""
+    yield (Bold(f"Suggested: {advice.summary}."), f" I cannot run it, because {why}.{by_hand}")
     yield from (f"{number}. {step}" for number, step in enumerate(advice.steps, 1))

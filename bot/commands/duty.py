@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from bot.cards.card import Bold, Card, Line, section
-from bot.commands.call import Call, Command, Problem, reply, take_duration
+from bot.commands.call import Call, Command, Problem, incident_id, reply, take_duration
 from bot.commands.conversation import Reply, Usage
 from graph.queries import authority, incidents
 from graph.records.proposals import Freeze
 from graph.records.text import listed, shorten
 from graph.records.time import spoken
 from playbooks import covers
-from playbooks.approval import holder_of, identify, is_member, on_shift, waited_for
+from playbooks.approval import holder_of, identify, is_member, on_shift, vouched_for
 
 MOST_TEAMS = 15
 
@@ -20,7 +20,8 @@ async def on_call(call: Call) -> Reply:
     if verb.lower() in ("handover", "take"):
         if not is_member(call.request.actor):
             raise Problem("Guests cannot hold a shift.")
-        return await (hand_over if verb.lower() == "handover" else take)(replace(call, text=rest))
+        call = replace(call, text=rest, named=call.named or incident_id(rest.strip()))
+        return await (hand_over if verb.lower() == "handover" else take)(call)
     catalogue = call.catalogue
     teams, lead = sorted({shift.team for shift in catalogue.shifts}), ""
     if call.text in catalogue.teams and not catalogue.service_named(call.text):
@@ -85,7 +86,7 @@ async def whoami(call: Call) -> Reply:
     for dossier in await incidents.dossiers(call.bot.store, ["open"], limit=20):
         for proposal in dossier.proposals_in("proposed"):
             found = await call.bot.kit.authority(proposal.target, dossier.id, call.now)
-            if found.path_for(actor, waited_for(proposal, call.now)):
+            if found.path_for(actor, found.waited(proposal)):
                 powers.append(f"Waiting for you in {dossier.id}: {proposal.summary}.")
     lines += powers or [
         "You are not on call, so you can approve nothing now."
@@ -118,11 +119,18 @@ async def _power(call: Call, team: str) -> str | None:
 async def freeze(call: Call) -> Reply:
     """`freeze [DURATION] [except=PLAYBOOK,…] [REASON]`."""
     _must_be_freezer(call)
-    length, words = take_duration(call.prose.split())
-    exempt = [n for word in words if word.startswith("except=") for n in word[7:].split(",") if n]
+    words = call.prose.split()
+    sparing = [word for word in words if word.lower().startswith("except=")]
+    exempt = [name for word in sparing for name in word[7:].lower().split(",") if name]
+    words = [word for word in words if word not in sparing]
+    # Only a leading duration counts: "after the 5m outage" must not end the freeze in 5 minutes.
+    lead = 2 if words and words[0].lower() == "for" else 1
+    length, rest = take_duration(words[:lead])
+    if length is not None and not length:
+        raise Problem("A freeze must last longer than that.")
     if unknown := [name for name in exempt if name not in call.bot.kit.playbooks]:
         raise Problem(f"There is no playbook {shorten(listed(unknown), 100)}.")
-    reason = shorten(" ".join(word for word in words if not word.startswith("except=")), 200)
+    reason = shorten(" ".join([*rest, *words[lead:]]), 200)
     until = None if length is None else call.now + length
     text = f"{call.who} froze changes " + (
         "until they are unfrozen" if length is None else f"for {spoken(length)}"
@@ -135,7 +143,8 @@ async def freeze(call: Call) -> Reply:
 
 async def unfreeze(call: Call) -> Reply:
     _must_be_freezer(call)
-    if not await authority.freeze(call.bot.store):
+    last = await authority.freeze(call.bot.store)
+    if not last or (last.until and last.until <= call.now):
         return reply("Changes are not frozen.")
     event = call.event("unfreeze", f"{call.who} lifted the freeze.", in_main=True)
     await authority.set_freeze(call.bot.store, None, event)
@@ -144,7 +153,7 @@ async def unfreeze(call: Call) -> Reply:
 
 def _must_be_freezer(call: Call) -> None:
     allowed = call.bot.kit.policy.freezers
-    if call.person not in allowed:
+    if vouched_for(call.request.actor, call.catalogue.accounts, _trusted(call)) not in allowed:
         names = listed([call.catalogue.name_of(person) for person in allowed], last="or")
         raise Problem(
             f"Only {names} can do that."

@@ -61,10 +61,13 @@ async def freeze(store: Store) -> Freeze | None:
 
 
 async def set_freeze(store: Store, new: Freeze | None, event: Event) -> None:
+    until = new.until if new else None
+    # Cards say that changes are frozen, so they are shown again when the freeze runs out.
+    thaw = [Task(kind="revisit", subject=until.isoformat(), due=until)] if until else []
     await store.write(
         f"MATCH (i:Meta) SET i.freeze = $freeze, i.epoch = i.epoch + 1 {FOLLOW}",
         freeze=new.model_dump_json() if new else None,
-        **following(GENERAL, [event], _REVISIT),
+        **following(GENERAL, [event], [*_REVISIT, *thaw]),
     )
 
 

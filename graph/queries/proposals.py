@@ -15,6 +15,8 @@ from graph.store.properties import decode, encode_fields
 _HOLDING = "['approved', 'running', 'unknown']"
 _IN_STATE = """MATCH (p:Proposal {id: $id}) WHERE p.state = $state
                WITH p MATCH (i:Incident)-[:HAS]->(p)"""
+# A step's change is recorded before its call, so it must go if the step turns out to have failed.
+_UNMAKE = "WITH p OPTIONAL MATCH (unmade:Change {id: $unmade}) DETACH DELETE unmade"
 
 
 async def create(store: Store, proposal: Proposal, event: Event) -> bool:
@@ -54,11 +56,13 @@ async def move(
 ) -> Proposal | None:
     """Set fields of a proposal. None if it is no longer in the state, or at the step, given."""
     rows = await store.write(
-        f"""{_IN_STATE} WHERE p.steps_begun = $begun
-            SET p += $values {FOLLOW} RETURN properties(p)""",
+        f"""{_IN_STATE} WHERE p.steps_begun = $begun AND p.steps_done = $done
+            SET p += $values {FOLLOW} {_UNMAKE} RETURN properties(p)""",
         id=proposal.id,
         state=proposal.state,
         begun=proposal.steps_begun,
+        done=proposal.steps_done,
+        unmade=_unmade(proposal, values),
         values=encode_fields(Proposal, values),
         **following(proposal.incident, events, tasks),
     )
@@ -94,13 +98,14 @@ async def decide(
             WHERE $values.state <> 'approved' OR (
                 busy = 0 AND i.status = 'open' AND p.expires_at > $now AND i.rechecks = $rechecks
                 AND coalesce(i.investigation, '') = $investigation
-                AND (firing > 0 OR p.proposed_by IS NOT NULL))
+                AND (firing > 0 OR p.alerting = false))
             MATCH (person:Person {{id: $person}})
             CREATE (person)-[:DECIDED {{verdict: $values.state, at: $now, path: $path}}]->(p)
             SET p += $values, i.acknowledged_at = coalesce(i.acknowledged_at, $now),
                 i.acknowledged_by = coalesce(i.acknowledged_by, $by)
-            {FOLLOW} RETURN 1""",
+            {FOLLOW} {_UNMAKE} RETURN 1""",
         id=proposal.id,
+        unmade=_unmade(proposal, values),
         state=proposal.state,
         values=encode_fields(Proposal, values),
         now=event.at,
@@ -134,5 +139,16 @@ async def record_own_change(store: Store, change: Change) -> None:
     )
 
 
-async def withdraw_own_change(store: Store, change_id: str) -> None:
-    await store.write("MATCH (c:Change {id: $id}) DETACH DELETE c", id=change_id)
+async def versions_rolled_back(store: Store, target: Target) -> frozenset[str]:
+    """Every version that one of the bot's own fixes left, however much was reported since."""
+    rows = await store.read(
+        """MATCH (c:Change {about: $about})
+           WHERE c.proposal IS NOT NULL AND c.kind = 'deploy' AND c.before IS NOT NULL
+           RETURN DISTINCT c.before""",
+        about=about(target),
+    )
+    return frozenset(version for [version] in rows)
+
+
+def _unmade(proposal: Proposal, values: Mapping[str, object]) -> str:
+    return proposal.step_key if values.get("state") == "failed" else ""

@@ -44,9 +44,13 @@ class Proposal(Record):
     summary: str
     """In the imperative: "turn fraud_model_v2 off"."""
     team: str
-    """The owner when it was proposed, for showing. A click looks the owner up again."""
+    """The owner when last checked. A click looks the owner up again."""
     created_at: Instant
     expires_at: Instant
+    owner_since: Instant | None = None
+    """Set when the target changed owner. The new owner's levels get their full time."""
+    alerting: bool = True
+    """Alerts were firing when it was proposed, so it is superseded when they clear."""
     proposed_by: str | None = None
     """Set when a person asked for it."""
     suspect: str | None = None
@@ -64,10 +68,17 @@ class Proposal(Record):
     """The path that gave the decider their authority."""
     steps_begun: int = 0
     steps_done: int = 0
+    begun_at: Instant | None = None
+    """When the last step was begun."""
     applied_at: Instant | None = None
     ended_at: Instant | None = None
     outcome: str = ""
     """Why it is in its state, in words."""
+
+    @property
+    def step_key(self) -> str:
+        """Names the first unfinished step: to the executor, and as the change that it makes."""
+        return f"{self.id}-{self.steps_done + 1}"
 
 
 class Advice(Record):
