@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graph.records.catalogue import Catalogue
+from graph.records.documents import DOCUMENT_SOURCE, About, Document
 from graph.records.facts import Source
 from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, Flag, Service, Target
@@ -35,8 +36,11 @@ _PARTS = {
                   RETURN collect([t.name, labels(b), b.name, x.source])""",
     "shifts": f"MATCH ()-[x:ON_CALL_FOR]->() WHERE {alive('x')} RETURN collect(properties(x))",
     "accounts": f"MATCH (:Account)-[x:IS]->() WHERE {alive('x')} RETURN collect(properties(x))",
-    "sources": f"""MATCH (x:Source) WHERE {alive("x")}
+    "sources": f"""MATCH (x:Source) WHERE {alive("x")} AND x.kind <> '{DOCUMENT_SOURCE}'
                    RETURN collect(x {{.kind, .places, .seen_at}})""",
+    "Document": f"""MATCH (x:Document) WHERE {alive("x")}
+                    RETURN collect(x {{.{", .".join(Document.model_fields)}}})""",
+    "about": f"MATCH (:Document)-[x:ABOUT]->() WHERE {alive('x')} RETURN collect(properties(x))",
 }
 
 
@@ -71,7 +75,9 @@ class CatalogueCache:
 
 
 def _assemble(parts: Mapping[str, list[Any]]) -> Catalogue:
-    def records[R: (Service, Flag, Person, Team)](kind: type[R], key: str) -> dict[str, R]:
+    def records[R: (Service, Flag, Person, Team, Document)](
+        kind: type[R], key: str
+    ) -> dict[str, R]:
         rows = sorted(parts[kind.__name__], key=lambda row: row[key])
         return {row[key]: decode(kind, row) for row in rows}
 
@@ -91,6 +97,10 @@ def _assemble(parts: Mapping[str, list[Any]]) -> Catalogue:
         shifts=[decode(Shift, row) for row in parts["shifts"]],
         accounts=[decode(Account, row) for row in parts["accounts"]],
         sources=sorted((decode(Source, row) for row in parts["sources"]), key=lambda s: s.id),
+        documents=records(Document, "id"),
+        about=sorted(
+            (decode(About, row) for row in parts["about"]), key=lambda a: (a.document, a.service)
+        ),
     )
     catalogue.topology.components  # noqa: B018  Built here, off the event loop, not at an alert.
     return catalogue

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from graph.queries.catalogue import alive
+from graph.queries.documents import node_of
 from graph.queries.followups import ENQUEUE, jobs
 from graph.records.base import digest
 from graph.records.catalogue import Catalogue
@@ -20,8 +21,15 @@ from graph.store.properties import NEVER, encode
 
 BATCH = 1000
 LEASE_MS = 10_000
-KEYS = {"Service": "name", "Flag": "name", "Person": "id", "Team": "name", "Account": "key"}
-EDGES = "DEPENDS_ON|REPORTS_TO|AFFECTS|OWNS|MEMBER_OF|ESCALATES_TO|ON_CALL_FOR|IS"
+KEYS = {
+    "Service": "name",
+    "Flag": "name",
+    "Person": "id",
+    "Team": "name",
+    "Account": "key",
+    "Document": "id",
+}
+EDGES = "DEPENDS_ON|REPORTS_TO|AFFECTS|OWNS|MEMBER_OF|ESCALATES_TO|ON_CALL_FOR|IS|ABOUT"
 
 _HELD = "MATCH (m:Meta) WHERE m.importer = $token WITH m "
 
@@ -47,7 +55,7 @@ class Import:
         self, claims: Sequence[Facts], catalogue: Catalogue, then: Sequence[Task]
     ) -> int:
         """Replace the stored claims and catalogue. Returns how many nodes and edges changed."""
-        nodes, edges = await asyncio.to_thread(_plan, catalogue)
+        nodes, edges = await asyncio.to_thread(_plan, catalogue, claims)
         changed, edits = 0, []
         for label, wanted in nodes.items():
             staged, edited = await self._stage_nodes(label, wanted)
@@ -144,17 +152,19 @@ class Import:
             {**encode(facts.source), "claims": text, "digest": digest(text)}
             for facts, text in zip(claims, texts, strict=True)
         ]
-        kept = await self._write(
-            """MATCH (x:Source)
-               SET x.died = CASE WHEN x.digest IN $digests THEN $never ELSE $next END
-               RETURN x.digest""",
-            digests=[row["digest"] for row in rows],
+        [[found]] = await self._store.read(
+            f"MATCH (x:Source) WHERE {alive('x')} RETURN collect([x.digest, id(x)])",
+            generation=self._generation,
         )
-        for row in rows:
-            if [row["digest"]] not in kept:
-                await self._write(
-                    "CREATE (x:Source) SET x = $row, x.born = $next, x.died = $never", row=row
-                )
+        have, wanted = dict(found), {row["digest"] for row in rows}
+        await self._in_batches(
+            "MATCH (x) WHERE id(x) = row SET x.died = $next",
+            [node for mark, node in found if mark not in wanted],
+        )
+        await self._in_batches(
+            "CREATE (x:Source) SET x = row, x.born = $next, x.died = $never",
+            [row for row in rows if row["digest"] not in have],
+        )
 
     async def _in_batches(self, query: str, rows: Sequence[Any]) -> None:
         for batch in batched(rows, BATCH):
@@ -224,13 +234,17 @@ async def stored_claims(store: Store) -> list[Facts]:
     return await asyncio.to_thread(lambda: [Facts.model_validate_json(t) for t in rows[0][0]])
 
 
-def _plan(catalogue: Catalogue) -> tuple[dict[str, dict[str, dict[str, Any]]], dict[str, Edge]]:
+def _plan(
+    catalogue: Catalogue, claims: Sequence[Facts]
+) -> tuple[dict[str, dict[str, dict[str, Any]]], dict[str, Edge]]:
     """The nodes by label and key, and the edges by digest, that stand for a catalogue."""
+    bodies = {page.document.id: page.body for facts in claims for page in facts.pages}
     nodes = {
         "Service": {name: encode(service) for name, service in catalogue.services.items()},
         "Flag": {name: encode(flag) for name, flag in catalogue.flags.items()},
         "Person": {name: encode(person) for name, person in catalogue.people.items()},
         "Team": {name: encode(team) for name, team in catalogue.teams.items()},
+        "Document": {id_: node_of(d, bodies[id_]) for id_, d in catalogue.documents.items()},
         "Account": {
             (key := f"{a.platform}:{a.id}"): {"key": key, "platform": a.platform, "id": a.id}
             for a in catalogue.accounts
@@ -260,6 +274,8 @@ def _edges(catalogue: Catalogue) -> Iterator[Edge]:
             yield Edge(("Team", "ESCALATES_TO", "Team"), team.name, team.escalates_to, {})
     for shift in catalogue.shifts:
         yield Edge(("Person", "ON_CALL_FOR", "Team"), shift.person, shift.team, encode(shift))
+    for about in catalogue.about:
+        yield Edge(("Document", "ABOUT", "Service"), about.document, about.service, encode(about))
     for account in catalogue.accounts:
         key = f"{account.platform}:{account.id}"
         yield Edge(("Account", "IS", "Person"), key, account.person, encode(account))

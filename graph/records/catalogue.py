@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
+from pathlib import PurePath
 
+from graph.records.documents import About, Document
 from graph.records.facts import Source
 from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, Flag, Service, Target
@@ -16,6 +18,10 @@ from graph.records.topology import Topology
 def spelling(name: str) -> str:
     """The form in which names are compared: `Fraud_Check` is `fraud-check`."""
     return name.strip().casefold().replace("_", "-").replace(" ", "-")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,9 @@ class Catalogue:
     owners: Sequence[Ownership] = ()
     """A target with two entries is disputed by sources of equal rank."""
     sources: Sequence[Source] = ()
+    """Where the topology and the people came from. A document has its own `place`."""
+    documents: Mapping[str, Document] = field(default_factory=dict)
+    about: Sequence[About] = ()
 
     @cached_property
     def topology(self) -> Topology:
@@ -79,6 +88,54 @@ class Catalogue:
     def person_behind(self, platform: str, account: str) -> str | None:
         people = {a.person for a in self.accounts if (a.platform, a.id) == (platform, account)}
         return people.pop() if len(people) == 1 else None
+
+    def documents_about(
+        self, service: str, kind: str | None = None, *, mainly: bool = False
+    ) -> list[Document]:
+        """Strongest link first. `mainly` leaves out those that are more about another service."""
+        links = [about for about in self._about.get(service, ()) if about.main or not mainly]
+        found = [self.documents[about.document] for about in links]
+        return [document for document in found if kind in (None, document.kind)]
+
+    def runbook_for(self, alert: str, service: str | None = None) -> Document | None:
+        """The runbook for an alert of this name: the service's own, or else a general one.
+
+        Many services share an alert's name, so one written for another service is never given.
+        """
+        found = self._runbooks.get(_letters(alert), ())
+        own = self.documents_about(service, "runbook", mainly=True) if service else []
+        fitting = [runbook for runbook in own if runbook in found]
+        fitting += [runbook for runbook in found if runbook.id not in self._dedicated]
+        if not service and len(found) == 1:
+            return found[0]
+        return fitting[0] if fitting else None
+
+    @cached_property
+    def _about(self) -> Mapping[str, Sequence[About]]:
+        def order(about: About) -> tuple[object, ...]:
+            document = self.documents[about.document]
+            return about.order, document.retired, document.title, document.id
+
+        links = defaultdict(list)
+        for about in sorted(self.about, key=order):
+            links[about.service].append(about)
+        return dict(links)
+
+    @cached_property
+    def _dedicated(self) -> set[str]:
+        return {about.document for about in self.about if about.by != "mention"}
+
+    @cached_property
+    def _runbooks(self) -> Mapping[str, Sequence[Document]]:
+        named, listing = defaultdict(list), defaultdict(list)
+        for document in self.documents.values():
+            if document.kind == "runbook" and not document.retired:
+                for name in {_letters(document.title), _letters(PurePath(document.place).stem)}:
+                    named[name].append(document)
+                for name in set(map(_letters, document.alerts)):
+                    if document not in named[name][-1:]:
+                        listing[name].append(document)
+        return {name: found + listing[name] for name, found in named.items() if name}
 
     @cached_property
     def _spellings(self) -> Mapping[str, Sequence[str]]:

@@ -1,6 +1,7 @@
 """What one source claims. Claims are stored apart, and settled into one catalogue."""
 
 from graph.records.base import Record
+from graph.records.documents import Page
 from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, Flag, Service
 from graph.records.time import Instant
@@ -28,4 +29,5 @@ class Facts(Record):
     teams: tuple[Team, ...] = ()
     shifts: tuple[Shift, ...] = ()
     owners: tuple[Ownership, ...] = ()
+    pages: tuple[Page, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -6,8 +6,10 @@ from typing import Any
 
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue, spelling
+from graph.records.documents import DOCUMENT_SOURCE
 from graph.records.facts import Facts, Source
 from graph.records.identity import Claim, Identities, best
+from graph.records.mentions import link_documents
 from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, DependencyKind, Flag, Service, Target
 from graph.records.text import listed
@@ -68,6 +70,10 @@ class _Settlement:
         standing = {*teams, *(group[0].value.name for group in self._declared.values())}
         self._team_names = {spelling(name): name for name in standing}
         teams |= {group[0].value.name: self._team(group) for group in self._declared.values()}
+        pages = [page for facts in self._facts for page in facts.pages]
+        documents, about = link_documents(
+            pages, self._services.values(), self._identities.named, self.warnings
+        )
         return Catalogue(
             services=self._services,
             dependencies=self._dependencies(),
@@ -77,7 +83,9 @@ class _Settlement:
             teams=dict(sorted(teams.items())),
             shifts=self._shifts(),
             owners=owners,
-            sources=tuple(facts.source for facts in self._facts),
+            sources=tuple(f.source for f in self._facts if f.source.kind != DOCUMENT_SOURCE),
+            documents=documents,
+            about=about,
         )
 
     def _all[T](self, part: Callable[[Facts], Iterable[T]]) -> Iterator[Claim[T]]:

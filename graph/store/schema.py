@@ -19,6 +19,7 @@ INDEXES = {
     "Account": ["key"],
     "Alert": ["id", "fingerprint", "stage", "status"],
     "Change": ["id", "at", "about"],
+    "Document": ["id"],
     "Event": ["id", "unsent"],
     "Flag": ["name"],
     "Incident": ["id", "number", "status"],
@@ -32,6 +33,11 @@ INDEXES = {
     "Task": ["key"],
     "Team": ["name"],
 }
+
+FULL_TEXT = {
+    "Document": ["words"],
+}
+"""Each of these properties holds the words that `graph.queries.documents.tokens` gives."""
 
 
 async def prepare(run: Run, place: str) -> None:
@@ -51,12 +57,16 @@ async def prepare(run: Run, place: str) -> None:
         for query in MIGRATIONS[version]:
             await run(query, {})
         await run("MATCH (m:Meta {format: $old}) SET m.format = $old + 1", {"old": version})
-    indexed = await run("CALL db.indexes() YIELD label, properties RETURN label, properties", {})
-    have = {(label, name) for label, names in indexed for name in names}
-    for label, names in INDEXES.items():
-        if missing := [f"n.{name}" for name in names if (label, name) not in have]:
-            try:
-                await run(f"CREATE INDEX FOR (n:{label}) ON ({', '.join(missing)})", {})
-            except ResponseError as error:
-                if "already indexed" not in str(error):  # Another process got there first.
-                    raise
+    indexed = await run("CALL db.indexes() YIELD label, types RETURN label, types", {})
+    have = {(label, name, t) for label, types in indexed for name in types for t in types[name]}
+    for kind, command, table in (
+        ("RANGE", "CREATE INDEX", INDEXES),
+        ("FULLTEXT", "CREATE FULLTEXT INDEX", FULL_TEXT),
+    ):
+        for label, names in table.items():
+            if missing := [f"n.{name}" for name in names if (label, name, kind) not in have]:
+                try:
+                    await run(f"{command} FOR (n:{label}) ON ({', '.join(missing)})", {})
+                except ResponseError as error:
+                    if "already indexed" not in str(error):  # Another process got there first.
+                        raise
