@@ -17,6 +17,7 @@ _HIDDEN = re.compile("[\x01-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
 _LOOKALIKES = str.maketrans("*~`", "∗∼ˋ")
 _UNDERSCORES = re.compile(r"_+")
 _WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
+_LONGEST_ADDRESS = 2000
 _ENTITY = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 
 
@@ -75,7 +76,7 @@ def _span(span: Span) -> str:
         case Code():
             code = escape(span.text).replace("`", "ˋ")
             return _marked("```" if "\n" in code.strip() else "`", code)
-        case Link() if _WEB_ADDRESS.match(span.url) and len(url := _address(span.url)) <= 2000:
+        case Link() if url := _address(span.url):
             shown = _literal(" ".join(span.text.split()))
             return f"<{url}|{shown}>" if shown else f"<{url}>"
         case Mention() if USER_ID.fullmatch(span.accounts.get("slack", "")):
@@ -110,5 +111,9 @@ def _crowds(marker: str, neighbour: str) -> bool:
     return marker in "*`" and (neighbour.isalnum() or neighbour in "*`")
 
 
-def _address(url: str) -> str:
-    return escape(quote(clean(url), safe="%/:?#[]@!$&'()+,;="))
+def _address(url: str) -> str | None:
+    """None unless it is a web address that leaves room in a section for some text."""
+    if len(url) > _LONGEST_ADDRESS or not _WEB_ADDRESS.match(url):
+        return None
+    address = escape(quote(clean(url), safe="%/:?#[]@!$&'()+,;="))
+    return address if len(address) <= _LONGEST_ADDRESS else None
