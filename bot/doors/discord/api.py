@@ -1,0 +1,106 @@
+"""The current connection to Discord, the one server that the bot serves, and how calls fail."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+import discord
+
+from bot.cards.chat import ChatDown, ChatRefused, MessageGone
+from bot.doors.discord.invite import named
+from bot.doors.discord.markup import snowflake
+from graph.records.text import listed, redact, shorten
+
+BAD_TOKEN = "DISCORD_TOKEN is wrong. Reset it on the application's Bot page, and start again."
+UNKNOWN_CHANNEL = 10003
+UNKNOWN_MESSAGE = 10008
+
+_INVITE = "Open the link that `firstcause manifest --discord CLIENT_ID` prints."
+_DEADLINE_SECONDS = 20
+_ADVICE = {
+    UNKNOWN_CHANNEL: "The Discord channel no longer exists.",
+    10013: "Discord knows no such user. Check their `discord:` id in the catalogue.",
+    30013: "The Discord server has too many channels. Delete some old ones.",
+    50007: "They take no direct messages from this Discord server's members. They can allow "
+    "that in the server's Privacy Settings.",
+    50083: "The Discord thread is archived. Reopen it.",
+    160005: "The Discord thread is locked. Unlock it.",
+    200000: "Discord's AutoMod blocked the message. Exempt the bot's role from the rule.",
+}
+
+
+class Refusal(ChatRefused):
+    def __init__(self, advice: str, error: discord.HTTPException) -> None:
+        super().__init__(advice)
+        self.status, self.code = error.status, error.code
+
+
+class Api:
+    def __init__(self, guild: str | None) -> None:
+        self.current: discord.Client | None = None
+        self._guild = (guild or "").strip()
+
+    @property
+    def client(self) -> discord.Client:
+        if not self.current or not self.current.is_ready():
+            raise ChatDown("the bot is not connected to Discord")
+        return self.current
+
+    @property
+    def home(self) -> discord.Guild:
+        """Raises ChatDown while there is none, so that messages wait until that is put right."""
+        guilds = self.client.guilds
+        if not guilds:
+            raise ChatDown(f"The bot is in no Discord server. {_INVITE}")
+        if not self._guild and len(guilds) == 1:
+            # Settled once, so whoever adds the bot to another server later gains nothing.
+            self._guild = str(guilds[0].id)
+        if guild := self.client.get_guild(snowflake(self._guild) or 0):
+            if guild.unavailable:
+                raise ChatDown("The Discord server is unavailable.")
+            return guild
+        known = listed([f"{guild.id} ({guild.name})" for guild in guilds], last="or")
+        fault = (
+            f"not in the Discord server {self._guild}"
+            if self._guild
+            else "in several Discord servers"
+        )
+        raise ChatDown(f"The bot is {fault}. Set `discord.guild` to the id of yours: {known}.")
+
+    @asynccontextmanager
+    async def calling(self, *needs: str, where: object = None) -> AsyncIterator[None]:
+        """Failures become the chat errors. `needs` are the permissions used in the channel."""
+        try:
+            async with asyncio.timeout(_DEADLINE_SECONDS):
+                yield
+        except discord.RateLimited as error:
+            raise ChatDown("Discord asks the bot to slow down", error.retry_after) from None
+        except discord.HTTPException as error:
+            raise _translated(error, needs, where) from None
+        except (OSError, aiohttp.ClientError) as error:
+            # Only the kind: the text of an HTTP error can hold an address with a token in it.
+            raise ChatDown(f"Discord did not answer ({type(error).__name__})") from None
+
+
+def _translated(error: discord.HTTPException, needs: tuple[str, ...], where: object) -> Exception:
+    if error.status == 429 or error.code == 30046:
+        return ChatDown("Discord asks the bot to slow down", 10)
+    if error.status >= 500:
+        return ChatDown(f"Discord answered {error.status}")
+    if error.status == 401:
+        return ChatDown(BAD_TOKEN)
+    if error.code == UNKNOWN_MESSAGE:
+        return MessageGone("The Discord message was deleted.")
+    if error.code in _ADVICE:
+        return Refusal(_ADVICE[error.code], error)
+    if error.status == 403 and needs:
+        place = ""
+        if isinstance(where, discord.Thread):
+            where = where.parent
+        if isinstance(where, discord.abc.GuildChannel):
+            held, place = where.permissions_for(where.guild.me), f" in #{where.name}"
+            missing = tuple(need for need in needs if not getattr(held, need))
+            needs = (missing if held.view_channel else ("view_channel",)) or needs
+        return Refusal(f"Grant the bot's Discord role {named(needs)}{place}.", error)
+    return Refusal(f"Discord refused ({error.code}): {shorten(redact(error.text), 200)}", error)

@@ -1,0 +1,110 @@
+"""The desk's usages as one slash command, and a use of it as the text that the desk reads.
+
+It is declared as data: discord.py's command tree wants a Python signature for each subcommand.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import batched
+from typing import Any
+
+from discord import AppCommandOptionType as Kind
+
+from bot.commands.conversation import Usage
+from bot.doors.discord.markup import label
+
+type Json = dict[str, Any]
+
+_MOST_OPTIONS = 25
+_MOST_CHARACTERS = 8000
+_PROSE = {"text", "title", "reason", "cause", "value", "question"}
+
+
+def declaration(command: str, usages: Sequence[Usage]) -> Json:
+    """What does not fit under the command goes under `more`, then `more-2`, and so on."""
+    groups = 0
+    while len(usages) > _MOST_OPTIONS + groups * (_MOST_OPTIONS - 1):
+        groups += 1
+    ordered = sorted(usages, key=lambda usage: usage.name != "help")
+    top, rest = ordered[: _MOST_OPTIONS - groups], ordered[_MOST_OPTIONS - groups :]
+    for room in (100, 60, 30, 15, 1):
+        options = [_subcommand(usage, room) for usage in top]
+        for number, batch in enumerate(batched(rest, _MOST_OPTIONS), 1):
+            name = "more" if number == 1 else f"more-{number}"
+            group = _option(Kind.subcommand_group, name, "More commands")
+            options.append(group | {"options": [_subcommand(usage, room) for usage in batch]})
+        declared = {
+            "type": 1,
+            "name": command,
+            "description": "Run an incident",
+            "options": options,
+        }
+        if _size(declared) <= _MOST_CHARACTERS:
+            break
+    return declared
+
+
+def spoken(data: Mapping[str, Any], usages: Sequence[Usage]) -> str:
+    """The subcommand and its values, in the usage's order however they were filled in."""
+    name, given, arguments = _used(data, usages)
+    order = list(arguments)
+    given.sort(key=lambda o: order.index(o["name"]) if o["name"] in order else len(order))
+    values = [f"<@{o['value']}>" if o["type"] == Kind.user.value else o["value"] for o in given]
+    return " ".join([name, *map(str, values)])
+
+
+def being_typed(data: Mapping[str, Any], usages: Sequence[Usage]) -> tuple[str, str]:
+    """The argument that wants completing, and its text so far."""
+    _, given, arguments = _used(data, usages)
+    option = next(option for option in given if option.get("focused"))
+    name = str(option["name"])
+    return arguments.get(name, name), str(option["value"])
+
+
+def _used(
+    data: Mapping[str, Any], usages: Sequence[Usage]
+) -> tuple[str, list[Json], dict[str, str]]:
+    used = data["options"][0]
+    if used["type"] == Kind.subcommand_group.value:
+        used = used["options"][0]
+    # One that another version declared is still passed on, for the desk to answer.
+    usage = next((u for u in usages if _name(u.name) == used["name"]), Usage(used["name"], ""))
+    return usage.name, list(used.get("options", ())), _arguments(usage)
+
+
+def _subcommand(usage: Usage, room: int) -> Json:
+    options, required = [], True
+    for name, argument in _arguments(usage).items():
+        # Discord wants the required ones first.
+        required = required and not argument.startswith("[")
+        kind = Kind.user if name == "person" else Kind.string
+        option = _option(kind, name, label(name.capitalize(), room)) | {"required": required}
+        if name == "all":
+            option["choices"] = [{"name": name, "value": name}]
+        elif kind is Kind.string and name not in _PROSE:
+            option["autocomplete"] = True
+        options.append(option)
+    summary = label(usage.summary, room)
+    return _option(Kind.subcommand, _name(usage.name), summary) | {"options": options}
+
+
+def _arguments(usage: Usage) -> dict[str, str]:
+    """By the name of their option."""
+    found: dict[str, str] = {}
+    for number, argument in enumerate(usage.arguments[:_MOST_OPTIONS], 1):
+        name = _name(argument)
+        found[f"{name[:29]}-{number}" if name in found else name] = argument
+    return found
+
+
+def _option(kind: Kind, name: str, description: str) -> Json:
+    return {"type": kind.value, "name": name, "description": description}
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:32] or "text"
+
+
+def _size(option: Json) -> int:
+    own = sum(len(option.get(part, "")) for part in ("name", "description", "value"))
+    return own + sum(map(_size, [*option.get("options", ()), *option.get("choices", ())]))

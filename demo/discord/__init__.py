@@ -1,0 +1,1 @@
+"""Discord, played by simcord."""

@@ -1,0 +1,167 @@
+import discord
+import pytest
+from structlog.testing import capture_logs
+
+from bot.app import in_background
+from bot.cards.card import Button, Buttons, Card, Picture, say, section
+from bot.cards.chat import ChatDown, Place
+from bot.cards.form import Field, Form
+from bot.commands.conversation import Reply
+from bot.doors.discord import replies
+from bot.doors.discord.door import DiscordDoor
+from bot.settings import Settings
+from demo.stage import until
+
+CARD = Card((section("Fix?"), Buttons((Button("Approve", "approve", "INC-1:P-1"),))))
+CHOICES = (("", "Unknown"), ("1", "payment"))
+FORM = Form(
+    "Cause", "cause", "INC-1", (Field("who", "Who?", choices=CHOICES), Field("note", "Note"))
+)
+
+
+async def post(stage, chat):
+    await chat.post(Place(await chat.find_channel("incidents")), CARD, "card")
+    return stage.posts()[-1]
+
+
+async def test_commands_reach_the_desk_as_text_and_are_answered_privately(stage, chat, desk):
+    texts = [
+        "help",
+        "list all",
+        "fix restart payment",
+        f"handover {stage.at('ben')} 2h",
+        "unmute a b",
+    ]
+    for text in texts:
+        assert (await stage.command("ana", text)).text == "Done."
+    assert [call[2] for call in desk.calls] == texts
+    actor = desk.calls[0][1].actor
+    assert (actor.name, actor.guest, actor.outsider) == ("Ana", False, False)
+    assert stage.posts() == []
+    intents = stage.env.bot.intents
+    assert not (intents.members or intents.presences or intents.message_content)
+
+
+async def test_arguments_are_completed_by_the_desk(stage, chat):
+    main = stage.guild.channels["incidents"]
+    found = await stage.people["ana"].autocomplete(main, "incident oncall", "service", "pay")
+    assert [choice["value"] for choice in found] == ["[service]=pay"]
+
+
+async def test_buttons_and_forms_outlive_a_restart(stage, desk, serving):
+    door = stage.door(Settings())
+    desk.reply = Reply(say("Say why"), FORM)
+    async with in_background(door.run(desk)):
+        await stage.ready()
+        card = await post(stage, door.chat)
+        form = await stage.command("ana", "resolve")
+    assert not door.chat.connected
+    assert form.form == {"who": ["Unknown", "payment"], "note": []}
+    desk.reply = Reply(say("Done."))
+    async with serving():
+        await stage.ready()
+        assert (await stage.click("ana", card, "Approve")).text == "Done."
+        assert (await stage.submit("ana", form, {"who": "pay"})).text == "Done."
+    assert [call[2:] for call in desk.calls[1:]] == [
+        ("approve", "INC-1:P-1", None),
+        ("cause", "INC-1", {"who": "1", "note": ""}),
+    ]
+
+
+async def test_a_slow_answer_is_deferred_and_shows_its_card(stage, chat, desk):
+    desk.delay, desk.reply = replies.QUICK_SECONDS + 2, Reply(CARD, FORM)
+    asked = await stage.command("ana", "resolve")
+    assert (asked.form, asked.buttons) == (None, ("Approve",))
+
+
+async def test_a_private_reply_has_its_picture_and_lasting_buttons(stage, chat, desk):
+    desk.reply = Reply(Card((*CARD.blocks, Picture("k", b"png", "path"))))
+    assert len((await stage.command("ana", "status")).handle.attachments) == 1
+    desk.reply = Reply(CARD)
+    shown = await stage.command("ana", "status")
+    await stage.env.advance_time(3600)
+    await stage.click("ana", shown, "Approve")
+    assert desk.calls[-1][2] == "approve"
+
+
+async def test_a_reply_that_discord_no_longer_takes_goes_by_direct_message(stage, chat):
+    stage.env.inject_error("POST", "/interactions/*", status=404, code=10062)
+    await stage.people["ana"].slash(stage.guild.channels["incidents"], "incident help")
+    assert [(post.channel, post.text) for post in stage.posts()] == [("@ana", "Done.")]
+
+
+async def test_a_mention_in_a_thread_names_the_parent_and_the_top_message(stage, chat, desk):
+    card = await post(stage, chat)
+    await stage.mention("ana", f"lead <@!{stage.people['ben'].id}>", card)
+    [(kind, request, text)] = desk.calls
+    assert (kind, text) == ("mention", f"lead {stage.at('ben')}")
+    assert request.place == Place(await chat.find_channel("incidents"), card.id)
+
+
+async def test_a_first_message_brings_one_private_catch_up(stage, chat, desk):
+    desk.catch_up = Reply(say("So far"))
+    for _ in range(2):
+        await stage.say("ben", "what is going on", stage.guild.channels["incidents"])
+    assert [(post.channel, post.text) for post in stage.posts()] == [("@ben", "So far")]
+
+
+async def test_guests_and_outsiders_are_told_apart(stage, chat, desk):
+    await stage.add_person("new", "New", "", guest=True)
+    await stage.command("new", "status")
+    await stage.people["ana"].user.send_dm("status")
+    await stage.env.create_user("stranger").send_dm("status")
+    other = stage.env.create_guild("Other")
+    visitor = other.add_member(stage.people["ana"].user)
+    await visitor.send(other.create_text_channel("x"), f"{stage.env.bot.user.mention} status")
+    seen = [(call[1].actor.guest, call[1].actor.outsider) for call in desk.calls]
+    assert seen == [(True, False), (False, False), (False, True), (False, True)]
+
+
+async def test_a_click_in_a_direct_message_checks_membership_anew(stage, chat, desk):
+    await chat.post(Place(await chat.direct_channel(str(stage.people["ana"].id))), CARD, "k")
+    [card] = stage.posts()
+    stage.env.inject_error("GET", "/guilds/*/members/*")
+    assert "did nothing" in (await stage.click("ana", card, "Approve")).text
+    await stage.click("ana", card, "Approve")
+    stage.guild.remove_member(stage.people["ana"])
+    await stage.click("ana", card, "Approve")
+    assert [call[1].actor.outsider for call in desk.calls] == [False, True]
+
+
+async def test_with_several_servers_one_must_be_named(stage, desk, serving):
+    other = stage.env.create_guild("Other")
+    door = stage.door(Settings())
+    with capture_logs() as logs:
+        async with in_background(door.run(desk)):
+            await until(lambda: logs, "a complaint")
+            assert "`discord.guild`" in logs[0]["fix"] and str(other.id) in logs[0]["fix"]
+            assert not door.chat.connected
+            with pytest.raises(ChatDown, match="several"):
+                await door.chat.find_channel("incidents")
+    async with serving(discord={"guild": str(stage.guild.id)}):
+        await stage.ready()
+        assert (await stage.command("ana", "help")).text == "Done."
+
+
+async def test_it_keeps_trying_and_never_logs_the_token(stage, desk):
+    failures = [discord.LoginFailure("s3cret"), OSError("s3cret")]
+
+    async def gateway(client, token):
+        if failures:
+            raise failures.pop(0)
+        await stage.simulation.gateway(client, token)
+
+    stage.env.inject_error("PUT", "/applications/*")
+    door = DiscordDoor(
+        token="s3cret",
+        guild=None,
+        command="incident",
+        main_channel="incidents",
+        pace=0,
+        gateway=gateway,
+    )
+    with capture_logs() as logs:
+        async with in_background(door.run(desk)):
+            await until(lambda: door.chat.connected, "the connection")
+    assert "DISCORD_TOKEN" in logs[0]["fix"]
+    assert "s3cret" not in str(logs)
