@@ -8,7 +8,7 @@ from pathlib import Path
 from bot.app import App, running
 from bot.settings import Settings
 from bot.sources.importing import import_paths
-from demo.shop.catalogue import TEAMS
+from demo.shop.catalogue import DOCUMENTS, TEAMS
 from demo.shop.shop import Shop
 from demo.stage import Stage
 
@@ -67,7 +67,7 @@ async def company(
         settings = demo_settings(shop, folder)
         doors = [stage.door(settings) for stage in stages]
         async with running(settings, {"SHOP_SECRET": shop.secret}, doors) as app:
-            await import_paths(app.bot.store, [catalogue], app.bot.clock())
+            await import_paths(app.bot.store, [catalogue, DOCUMENTS], app.bot.clock())
             for stage in stages:
                 await stage.ready()
             shop.hooks_url = app.url

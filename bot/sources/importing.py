@@ -9,6 +9,7 @@ from graph.queries.changes import REVISIT
 from graph.queries.imports import importing, stored_claims
 from graph.records.base import BadInput, Record
 from graph.records.catalogue import Catalogue
+from graph.records.documents import DOCUMENT_SOURCE
 from graph.records.facts import Facts, Source
 from graph.records.settling import settle
 from graph.records.work import Task
@@ -34,8 +35,10 @@ async def import_paths(store: Store, paths: Sequence[Path], now: datetime) -> Im
     reading = await asyncio.to_thread(read_sources, paths, known)
     folders = await asyncio.to_thread(lambda: [path.resolve() for path in paths if path.is_dir()])
 
+    ordinary = set(reading.ordinary)
+
     def vanished(source: Source) -> bool:
-        return any(
+        return source.places[0] in ordinary or any(
             all(Path(place).is_relative_to(folder) for place in source.places)
             and not any(Path(place).exists() for place in source.places)
             for folder in folders
@@ -80,18 +83,28 @@ async def replace_sources(
             for facts in await job.claims()
             if not any((facts.source.kind, place) in replaced for place in facts.source.places)
         ]
-        dropped = [facts.source for facts in others if drop(facts.source)]
+        dropped = dict.fromkeys(facts.source for facts in others if drop(facts.source))
         claims = [*fresh, *(facts for facts in others if facts.source not in dropped)]
         catalogue, conflicts = await asyncio.to_thread(settle, claims)
         changed = await job.commit(claims, catalogue, [REVISIT, FIND_ACCOUNTS])
     warnings = [*(warning for facts in fresh for warning in facts.warnings), *conflicts]
     return ImportReport(
-        sources=tuple(facts.source for facts in fresh),
-        dropped=tuple(dropped),
+        sources=_summed_up([facts.source for facts in fresh]),
+        dropped=_summed_up(list(dropped)),
         counts=_counts(catalogue),
         changed=changed,
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _summed_up(sources: Sequence[Source]) -> tuple[Source, ...]:
+    """With all the documents as one, because there can be thousands."""
+    others = tuple(source for source in sources if source.kind != DOCUMENT_SOURCE)
+    pages = [source for source in sources if source.kind == DOCUMENT_SOURCE]
+    if not pages:
+        return others
+    places = tuple(sorted(source.places[0] for source in pages))
+    return (*others, Source(kind="documents", places=places, seen_at=pages[0].seen_at))
 
 
 def _counts(catalogue: Catalogue) -> dict[str, int]:
@@ -103,4 +116,5 @@ def _counts(catalogue: Catalogue) -> dict[str, int]:
         "flags": len(catalogue.flags),
         "teams": len(catalogue.teams),
         "people": len(catalogue.people),
+        "documents": len(catalogue.documents),
     }

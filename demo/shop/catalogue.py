@@ -1,6 +1,7 @@
 """The shop's people, teams and services, and the catalogue file that describes them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import yaml
 
@@ -17,6 +18,7 @@ class Staff(Record):
     team: str
 
 
+DOCUMENTS = Path(__file__).parent / "docs"
 TEAMS = ("storefront", "payments", "risk", "fulfilment", "platform")
 OWNERS: Mapping[str, str] = {
     "frontend": "storefront",

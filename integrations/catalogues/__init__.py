@@ -1,6 +1,6 @@
 """The importers. A new format is one module and one line here."""
 
-from integrations.catalogues import catalogue_file, codeowners, flagd
+from integrations.catalogues import catalogue_file, codeowners, documents, flagd
 from integrations.catalogues.compose import importer as compose
 from integrations.catalogues.interface import Importer
 
@@ -10,4 +10,5 @@ IMPORTERS: tuple[Importer, ...] = (
     compose.IMPORTER,
     catalogue_file.IMPORTER,
     codeowners.IMPORTER,
+    documents.IMPORTER,
 )

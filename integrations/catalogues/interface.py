@@ -14,6 +14,12 @@ class Skipped(Record):
     why: str
 
 
+class Ordinary(Record):
+    """Markdown that is no runbook, decision, requirement or postmortem."""
+
+    path: Path
+
+
 @dataclass(frozen=True)
 class File:
     path: Path
@@ -44,7 +50,7 @@ class Context:
 class Importer:
     title: str
     recognises: Callable[[File], bool]
-    read: Callable[[Sequence[File], Context], Iterable[Facts | Skipped]]
+    read: Callable[[Sequence[File], Context], Iterable[Facts | Skipped | Ordinary]]
     """Given all the files it recognised. Raises BadInput."""
     resembles: Callable[[File], bool] = lambda file: False
     """Whether a file that is empty or does not parse was meant to be in this format.

@@ -8,11 +8,11 @@ from graph.records.base import BadInput, Record
 from graph.records.facts import Facts
 from graph.records.services import Service
 from graph.records.text import clean, count, listed
-from integrations.catalogues import IMPORTERS
-from integrations.catalogues.interface import Context, File, Importer, Skipped
+from integrations.catalogues import IMPORTERS, documents
+from integrations.catalogues.interface import Context, File, Importer, Ordinary, Skipped
 from integrations.files import parse_json, parse_yaml_documents, read_text
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+_SUFFIXES = (".yaml", ".yml", ".json", *documents.SUFFIXES)
 _SETTINGS = ("firstcause.yaml", "firstcause.yml")
 _OPEN_HIDDEN_FOLDERS = (".github", ".gitlab", ".docker", ".firstcause")
 _FOREIGN_FOLDERS = ("node_modules", "vendor", "site-packages", "__pycache__", "__MACOSX")
@@ -21,6 +21,8 @@ _FOREIGN_FOLDERS = ("node_modules", "vendor", "site-packages", "__pycache__", "_
 class Reading(Record):
     facts: tuple[Facts, ...] = ()
     skipped: tuple[Skipped, ...] = ()
+    ordinary: tuple[str, ...] = ()
+    """The places of Markdown files that are no documents, though they may have been."""
 
 
 def read_sources(paths: Sequence[Path], known: Sequence[Service] = ()) -> Reading:
@@ -39,13 +41,31 @@ def read_sources(paths: Sequence[Path], known: Sequence[Service] = ()) -> Readin
         else:
             skipped.append(_skip(path, _why_not(file)))
     facts: list[Facts] = []
+    ordinary: list[Path] = []
     for importer, found in files.items():
         for result in importer.read(found, Context(tuple(facts), known)) if found else ():
             if isinstance(result, Skipped):
                 skipped.append(result)
+            elif isinstance(result, Ordinary):
+                ordinary.append(result.path)
             else:
                 facts.append(result)
-    return Reading(facts=tuple(facts), skipped=tuple(sorted(set(skipped), key=lambda s: s.path)))
+    if ordinary:
+        skipped.append(_skip_ordinary(ordinary))
+    return Reading(
+        facts=tuple(facts),
+        skipped=tuple(sorted(set(skipped), key=lambda s: (s.path, s.why))),
+        ordinary=tuple(str(path.resolve()) for path in ordinary),
+    )
+
+
+def _skip_ordinary(paths: Sequence[Path]) -> Skipped:
+    names = listed(sorted({path.name for path in paths}), 3)
+    return _skip(
+        Path(os.path.commonpath([path.parent for path in paths])),
+        f"{count(len(paths), 'ordinary Markdown file')}: {names}. To import one, give it "
+        "`kind: runbook`, `decision`, `requirement` or `postmortem` in its front matter",
+    )
 
 
 def _candidates(paths: Sequence[Path], skipped: list[Skipped]) -> list[tuple[Path, bool]]:
@@ -105,6 +125,8 @@ def _load(path: Path, named: bool) -> File:
         if clean(str(path)) != str(path):
             raise BadInput(f"{clean(str(path))}: its name is not valid UTF-8; rename it")
         text = read_text(path)
+        if path.suffix.lower() in documents.SUFFIXES:
+            return File(path, named, text)
         if path.suffix.lower() == ".json":
             return File(path, named, text, [parse_json(text, str(path))])
         tags = [tag for importer in IMPORTERS for tag in importer.tags]
@@ -116,6 +138,10 @@ def _load(path: Path, named: bool) -> File:
 def _importer_for(file: File) -> Importer | None:
     if file.path.name in _SETTINGS:
         return None
+    if (
+        file.path.suffix.lower() in documents.SUFFIXES
+    ):  # Even `compose.md` is no broken Compose file.
+        return documents.IMPORTER if documents.IMPORTER.recognises(file) else None
     for importer in IMPORTERS:
         if importer.recognises(file):
             return importer

@@ -1,0 +1,1 @@
+"""Reading the documents that a company keeps as Markdown."""
