@@ -1,14 +1,16 @@
 """Choosing the fix to offer for an incident's ranking, and withdrawing one that no longer fits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
+from itertools import pairwise
 
-from graph.queries import incidents, proposals
+from graph.queries import changes, incidents, proposals
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
 from graph.records.proposals import Advice, Proposal
 from graph.records.services import Target
+from graph.records.signals import Change
 from graph.records.work import Task
 from playbooks.approval import obsolete
 from playbooks.binding import Fix, propose
@@ -16,6 +18,8 @@ from playbooks.definitions import Playbook
 from playbooks.toolkit import Toolkit
 
 TRY_AGAIN = timedelta(minutes=1)
+MENDING = timedelta(minutes=5)
+"""How long a change that someone undid by hand is given to help, before the next fix is offered."""
 
 
 async def plan(kit: Toolkit, incident: str) -> datetime | None:
@@ -23,12 +27,17 @@ async def plan(kit: Toolkit, incident: str) -> datetime | None:
     dossier = await incidents.dossier(kit.store, incident)
     if not dossier or not dossier.is_open:
         return None
-    fix = best_fix(dossier, await kit.catalogue(), kit.playbooks)
+    by_hand = await _undone_by_hand(kit, dossier)
+    until = max((change.at + MENDING for change in by_hand), default=None)
+    mending = until is not None and kit.clock() < until
+    spent = {change.id for change in by_hand}
+    fix = None if mending else best_fix(dossier, await kit.catalogue(), kit.playbooks, spent)
     waiting = False
     for proposal in dossier.proposals_in("proposed"):
         why = obsolete(proposal, dossier)
         if not why and not proposal.proposed_by and not (fix and fix.was(proposal)):
             why = "the evidence now points to another fix" if fix else "the evidence has changed"
+            why = "someone has undone the change by hand" if mending else why
             why = "another fix was approved" if dossier.fix_stands else why
         if why:
             await supersede(kit, proposal, why)
@@ -38,8 +47,26 @@ async def plan(kit: Toolkit, incident: str) -> datetime | None:
     advice = outcome if isinstance(outcome, Advice) else None
     if advice != dossier.incident.advice:
         await incidents.update(kit.store, incident, {"advice": advice})
+    if mending:
+        return until
     # An executor that was down may come back.
     return kit.clock() + TRY_AGAIN if advice and kit.policy.enabled else None
+
+
+async def _undone_by_hand(kit: Toolkit, dossier: Dossier) -> list[Change]:
+    """Each blamed change that someone undid after the incident opened, and the undoing itself.
+
+    The two can be so close that the ranker blames the remedy. Reverting that restores the fault.
+    """
+    found: list[Change] = []
+    for blamed in (c for suspect in dossier.suspects if suspect.cause for c in suspect.changes):
+        history = await changes.latest_on(kit.store, blamed.target)
+        for fault, remedy in pairwise(c for c in history if c.kind == blamed.kind):
+            undoes = remedy.after and remedy.after == fault.before and not remedy.proposal
+            in_time = fault.at < dossier.incident.opened_at <= remedy.at
+            if undoes and in_time and blamed.id in (fault.id, remedy.id):
+                found += [fault, remedy]
+    return found
 
 
 async def supersede(kit: Toolkit, proposal: Proposal, why: str) -> None:
@@ -57,17 +84,23 @@ async def supersede(kit: Toolkit, proposal: Proposal, why: str) -> None:
 
 
 def best_fix(
-    dossier: Dossier, catalogue: Catalogue, playbooks: Mapping[str, Playbook]
+    dossier: Dossier,
+    catalogue: Catalogue,
+    playbooks: Mapping[str, Playbook],
+    spent: Collection[str] = (),
 ) -> Fix | None:
-    """The first fix that has not been tried. None while a fix stands or a person must go first."""
+    """The first fix that has not been tried. None while a fix stands or a person must go first.
+
+    `spent` holds the ids of changes that are not to be reverted.
+    """
     if not dossier.firing or dossier.fix_stands:
         return None
     for suspect in _worth_acting_on(dossier):
         for fix in fixes_for(suspect, catalogue, playbooks):
             earlier = [proposal for proposal in dossier.proposals if fix.was(proposal)]
-            if any(proposal.state == "rejected" for proposal in earlier):
-                continue
             undoes = fix.reverts.id if fix.reverts else None
+            if undoes in spent or any(proposal.state == "rejected" for proposal in earlier):
+                continue
             states = {proposal.state for proposal in earlier if proposal.reverts == undoes}
             if states & {"not_recovered", "recovered", "cannot_verify"}:
                 continue

@@ -1,0 +1,64 @@
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+import pytest
+
+from bot.context import open_bot
+from graph.records.people import Actor
+from playbooks.decisions import decide
+
+
+class Team:
+    """The shop's people, who click and ask without a chat platform in between."""
+
+    def __init__(self, world, stack):
+        self.world, self._stack = world, stack
+
+    def actor(self, person, **details):
+        [account] = [staff.slack for staff in self.world.shop.people if staff.id == person]
+        return Actor(platform="slack", id=account, **details)
+
+    async def click(self, person, proposal, verdict="approve", kit=None, **details):
+        actor = self.actor(person, **details)
+        return await decide(kit or self.world.bot.kit, actor, proposal.id, verdict)
+
+    async def now(self, proposal):
+        return (await self.world.dossier(proposal.incident)).proposal(proposal.id)
+
+    async def waiting(self, incident="INC-1"):
+        await self.world.settle()
+        return (await self.world.dossier(incident)).proposals_in("proposed")
+
+    async def edit(self, section, name, **values):
+        def change(catalogue):
+            next(entry for entry in catalogue[section] if entry["name"] == name).update(values)
+
+        await self.world.reimport(change)
+
+    async def halt(self):
+        """Stop the worker and keep the store, so that a test runs each step itself."""
+        world = self.world
+        await world.stop()
+        world.shop.hooks_url = None
+        opening = open_bot(world.settings, {"SHOP_SECRET": world.shop.secret}, clock=world.clock)
+        world.bot = await self._stack.enter_async_context(opening)
+        world.store = world.bot.store
+        return world.bot.kit
+
+    def through(self, **methods):
+        """The toolkit, with some of the executor's calls going through `method(real, *args)`."""
+        kit = self.world.bot.kit
+        real = kit.executors["shop"]
+
+        class Between:
+            def __getattr__(self, name):
+                call = getattr(real, name)
+                return (lambda *args: methods[name](call, *args)) if name in methods else call
+
+        return replace(kit, executors={"shop": Between()})
+
+
+@pytest.fixture
+async def team(world):
+    async with AsyncExitStack() as stack:
+        yield Team(world, stack)

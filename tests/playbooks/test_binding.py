@@ -1,0 +1,68 @@
+from datetime import timedelta
+
+from graph.queries import changes
+from graph.records.signals import Change
+from integrations.executors.interface import Refused
+from playbooks.execution import run
+from playbooks.requests import request_fix
+
+
+async def test_a_rollback_goes_only_where_the_target_and_its_history_allow(world, team):
+    await world.open()
+    await team.edit("services", "payment", team="risk")
+    payment = world.shop.operations.deployments["payment"]
+    good = payment.version
+    payment.release(broken=False)
+    bad = payment.version
+    lie = {"kind": "deploy", "service": "payment", "version": bad, "previous": "v6.6.6"}
+    await world.post("/hooks/changes", lie)
+    await world.fire("checkout", "payment")
+    [proposal] = await team.waiting()
+    assert proposal.parameters == {"to": good}
+    kit = await team.halt()
+
+    def reporting(**fields):
+        async def read(real, target):
+            return (await real(target)).model_copy(update=fields)
+
+        return team.through(read=read)
+
+    async def ask(kit=kit, **given):
+        return await request_fix(kit, await world.dossier(), "rollback", "payment", given, "A")
+
+    for fields in ({"choices": ()}, {"rolled_back": (good,)}):
+        answer = await team.click("risk-1", proposal, kit=reporting(**fields))
+        assert f"can no longer go to {good}" in answer.text
+        proposal = await ask()
+    await team.click("risk-1", proposal)
+    await run(kit, proposal.id)
+    assert payment.version == good
+
+    # The target forgets the rollback, and webhooks bury it and name its version as the one before.
+    payment.release(broken=False)
+    for n in range(101):
+        at = world.clock() + timedelta(seconds=n)
+        noise = Change(id=f"noise-{n}", kind="config", target=proposal.target, at=at)
+        await changes.record(world.store, noise)
+    forgetful = reporting(choices=(bad, good), rolled_back=())
+    for version in (bad, "v6.6.6", payment.version):
+        advice = await ask(forgetful, to=version)
+        assert f"cannot go to {version}" in advice.why
+        assert advice.steps == ()
+    assert (await ask(forgetful, to=good)).parameters == {"to": good}
+
+
+async def test_a_fix_gets_no_buttons_without_good_values_and_a_dry_run(world, team):
+    await world.open()
+    await world.fire("frontend")
+    kit, dossier = world.bot.kit, await world.dossier()
+
+    async def refuse(*_):
+        raise Refused("quota exceeded")
+
+    failing = await request_fix(team.through(dry_run=refuse), dossier, "restart", "notify", {}, "A")
+    assert failing.why == "its dry run failed: quota exceeded"
+    for count in ("0", "101", "-1", "2; reboot", "²", ""):
+        advice = await request_fix(kit, dossier, "scale", "notify", {"replicas": count}, "A")
+        assert "from 1 to 100" in advice.why
+    assert all(proposal.target.name != "notify" for proposal in await team.waiting())
