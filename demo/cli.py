@@ -1,5 +1,6 @@
 """The demo's commands, added to `firstcause` through an entry point."""
 
+import sys
 from typing import Annotated, Literal
 
 import typer
@@ -15,11 +16,22 @@ def demo(
     scenario: Annotated[str, typer.Option(help="The fault to stage.")] = "flag",
     platform: Annotated[Literal["slack", "discord"], typer.Option(help="The chat.")] = "slack",
     repeat: Annotated[int, typer.Option(min=1, max=100, help="How many rounds.")] = 1,
+    stay: Annotated[
+        bool | None,
+        typer.Option(
+            "--stay/--no-stay",
+            help="Serve a page to try it in a browser, until Ctrl-C.",
+            show_default="on a terminal, on Slack, without --json",
+        ),
+    ] = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Break a small live shop, and play the incident through a local stand-in for chat."""
     from demo.show import show  # Loads the web and chat libraries, which other commands skip.
 
-    if not run(show(scenario, platform, repeat, as_json=as_json)):
+    if stay is None:
+        at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+        stay = at_terminal and platform == "slack" and not as_json
+    if not run(show(scenario, platform, repeat, as_json=as_json, stay=stay)):
         raise typer.Exit(1)

@@ -1,16 +1,20 @@
 """`firstcause demo`, from start to end."""
 
+import asyncio
 import logging
+import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from bot.app import in_background
 from bot.doors.cli.shell import print_json, warn
 from bot.logs import configure_logs
-from demo.company import company
+from demo.company import Company, company
 from demo.play import play
-from demo.scenarios.scenario import load_scenarios
+from demo.scenarios.scenario import Scenario, load_scenarios
+from demo.slack.page.routes import Page
 from demo.slack.stage import SlackStage
 from demo.stage import Stage
 from demo.terminal import Terminal
@@ -30,27 +34,67 @@ async def open_stage(platform: str) -> AsyncIterator[Stage]:
             yield slack
 
 
-async def show(name: str, platform: str, rounds: int, *, as_json: bool) -> bool:
-    """False if the incident stalled, or a fix ran and the shop did not recover."""
+@asynccontextmanager
+async def open_page(folder: Path) -> AsyncIterator[tuple[Page, Company]]:
+    """The company on the Slack stand-in, with the page that shows it."""
+    stage = SlackStage()
+    page = Page(stage)
+    async with stage, company([stage], folder) as running:
+        await page.open(running)
+        yield page, running
+
+
+async def show(name: str, platform: str, rounds: int, *, as_json: bool, stay: bool) -> bool:
+    """False if the incident stalled, or a fix ran and the shop did not recover.
+
+    With `stay`, it serves the page until it is interrupted, and that is success.
+    """
     scenarios = load_scenarios()
     if name not in scenarios:
         raise BadInput(
             f"--scenario: there is no {name!r}. Use {listed(list(scenarios), 20, 'or')}."
         )
+    if stay and platform != "slack":
+        raise BadInput("--stay: only the Slack stand-in has a page. Use --platform slack.")
     configure_logs({}, logging.WARNING)
-    terminal, went_well = Terminal(stderr=as_json), True
+    terminal, stop = Terminal(stderr=as_json), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if stay else ():
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     terminal.step(
         f"Starting a shop of nine services, the bot, and a stand-in for {platform.title()}."
     )
+
+    async def play_rounds(running: Company) -> bool:
+        return await _play(running, scenarios[name], rounds, terminal, as_json=as_json)
+
+    async def host(page: Page, running: Company) -> None:
+        page.watch_only = True
+        terminal.address("Watch in a browser:", page.url)
+        await play_rounds(running)
+        page.watch_only = False
+        terminal.address("Your turn. Break the shop, and approve the fix, at", page.url)
+        terminal.console.print("Ctrl-C stops the demo.")
+
     with TemporaryDirectory(prefix="firstcause-demo-") as folder:
+        if stay:
+            async with open_page(Path(folder)) as opened, in_background(host(*opened)):
+                await stop.wait()
+            return True
         async with open_stage(platform) as stage, company([stage], Path(folder)) as running:
-            for _ in range(rounds):
-                try:
-                    result = await play(running, scenarios[name], terminal)
-                except TimeoutError as stall:
-                    warn(f"firstcause: the demo stalled: {stall}")
-                    return False
-                went_well &= result.recovered or not result.executions
-                if as_json:
-                    print_json(result)
+            return await play_rounds(running)
+
+
+async def _play(
+    running: Company, scenario: Scenario, rounds: int, terminal: Terminal, *, as_json: bool
+) -> bool:
+    went_well = True
+    for _ in range(rounds):
+        try:
+            result = await play(running, scenario, terminal)
+        except TimeoutError as stall:
+            warn(f"firstcause: the demo stalled: {stall}")
+            return False
+        went_well &= result.recovered or not result.executions
+        if as_json:
+            print_json(result)
     return went_well

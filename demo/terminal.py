@@ -23,6 +23,11 @@ class Terminal:
         elapsed = f"\n{time.monotonic() - self._began:4.1f} s  "
         self.console.print(Text.assemble((elapsed, "dim"), (text, "bold")))
 
+    def address(self, lead: str, url: str) -> None:
+        """Never wrapped, so that it can be clicked or copied."""
+        line = Text.assemble((f"\n{lead} ", "bold"), (url, "bold cyan underline"))
+        self.console.print(line, soft_wrap=True)
+
     def card(self, post: Post) -> None:
         title, _, body = post.text.partition("\n")
         text = Text(body)
