@@ -1,6 +1,7 @@
 """From a Markdown file to a document."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -24,11 +25,14 @@ LONGEST = 200_000
 """Characters of a document that are kept."""
 _KIND_KEYS = ("kind", "type")
 _DECLARED = re.compile(r"(?im)^(?:kind|type) ?[:=](.*)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d? \w{3,9} \d{4}|\w{3,9} \d\d? \d{4}")
 
 
 def read_page(path: Path, text: str) -> Page | None:
     """None for ordinary Markdown. Raises BadInput for a document with broken front matter."""
+    # Pasted text brings colour codes and no-break spaces, after which `#` starts no heading.
+    text = _COLOUR.sub("", unicodedata.normalize("NFC", text)).replace("\xa0", " ")
     head, whole = split(text)
     declared = next(filter(None, map(kind_named, _DECLARED.findall(head))), None)
     if not whole.strip() and not declared:

@@ -111,3 +111,8 @@ def test_addresses_from_the_checkout(tmp_path, remote, start):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".git/config").write_text(f'[core]\n[remote "origin"]\n\turl = {remote}\n')
     assert web_address(tmp_path / "docs/a b.md") == (start and f"{start}/docs/a%20b.md")
+
+
+@pytest.mark.parametrize("text", ["#\xa0Café", "# Cafe\u0301", "\x1b[1m# Café\x1b[0m", "# Café  "])
+def test_pasted_text_gives_the_same_document(text):
+    assert read(text) == read("# Café")
