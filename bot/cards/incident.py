@@ -19,7 +19,7 @@ from bot.cards.card import (
     section,
 )
 from bot.cards.fixes import fix_blocks
-from bot.cards.phrases import arrows, change_link, heading, joined, phase
+from bot.cards.phrases import arrows, authorship, change_link, heading, joined, phase
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Investigation
@@ -40,13 +40,16 @@ class Scene:
     now: datetime
     freeze: Freeze | None = None
     shadow: bool = False
+    continues: Line = ()
+    """For a merged incident, where the one that absorbed it is."""
 
 
 def incident_card(scene: Scene, picture: Picture | None = None, notice: str | None = None) -> Card:
     dossier = scene.dossier
     incident = dossier.incident
     if incident.merged_into:
-        return Card((section(("Merged into ", Bold(incident.merged_into), ".")),), heading(dossier))
+        merged = ("Merged into ", Bold(incident.merged_into), *scene.continues, ".")
+        return Card((section(merged),), heading(dossier))
     fixes = fix_blocks(dossier, scene.catalogue, scene.now, scene.freeze, scene.shadow)
     blocks: list[Block] = [
         section(_status_line(dossier), small=True),
@@ -64,6 +67,9 @@ def incident_card(scene: Scene, picture: Picture | None = None, notice: str | No
         others.insert(0, Button("I'm on it", "ack", dossier.id))
     elif not dossier.is_open and not (incident.cause or incident.cause_note):
         others.insert(0, Button("Confirm the cause", "resolve", dossier.id))
+    # A person's report never resolves by itself, so it must not hide the button.
+    if phase(dossier) == "investigating" and all(a.source == "person" for a in dossier.firing):
+        others.append(Button("Resolve", "resolve", dossier.id))
     last = blocks[-1]
     if isinstance(last, Buttons):
         blocks[-1] = Buttons((*last.buttons, *others))
@@ -142,15 +148,15 @@ def _in_full(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[st
     if supporting := [reason.text for reason in fresh if reason.supports]:
         yield f"• {'; '.join(supporting[:REASONS])}"
     if against := [reason.text for reason in fresh if not reason.supports]:
-        yield f"• but {'; '.join(against[:REASONS])}"
+        yield f"• against: {'; '.join(against[:REASONS])}"
     for change in suspect.changes[:1]:
         if change.url or change.author:
-            yield ("• ", change_link(change), f" by {change.author}" if change.author else "")
+            yield ("• ", change_link(change), authorship(change, catalogue))
 
 
 def _alert_lines(dossier: Dossier) -> Iterator[Line]:
     """With no suspect to show, the alerts themselves are all there is."""
-    for alert in dossier.alerts[:SUSPECTS]:
+    for alert in (dossier.firing or dossier.alerts)[:SUSPECTS]:
         name = shorten(alert.name, 150)
         words = shorten(" ".join((alert.description or alert.summary).split()), 400)
         yield (Link(name, alert.url) if alert.url else Bold(name), f": {words}" if words else "")

@@ -43,6 +43,13 @@ def change_link(change: Change) -> Span:
     return Link(change_words(change), change.url) if change.url else change_words(change)
 
 
+def authorship(change: Change, catalogue: Catalogue) -> str:
+    """ " by Ana Lopes": a login or an address becomes the name that the catalogue has for it."""
+    person = catalogue.person_named(change.author or "")
+    author = catalogue.name_of(person) if person else change.author
+    return f" by {author}" if author else ""
+
+
 def mentions(people: Iterable[str], catalogue: Catalogue, last: str = " or ") -> Line:
     spans = [Mention(catalogue.name_of(person), catalogue.accounts_of(person)) for person in people]
     return joined(spans, last=last)

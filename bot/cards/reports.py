@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bot.cards.card import Block, Bold, Card, Divider, Line, Link, Time, section
 from bot.cards.incident import Scene
-from bot.cards.phrases import arrows, change_link, heading, mentions, phase, whereabouts
+from bot.cards.phrases import arrows, authorship, change_link, heading, mentions, phase, whereabouts
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
 from graph.records.text import listed, shorten
 from graph.records.time import ago
@@ -24,33 +26,14 @@ def why_card(scene: Scene) -> Card:
         section(("The trouble began at ", Time(diagnosis.onset), "."), small=True)
     ]
     for number, suspect in enumerate(diagnosis.suspects[:MOST_SUSPECTS], 1):
-        blocks.append(
-            section(
-                (
-                    Bold(f"{number}  {suspect.service}"),
-                    f": {suspect.headline} · {suspect.strength} evidence",
-                ),
-                arrows(suspect.path),
-                *(f"{'for' if r.supports else 'against'}: {r.text}" for r in suspect.reasons),
-                *(
-                    (
-                        "change: ",
-                        change_link(c),
-                        f" by {c.author}" if c.author else "",
-                        " at ",
-                        Time(c.at),
-                    )
-                    for c in suspect.changes[:3]
-                ),
-            )
-        )
+        blocks.append(section(*_evidence(number, suspect, scene.catalogue)))
     ruled_out: dict[str, str | Line] = {
         c.service: f"{c.service}: {c.why}" for c in diagnosis.cleared
     }
     ruled_out |= {name: f"{name}: a responder ruled it out" for name in dossier.incident.ruled_out}
     ruled_out |= {c.id: (change_link(c), ": not on any known path") for c in diagnosis.off_path[:5]}
     parts: Mapping[str, Sequence[str | Line]] = {
-        "Ruled out": list(ruled_out.values()),
+        "Ruled out as the cause": list(ruled_out.values()),
         "Check next": diagnosis.next_checks,
         "Missing": dossier.investigation.gaps,
         "Alerts": list(_alerts(dossier)),
@@ -60,6 +43,19 @@ def why_card(scene: Scene) -> Card:
     blocks.append(Divider())
     blocks += [section((Bold(title),), *lines) for title, lines in parts.items() if lines]
     return Card(tuple(blocks), f"Why · {heading(dossier)}")
+
+
+def _evidence(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[str | Line]:
+    yield (
+        Bold(f"{number}  {suspect.service}"),
+        f": {suspect.headline} · {suspect.strength} evidence",
+    )
+    yield arrows(suspect.path) if len(suspect.path) > 1 else ""
+    for reason in sorted(suspect.reasons, key=lambda reason: not reason.supports):
+        yield f"{'for' if reason.supports else 'against'}: {reason.text}"
+    for change in suspect.changes[:3]:
+        by = authorship(change, catalogue)
+        yield ("change: ", change_link(change), f"{by} at ", Time(change.at))
 
 
 def _alerts(dossier: Dossier) -> Iterator[Line]:
@@ -77,23 +73,24 @@ def _alerts(dossier: Dossier) -> Iterator[Line]:
         yield (f"and {len(dossier.alerts) - MOST_ALERTS:,} more",)
 
 
-def timeline_card(dossier: Dossier, events: Sequence[Event]) -> Card:
-    lines: list[Line] = [
-        (
-            Time(event.at),
-            "  ",
-            *(
-                (f"Paged {listed(event.direct)}.",)
-                if event.kind == "paged"
-                else (shorten(event.text, 250),)
-            ),
-        )
-        for event in events
-    ]
+def timeline_card(
+    dossier: Dossier, events: Sequence[Event], catalogue: Catalogue | None = None
+) -> Card:
+    lines: list[Line] = [(Time(e.at), "  ", _entry(e, catalogue or Catalogue())) for e in events]
     if len(lines) > MOST_EVENTS:
         lines[3 : 3 - MOST_EVENTS] = [(f"… {len(lines) - MOST_EVENTS:,} more …",)]
     parts = [section(*lines[start : start + 8]) for start in range(0, len(lines), 8)]
     return Card(tuple(parts), f"Timeline · {heading(dossier)}")
+
+
+def _entry(event: Event, catalogue: Catalogue) -> str:
+    """A message that was addressed to someone is recorded as the fact that they got it."""
+    people = [catalogue.name_of(person) for person in event.direct]
+    if event.kind == "paged":
+        return f"Paged {listed(people)}."
+    if event.kind == "told":
+        return f"Told {listed([*(f'team {team}' for team in event.teams), *people])}."
+    return shorten(event.text, 250)
 
 
 def catch_up(scene: Scene) -> Card:
@@ -103,7 +100,7 @@ def catch_up(scene: Scene) -> Card:
     what: Line = (Bold(heading(dossier)), f" · {phase(dossier)} · opened {opened}")
     why = "There is no suspect yet."
     for top in dossier.suspects[:1]:
-        why = f"First suspect: {top.service}: {top.headline} ({top.strength} evidence)."
+        why = f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
     return Card((section(what, why, _next(scene)),))
 
 

@@ -15,6 +15,10 @@ from graph.records.text import listed, shorten
 from graph.records.time import parse_duration
 
 _INCIDENT = re.compile(r"(?i)(?:inc-?|#)(\d{1,9})")
+_SPELT_OUT = re.compile(
+    r"(?i)(?<!\S)(\d+) ?(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)eek)s?"
+    r"(?!\S| ago)"
+)
 _MENTION = re.compile(r"<@!?([^>|]+)(?:\|[^>]*)?>")
 
 
@@ -83,7 +87,11 @@ class Call:
         if len(found) == 1:
             return found[0]
         if not found:
-            raise Problem(f"No incident is open. To open one: {self.slash} open SERVICE TITLE")
+            past = await incidents.dossiers(self.bot.store, ["resolved"], limit=1)
+            last = f" For the last one, put {past[0].id} after the command." if past else ""
+            raise Problem(
+                f"No incident is open.{last} To open one: {self.slash} open SERVICE TITLE"
+            )
         choices = listed([dossier.id for dossier in found], last="or")
         raise Problem(f"Which incident? Put {choices} after the command, or use it in its channel.")
 
@@ -144,7 +152,11 @@ def incident_id(word: str) -> str | None:
 
 
 def take_duration(words: list[str]) -> tuple[timedelta | None, list[str]]:
-    """The first word like `30m` or `2h`, and the other words."""
+    """The first length like `30m` or `2 hours`, and the other words."""
+    text = " ".join(words)
+    if spelt := _SPELT_OUT.search(text):
+        short = "".join(filter(None, spelt.groups()))
+        words = f"{text[: spelt.start()]}{short}{text[spelt.end() :]}".split()
     for number, word in enumerate(words):
         if re.fullmatch(r"(?i)(\d+(\.\d+)?[smhdw])+", word):
             try:

@@ -25,6 +25,8 @@ class Reply:
     card: Card
     form: Form | None = None
     """Opened in place of the card, where the platform still allows it."""
+    echoes: str | None = None
+    """The incident in whose thread the bot is saying the same."""
 
 
 @dataclass(frozen=True)

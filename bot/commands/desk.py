@@ -9,7 +9,7 @@ from functools import partial
 
 import structlog
 
-from bot.cards.card import Button, Buttons, Card, Code, section
+from bot.cards.card import Bold, Button, Buttons, Card, Code, Line, section
 from bot.cards.reports import catch_up
 from bot.cards.wire import to_text
 from bot.commands import duty, fixing, lifecycle, looking, muting, responding
@@ -28,14 +28,14 @@ from integrations.executors.interface import Refused
 
 type Act = Callable[[Call], Awaitable[Reply | None]]
 
-COMMANDS: Sequence[Command] = (
-    *looking.COMMANDS,
-    *lifecycle.COMMANDS,
-    *responding.COMMANDS,
-    *fixing.COMMANDS,
-    *duty.COMMANDS,
-    *muting.COMMANDS,
-)
+GROUPS: Mapping[str, Sequence[Command]] = {
+    "Look": looking.COMMANDS,
+    "Respond": (*responding.COMMANDS, *fixing.COMMANDS),
+    "Open and close": lifecycle.COMMANDS,
+    "On call": duty.COMMANDS,
+    "Noise": muting.COMMANDS,
+}
+COMMANDS: Sequence[Command] = tuple(command for group in GROUPS.values() for command in group)
 
 # These go to the approval rules whoever clicks, so that every refusal is recorded there.
 VERDICTS: Mapping[str, Act] = {
@@ -94,17 +94,20 @@ class CommandDesk:
         """Slash commands do not work in Slack's threads, so a mention can give any command."""
         if request.actor.bot or not (answer := await self.command(request, text)):
             return
+        place, store = request.place, self._bot.store
         message = Message(
             key=f"reply:{request.actor.platform}:{request.id}",
             platform=request.actor.platform,
-            lane=f"replies:{request.place.channel}",
+            lane=f"replies:{place.channel}",
             to="reply",
-            address=request.place.channel,
-            thread=request.place.thread,
+            address=place.channel,
+            thread=place.thread,
             card=to_text(answer.card),
         )
         with suppress(StoreDown):
-            await chat.queue(self._bot.store, [message])
+            room = await chat.room_showing(store, request.actor.platform, place.thread or "")
+            if not room or room.incident != answer.echoes:
+                await chat.queue(store, [message])
 
     async def joined(self, request: Request, *, bot: bool = False) -> Reply | None:
         if request.actor.outsider or request.actor.bot:
@@ -167,15 +170,38 @@ async def _run(call: Call) -> Reply:
     name = name.lower().rstrip(":?!")
     _admit(call.request.actor, reads_only=True)
     if name in ("", "help"):
-        return _help(call.slash)
+        about = _BY_NAME.get(rest.lower())
+        return reply(*_usage_line(about.usage, f"{call.slash} ")) if about else _help(call.slash)
     if not (command := _BY_NAME.get(name)):
-        near = [_BY_NAME[found].usage.name for found in get_close_matches(name[:40], _BY_NAME, 2)]
-        hint = perhaps(list(dict.fromkeys(near)))
-        raise Problem(f"I do not know {shorten(name, 40)}.{hint} For a list: {call.slash} help")
+        near = get_close_matches(name[:40], [*_BY_NAME, "help"], 1)
+        hint = perhaps([_BY_NAME[n].usage.name if n in _BY_NAME else n for n in near])
+        raise Problem(
+            f"I do not know {shorten(name, 40)} as a command.{hint} For a list: {call.slash} help"
+        )
     _admit(call.request.actor, reads_only=command.reads_only)
-    first, more = _first_word(rest)
-    named = incident_id(first) if command.usage.name != "open" else None
-    return await command.run(replace(call, text=more if named else rest, named=named))
+    named, text = _take_incident(command.usage, rest)
+    return await command.run(replace(call, text=text, named=named))
+
+
+def _take_incident(usage: Usage, text: str) -> tuple[str | None, str]:
+    """The incident that the words name, and the other words.
+
+    An id that was overlooked would turn the command on whichever incident is nearest.
+    """
+    first, more = _first_word(text)
+    if usage.name == "open":
+        return None, text
+    if named := incident_id(first):
+        return named, more
+    if usage.arguments[:1] == ("[incident]",) and (named := incident_id(f"#{text}")):
+        return named, ""
+    *others, last = text.split() or [""]
+    prose = usage.name in ("note", "update", "merge") or (
+        usage.name in ("resolve", "not", "freeze") and len(others) > 1
+    )
+    if not prose and (named := incident_id(last)):
+        return named, " ".join(others)
+    return None, text
 
 
 def _admit(actor: Actor, *, reads_only: bool) -> None:
@@ -186,17 +212,21 @@ def _admit(actor: Actor, *, reads_only: bool) -> None:
 
 
 def _help(slash: str) -> Reply:
-    def lines(group: Sequence[Command]) -> list[tuple[Code, str]]:
-        usages = [command.usage for command in group]
-        shown = [[u.name, *(a for a in u.arguments if a != "[incident]")] for u in usages]
-        return [
-            (Code(" ".join(words)), f"  {u.summary}")
-            for words, u in zip(shown, usages, strict=True)
-        ]
+    parts = [
+        section((Bold(title),), *(_usage_line(command.usage) for command in group))
+        for title, group in GROUPS.items()
+    ]
+    hint = (
+        f"Outside an incident's channel, name it: {slash} ack INC-7. "
+        "In a thread, mention me with the command."
+    )
+    return Reply(Card((*parts, section(hint, small=True)), f"Commands for {slash}"))
 
-    parts = [section(*lines(COMMANDS[start : start + 10])) for start in range(0, len(COMMANDS), 10)]
-    hint = "Outside an incident's channel, add its id after the command. In a thread, mention me."
-    return Reply(Card((*parts, section(hint, small=True)), f"{slash} …"))
+
+def _usage_line(usage: Usage, before: str = "") -> Line:
+    literal = {"[all]": "[all]", "[into]": "[into INCIDENT]"}
+    shown = [literal.get(a, a.upper()) for a in usage.arguments if a != "[incident]"]
+    return (Code(before + " ".join([usage.name, *shown])), f"  {usage.summary}")
 
 
 async def _catch_up(call: Call) -> Reply | None:

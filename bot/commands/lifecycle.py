@@ -10,6 +10,7 @@ from bot.commands.conversation import Reply, Usage
 from bot.incidents.severity import severity_of
 from bot.incidents.titles import LONGEST, title_for
 from graph.queries import chat, incidents
+from graph.records.base import digest
 from graph.records.incidents import Dossier
 from graph.records.signals import Alert
 from graph.records.text import count, listed, shorten
@@ -23,6 +24,8 @@ async def open_incident(call: Call) -> Reply:
     words = call.prose.split()
     if not words:
         return _open_form(call)
+    if len(words) == 1 and (meant := incident_id(words[0])):
+        raise Problem(f"To open {meant} again: {call.slash} reopen {meant}")
     here = words[0].lower() == "here"
     words = words[here:]
     service = call.catalogue.service_named(words[0].rstrip(":,")) if words else None
@@ -107,8 +110,9 @@ async def _must_be_free(call: Call, unless: str | None = None) -> None:
     if call.bot.settings.shadow:
         raise Problem("In shadow mode, cards stay in the main channel.")
     current = await call.here()
-    if current and current != unless and (await call.incident(current)).is_open:
-        raise Problem(f"This is already the place of {current}.")
+    holder = await call.incident(current) if current else None
+    if holder and holder.is_open and holder.id != unless:
+        raise Problem(f"{holder.id} is already being run here.")
 
 
 async def resolve(call: Call) -> Reply:
@@ -124,9 +128,9 @@ async def resolve(call: Call) -> Reply:
     offer = f" The suspects were {listed(suspects)}." if suspects else ""
     how = f"{call.slash} resolve {dossier.id} SERVICE WHAT HAPPENED"
     ask = f"{done}What was the real cause?{offer} Say: {how}"
+    # By name, not by rank: a last ranking may land while the form is open.
     choices = [
-        (str(n), shorten(f"{s.service}: {s.headline}", 75))
-        for n, s in enumerate(dossier.suspects[:5])
+        (digest(s.service), shorten(f"{s.service}: {s.headline}", 75)) for s in dossier.suspects[:5]
     ]
     fields = (
         Field(
@@ -137,12 +141,13 @@ async def resolve(call: Call) -> Reply:
         Field("service", "If it was another service, which?"),
         Field("note", "What happened, in a line?"),
     )
-    return Reply(say(ask), Form(f"{dossier.id}: the cause", "cause", dossier.id, fields))
+    return Reply(say(ask), Form(f"{dossier.id} is resolved", "cause", dossier.id, fields))
 
 
 async def confirm_cause(call: Call) -> Reply:
     dossier, other = await call.dossier(), call.answers.get("service", "").strip()
-    offered = {str(number): suspect.service for number, suspect in enumerate(dossier.suspects)}
+    known = [*call.catalogue.services, *(suspect.service for suspect in dossier.suspects)]
+    offered = {digest(service): service for service in known}
     cause = call.service(other) if other else offered.get(call.answers.get("suspect", _OTHER))
     note = " ".join(call.answers.get("note", "").split())
     if dossier.is_open:
@@ -190,7 +195,8 @@ async def reopen(call: Call) -> Reply:
 
 async def merge(call: Call) -> Reply:
     """`merge OTHER` brings it into this one. `merge ONE into OTHER` works anywhere."""
-    named = [call.named, *map(incident_id, call.words), await call.here()]
+    typed = [incident_id(word) or incident_id(f"#{word}") for word in call.words]
+    named = [call.named, *typed, await call.here()]
     ids = list(dict.fromkeys(filter(None, named)))
     if len(ids) < 2:
         raise Problem(f"Name two incidents: {call.slash} merge INC-8 into INC-7")
@@ -205,7 +211,8 @@ async def merge(call: Call) -> Reply:
 
 async def split(call: Call) -> Reply:
     dossier = await call.open_dossier()
-    services = [call.service(word) for word in call.text.replace(",", " ").split()]
+    asked = [call.service(word) for word in call.text.replace(",", " ").split() if word != "and"]
+    services = [service for service in dossier.services if service in asked]
     leaving = [alert for alert in dossier.alerts if alert.service in services]
     if not leaving or len(leaving) == len(dossier.alerts):
         names = listed(dossier.services, 10) or "there are none"

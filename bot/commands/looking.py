@@ -23,7 +23,8 @@ async def why(call: Call) -> Reply:
 
 async def timeline(call: Call) -> Reply:
     dossier = await call.dossier()
-    return Reply(timeline_card(dossier, await incidents.timeline(call.bot.store, dossier.id)))
+    events = await incidents.timeline(call.bot.store, dossier.id)
+    return Reply(timeline_card(dossier, events, call.catalogue))
 
 
 async def list_incidents(call: Call) -> Reply:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from bot.cards.card import say
 from bot.commands.call import Call, Command, Problem, reply
 from bot.commands.conversation import Reply, Usage
 from graph.queries import incidents
@@ -35,6 +36,8 @@ async def lead(call: Call) -> Reply:
     myself = call.text.lower() in ("", "me")
     name = call.who if myself else shorten(call.name_for(call.text), 80)
     person = None if myself else call.person_for(call.text)
+    if not person and call.text.startswith("<@"):
+        raise Problem(f"They are not in the catalogue. Ask them to type: {call.slash} lead")
     event = call.event(
         "lead", f"{name} is leading." if myself else f"{call.who} made {name} the lead."
     )
@@ -58,6 +61,8 @@ async def recheck(call: Call) -> Reply:
     """`recheck SERVICE` also takes back ruling it out."""
     dossier = await call.open_dossier()
     back = call.service(call.text) if call.text else None
+    if back and back not in dossier.incident.ruled_out:
+        raise Problem(f"Nobody has ruled out {back}. To rank again: {call.slash} recheck")
     text = f"{call.who} asked for a new ranking" + (
         f", with {back} a suspect again." if back else "."
     )
@@ -71,7 +76,7 @@ async def rule_out(call: Call) -> Reply:
     dossier = await call.open_dossier()
     if not call.words:
         raise Problem(f"Name the service: {call.slash} not SERVICE [because…]")
-    name, _, reason = call.prose.partition(" ")
+    name, _, reason = " ".join(call.prose.split()).partition(" ")
     suspects = [suspect.service for suspect in dossier.suspects]
     service = name if name in suspects else call.service(name.rstrip(":,"))
     text = f"{call.who} ruled out {service}" + (f": {shorten(reason, 300)}" if reason else ".")
@@ -81,7 +86,7 @@ async def rule_out(call: Call) -> Reply:
 
 def _words(call: Call, example: str) -> str:
     if not call.text:
-        raise Problem(f"Add the words: {call.slash} {example}")
+        raise Problem(f"Add what you want to say. For example: {call.slash} {example}")
     return shorten(call.prose, LONGEST_NOTE)
 
 
@@ -90,7 +95,7 @@ async def _record(
 ) -> Reply:
     review = Task(kind="review", subject=dossier.id)
     await incidents.update(call.bot.store, dossier.id, values, [event], [review], status=None)
-    return reply(f"{dossier.id}: {event.text}")
+    return Reply(say(f"{dossier.id}: {event.text}"), echoes=dossier.id)
 
 
 COMMANDS = (

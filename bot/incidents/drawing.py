@@ -5,14 +5,11 @@ from datetime import datetime
 
 from bot.cards.card import Picture
 from bot.cards.incident import Scene
+from bot.cards.picture.evidence import draw, picture_key
 from bot.context import Bot
 from graph.queries import incidents, tasks
 from graph.records.work import Task
 
-try:  # TEMPORARY
-    from bot.cards.picture.evidence import draw, picture_key
-except ImportError:
-    draw = picture_key = lambda *_: None
 KEPT = 50
 
 

@@ -80,7 +80,7 @@ async def _rank(bot: Bot, dossier: Dossier, readings: Readings) -> None:
     events = []
     if diagnosis.suspects and (not last or _gist(last.diagnosis)[:1] != _gist(diagnosis)[:1]):
         top = diagnosis.suspects[0]
-        text = f"First suspect: {top.service}: {top.headline} ({top.strength} evidence)."
+        text = f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
         events.append(Event(at=investigation.at, kind="ranked", text=text))
     await incidents.save_investigation(bot.store, dossier.id, investigation, events)
 

@@ -41,7 +41,7 @@ def _messages(
     text = say(event.text)
     if event.in_thread and lane != GENERAL:
         called = () if shadow else mentions(event.mention, catalogue, last=", ")
-        yield message("thread", say(*called, " " if called else "", event.text))
+        yield message("thread", say(*called, ": " if called else "", event.text))
     if event.in_main:
         yield message("main", text)
     if shadow:

@@ -47,7 +47,9 @@ async def review(bot: Bot, incident_id: str) -> datetime | None:
     if dossier.proposals_in("approved", "running", "applied", "unknown"):
         return now + wait
     text = f"Closed after {spoken(wait)} without an alert. The cause is unconfirmed."
-    event = Event(at=now, kind="resolved", text=text, in_thread=True)
+    past = await incidents.timeline(bot.store, incident.id)
+    flapped = any(event.kind == "reopened" and not event.by for event in past)
+    event = Event(at=now, kind="resolved", text=text, in_thread=not flapped)
     await incidents.close(bot.store, incident, event, only_if_quiet=True)
     return None
 
@@ -64,7 +66,7 @@ async def plan_and_tell(bot: Bot, incident: str) -> datetime | None:
 async def _tell_owner(bot: Bot, dossier: Dossier) -> None:
     catalogue, top, now = await bot.catalogue(), dossier.suspects[0], bot.clock()
     team = catalogue.team_of(top.service)
-    if team is None or team in dossier.incident.told:
+    if bot.settings.shadow or team is None or team in dossier.incident.told:
         return
     paged = {person for proposal in dossier.proposals for person in proposal.deciders}
     on_call = await bot.kit.first_on_call(top.service, dossier.id)

@@ -3,16 +3,18 @@
 import re
 from contextlib import suppress
 from datetime import timedelta
+from typing import Literal
 
 import structlog
 
 from bot.cards.card import Bold, Card, say, section
-from bot.cards.chat import Chat, ChatRefused, Place
+from bot.cards.chat import Chat, ChatRefused, MessageGone, Place
 from bot.cards.incident import Scene
 from bot.cards.phrases import heading, whereabouts
 from bot.cards.wire import to_text
 from bot.context import Bot
 from graph.queries import chat as queries
+from graph.records.base import digest
 from graph.records.incidents import Dossier
 from graph.records.work import Message, Room
 
@@ -26,14 +28,10 @@ async def settle_in(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
     """The room, with the channel that the card should be in now."""
     settings = bot.settings.incidents
     if room.adopt and not bot.settings.shadow:
-        try:
-            return await _move(bot, chat, dossier, room, await chat.find_channel(room.adopt))
-        except ChatRefused as refusal:
-            room = await queries.update_room(bot.store, room, {"adopt": None})
-            return await fall_back(bot, chat, room, refusal)
+        room = await _adopt(bot, chat, dossier, room, room.adopt)
     major = dossier.incident.severity <= settings.channel_severity
     deserves = dossier.is_open and (major or dossier.incident.opened_by is not None)
-    if deserves and not (room.dedicated or room.notice or bot.settings.shadow):
+    if deserves and not (room.dedicated or room.stays or room.notice or bot.settings.shadow):
         if not room.name:
             now, most = bot.clock(), settings.channels_per_10_minutes
             room = await queries.reserve_channel(
@@ -41,7 +39,7 @@ async def settle_in(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
             )
         try:
             if not room.name:
-                raise ChatRefused("too many were opened in the last 10 minutes")
+                raise ChatRefused("Too many were opened in the last 10 minutes.")
             channel = await chat.open_channel(room.name, heading(dossier))
         except ChatRefused as refusal:
             return await fall_back(bot, chat, room, refusal)
@@ -52,10 +50,25 @@ async def settle_in(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
     return await queries.update_room(bot.store, room, {"channel": main})
 
 
+async def _adopt(bot: Bot, chat: Chat, dossier: Dossier, room: Room, wanted: str) -> Room:
+    try:
+        channel = await chat.find_channel(wanted)
+    except ChatRefused as refusal:
+        await _tell(bot, room, "thread", "unmoved", f"I could not move to that channel. {refusal}")
+        return await queries.update_room(bot.store, room, {"adopt": None})
+    shared = False
+    with suppress(ChatRefused):
+        shared = channel == await chat.find_channel(chat.main_channel)
+    return await _move(bot, chat, dossier, room, channel, shared=shared)
+
+
 async def fall_back(bot: Bot, chat: Chat, room: Room, refusal: ChatRefused) -> Room:
     """Use the main channel, and say on the card why."""
     main = await chat.find_channel(chat.main_channel)
-    values: dict[str, object] = {"notice": f"No channel of its own: {refusal}", "dedicated": False}
+    values: dict[str, object] = {
+        "notice": f"It has no channel of its own. {refusal}",
+        "dedicated": False,
+    }
     if room.channel != main:
         values |= {"channel": main, **unposted(room)}
     return await queries.update_room(bot.store, room, values)
@@ -66,24 +79,36 @@ def unposted(room: Room) -> dict[str, object]:
     return {"message": None, "shown": None, "tried_at": None, "posts": room.posts + 1}
 
 
-async def gather_people(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
-    """Announce a channel once, and invite whoever is on call for its services or must decide."""
-    dossier = scene.dossier
-    if not (room.dedicated and room.channel and dossier.is_open):
+async def announce(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
+    """Keep one line in the main channel true: what the incident is, where, and if it is over."""
+    if not (room.banner or (room.dedicated and dossier.is_open)):
         return room
-    if not room.announced:
-        card = Card((section((Bold(heading(dossier)), *whereabouts(room))),), tone="alarm")
-        key = f"{dossier.id}:{chat.platform}:announce"
-        notice = Message(
-            key=key,
-            platform=chat.platform,
-            lane=dossier.id,
-            to="main",
-            card=to_text(card),
-            bare=True,
-        )
-        await queries.queue(bot.store, [notice])
-        room = await queries.update_room(bot.store, room, {"announced": True})
+    merged_into = dossier.incident.merged_into
+    ending = f" · merged into {merged_into}" if merged_into else " · resolved"
+    line = (Bold(heading(dossier)), *whereabouts(room), "" if dossier.is_open else ending)
+    card = Card((section(line),), tone="alarm" if dossier.is_open else "good")
+    if room.banner_shown == (shown := digest(to_text(card))):
+        return room
+    try:
+        main, tried_at = Place(await chat.find_channel(chat.main_channel)), room.banner_tried_at
+        if not room.banner:
+            if not tried_at:
+                await queries.update_room(bot.store, room, {"banner_tried_at": bot.clock()})
+            banner = await chat.post(main, card, f"{dossier.id}:banner", tried_at)
+            room = await queries.update_room(bot.store, room, {"banner": banner})
+        if tried_at:
+            with suppress(MessageGone):
+                await chat.edit(main, str(room.banner), card)
+    except ChatRefused as refusal:
+        log.warning("could not announce", incident=dossier.id, reason=str(refusal))
+    return await queries.update_room(bot.store, room, {"banner_shown": shown})
+
+
+async def gather_people(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
+    """Invite whoever is on call for the incident's services, or must decide."""
+    dossier = scene.dossier
+    if bot.settings.shadow or not (room.dedicated and room.channel and dossier.is_open):
+        return room
     people = [person for proposal in dossier.proposals for person in proposal.deciders]
     people += [
         paged.partition(":")[2] for proposal in dossier.proposals for paged in proposal.paged
@@ -102,18 +127,30 @@ async def gather_people(bot: Bot, chat: Chat, scene: Scene, room: Room) -> Room:
         await chat.invite(str(room.channel), new)
     except ChatRefused as refusal:
         log.warning("could not invite", incident=dossier.id, reason=str(refusal))
-        card = say(f"I could not invite the people on call: {refusal}")
-        key = f"{dossier.id}:{chat.platform}:uninvited"
-        notice = Message(
-            key=key, platform=chat.platform, lane=dossier.id, to="main", card=to_text(card)
-        )
-        await queries.queue(bot.store, [notice])
+        await _tell(bot, room, "main", "uninvited", f"I could not invite those on call. {refusal}")
     return await queries.update_room(bot.store, room, {"invited": (*room.invited, *new)})
 
 
-async def _move(bot: Bot, chat: Chat, dossier: Dossier, room: Room, channel: str) -> Room:
-    """Take the card to a channel of the incident's own. A card left behind points the way."""
-    values: dict[str, object] = {"dedicated": True, "adopt": None, "notice": None}
+async def _tell(bot: Bot, room: Room, to: Literal["thread", "main"], topic: str, text: str) -> None:
+    message = Message(
+        key=f"{room.incident}:{room.platform}:{topic}:{room.posts}",
+        platform=room.platform,
+        lane=room.incident,
+        to=to,
+        card=to_text(say(text)),
+    )
+    await queries.queue(bot.store, [message])
+
+
+async def _move(
+    bot: Bot, chat: Chat, dossier: Dossier, room: Room, channel: str, *, shared: bool = False
+) -> Room:
+    """Take the card to another channel. A card left behind points the way.
+
+    The main channel is `shared`: commands there must not all come to mean this incident.
+    """
+    values: dict[str, object] = {"adopt": None, "notice": None}
+    values |= {"dedicated": not shared, "stays": shared}
     if channel != room.channel:
         values |= {"channel": channel, "invited": (), **unposted(room)}
         if room.channel and room.message:

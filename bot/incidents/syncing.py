@@ -12,7 +12,7 @@ from bot.cards.phrases import heading, whereabouts
 from bot.cards.wire import from_text, to_text
 from bot.context import Bot
 from bot.incidents.drawing import drawn, want_picture
-from bot.incidents.rooms import fall_back, gather_people, settle_in, unposted
+from bot.incidents.rooms import announce, fall_back, gather_people, settle_in, unposted
 from graph.queries import authority, incidents
 from graph.queries import chat as queries
 from graph.records.base import digest
@@ -40,8 +40,12 @@ async def sync(bot: Bot, chat: Chat, lane: str) -> datetime | None:
         if dossier and _worth_showing(dossier, room):
             try:
                 scene = await scene_of(bot, dossier)
+                if survivor := dossier.incident.merged_into:
+                    there = (await queries.rooms(bot.store, survivor)).get(chat.platform)
+                    scene = replace(scene, continues=whereabouts(there))
                 room = await _show_card(bot, chat, scene, await settle_in(bot, chat, dossier, room))
                 room = await gather_people(bot, chat, scene, room)
+                room = await announce(bot, chat, dossier, room)
                 await want_picture(bot, scene)
             except ChatRefused as refusal:
                 # Even the main channel refuses. Direct messages can still reach people.
@@ -99,7 +103,7 @@ async def _send(
     bot: Bot, chat: Chat, message: Message, dossier: Dossier | None, room: Room
 ) -> None:
     card = from_text(message.card)
-    if dossier and message.to not in ("thread", "reply") and not message.bare:
+    if dossier and message.to not in ("thread", "reply"):
         context = section((Bold(heading(dossier)), *whereabouts(room)))
         card = replace(card, blocks=(context, *card.blocks))
     try:
@@ -108,7 +112,10 @@ async def _send(
             await chat.post(place, card, message.key, message.tried_at)
     except ChatRefused as refusal:
         log.warning("a message was refused", to=message.to, reason=str(refusal))
-        if message.to in ("channel", "direct"):
+        in_use = message.to == "thread" and dossier is not None and dossier.is_open
+        if in_use:  # The next edit shows whether the card, too, has lost its place.
+            await queries.update_room(bot.store, room, {"shown": None})
+        if in_use or message.to in ("channel", "direct"):
             await queries.queue(bot.store, [_redirected(message, refusal)])
     await queries.mark_sent(bot.store, message)
 
@@ -129,8 +136,9 @@ async def _place(chat: Chat, message: Message, room: Room) -> Place | None:
 
 def _redirected(message: Message, refusal: ChatRefused) -> Message:
     """The same words in the main channel, with what to grant."""
-    meant = message.address if message.to == "channel" else "a direct message"
-    note = section(f"This was meant for {meant}, but: {refusal}", small=True)
+    places = {"channel": message.address, "thread": "the card's thread"}
+    meant = places.get(message.to, "a direct message")
+    note = section(f"This was meant for {meant}. {refusal}", small=True)
     card = Card((*from_text(message.card).blocks, note))
     moved = {"key": f"{message.key}:main", "to": "main", "card": to_text(card), "tried_at": None}
     return message.model_copy(update=moved)

@@ -63,7 +63,7 @@ async def set_aside(store: Store, alerts: Sequence[Alert], why: str) -> None:
     if alerts:
         await store.write(
             """UNWIND $rows AS row MATCH (a:Alert {id: row[0]})
-               SET a.stage = CASE $why WHEN 'muted' THEN 'muted' END,
+               SET a.stage = CASE WHEN $why = 'muted' AND a.status = 'firing' THEN 'muted' END,
                    a.set_aside = $why, a.service = row[1]""",
             rows=[[alert.id, alert.service] for alert in alerts],
             why=why,

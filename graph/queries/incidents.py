@@ -91,7 +91,8 @@ _SPLIT = """
 async def add_alerts(store: Store, incident: str, alerts: Sequence[Alert], event: Event) -> None:
     """Does nothing if the incident has just been closed: the alerts then stay new."""
     await store.write(
-        f"MATCH (i:Incident {{id: $id}}) WHERE i.status = 'open' {FOLLOW} {_TAKE_ALERTS}",
+        f"""MATCH (i:Incident {{id: $id}}) WHERE i.status = 'open'
+            SET i.quiet_since = NULL {FOLLOW} {_TAKE_ALERTS}""",
         id=incident,
         alerts=alerts,
         **following(incident, [event], reassess(incident)),
@@ -99,13 +100,22 @@ async def add_alerts(store: Store, incident: str, alerts: Sequence[Alert], event
 
 
 async def merge(store: Store, absorbed: str, into: str, event: Event) -> bool:
-    """Move one open incident's alerts and proposals to another. Waiting fixes are superseded."""
+    """Move one open incident's alerts and proposals to another. Waiting fixes are superseded.
+
+    The survivor keeps the worse severity, and takes the other's lead if it has none.
+    """
     tasks = [*reassess(into), Task(kind="show", subject=absorbed)]
     rows = await store.write(
         f"""MATCH (i:Incident {{id: $into}}), (old:Incident {{id: $absorbed}})
             WHERE i.status = 'open' AND old.status = 'open' AND i <> old
             SET old.status = 'merged', old.merged_into = i.id, old.resolved_at = $now,
-                i.rechecks = i.rechecks + 1
+                i.rechecks = i.rechecks + 1, i.quiet_since = NULL,
+                i.lead = coalesce(i.lead, old.lead),
+                i.acknowledged_at = coalesce(i.acknowledged_at, old.acknowledged_at),
+                i.acknowledged_by = coalesce(i.acknowledged_by, old.acknowledged_by),
+                i.told = i.told + [team IN old.told WHERE NOT team IN i.told]
+            FOREACH (_ IN CASE WHEN old.severity < i.severity THEN [1] ELSE [] END |
+                SET i.severity = old.severity, i.severity_by = old.severity_by)
             CREATE (old)-[:MERGED_INTO]->(i)
             {FOLLOW}
             WITH i, old OPTIONAL MATCH (old)-[held:HAS]->(x) WHERE x:Alert OR x:Proposal
@@ -175,7 +185,7 @@ async def close(
     values = {
         "status": "resolved",
         "resolved_at": incident.resolved_at or event.at,
-        "resolved_by": event.by,
+        "resolved_by": event.by if incident.status == "open" else incident.resolved_by,
         "cause": cause,
         "cause_note": note,
         "advice": None,
@@ -290,7 +300,7 @@ async def timeline(store: Store, incident: str) -> list[Event]:
     """Oldest first, with the events of incidents that were merged into it."""
     rows = await store.read(
         """MATCH (i:Incident {id: $id}) WITH i
-           MATCH (i)<-[:MERGED_INTO*0..8]-(:Incident)-[:HAS]->(e:Event)
+           MATCH (i)<-[:MERGED_INTO*0..]-(:Incident)-[:HAS]->(e:Event)
            WITH e ORDER BY e.at, e.position RETURN collect(properties(e))""",
         id=incident,
     )

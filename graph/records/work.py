@@ -51,7 +51,12 @@ class Room(Record):
     """A digest of the card as last sent."""
     posts: int = 0
     tried_at: Instant | None = None
-    announced: bool = False
+    stays: bool = False
+    """A person chose the main channel for it, so it gets no channel of its own."""
+    banner: str | None = None
+    """The line in the main channel that points to a channel of its own."""
+    banner_shown: str | None = None
+    banner_tried_at: Instant | None = None
     invited: tuple[str, ...] = ()
 
 
@@ -67,6 +72,4 @@ class Message(Record):
     """For `channel` a name or id, for `reply` an id, for `direct` an account."""
     thread: str | None = None
     card: str
-    bare: bool = False
-    """Sent as it is. Otherwise, away from its incident's thread, it is headed by the incident."""
     tried_at: Instant | None = None
