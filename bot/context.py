@@ -14,6 +14,8 @@ from graph.records.time import Clock, system_clock
 from graph.store.connection import Store, open_store
 from integrations.executors.interface import Executor
 from integrations.executors.registry import build_executor
+from integrations.logs.files import LogFiles
+from integrations.logs.interface import LogSource
 from integrations.telemetry.interface import Telemetry
 from integrations.telemetry.scraper import Scraper
 from playbooks.definitions import load_playbooks
@@ -30,6 +32,7 @@ class Bot:
     http: httpx.AsyncClient
     scraper: Scraper
     telemetry: Sequence[Telemetry]
+    logs: Sequence[LogSource]
     kit: Toolkit
     chats: Mapping[str, Chat]
     """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
@@ -94,6 +97,7 @@ async def open_bot(
                 http=http,
                 scraper=scraper,
                 telemetry=telemetry,
+                logs=[LogFiles(settings.logs.files)],
                 kit=kit,
                 chats={chat.platform: chat for chat in chats},
             )

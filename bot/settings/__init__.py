@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from bot.settings.assistant import AssistantSettings
+from bot.settings.logs import LogSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
 from graph.records.time import Duration
@@ -79,6 +80,7 @@ class Settings(Record):
     alerts: AlertSettings = AlertSettings()
     incidents: IncidentSettings = IncidentSettings()
     health: HealthSettings = HealthSettings()
+    logs: LogSettings = LogSettings()
     actions: Policy = Policy()
     assistant: AssistantSettings = AssistantSettings()
 
@@ -123,6 +125,8 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
             written = found
         from_file = validate(Settings, {} if found is None else found, str(path))
         written = {**written, "data": path.parent / from_file.data.expanduser()}
+        if from_file.logs.files:
+            written["logs"] = {**written["logs"], "files": from_file.logs.files_from(path.parent)}
     source = EnvSettingsSource(_Variables)
     source.env_vars = {name.lower(): value for name, value in environ.items() if value}
     try:

@@ -23,6 +23,9 @@ type Rows = list[list[Any]]
 QUERY_SECONDS = 20
 _CANNOT_SERVE = ("MISCONF", "OOM", "unknown command", "Max pending", "Query timed out")
 
+WrongQuery = exceptions.ResponseError
+"""The server is there, and refused this query."""
+
 
 class Store:
     """Values travel only as parameters. Every method raises StoreDown if the server is away."""
@@ -50,6 +53,15 @@ class Store:
             self.on_write()
         return rows
 
+    async def table(self, query: str, seconds: float) -> tuple[list[str], Rows]:
+        """A read with its columns' names. Running out of its own time is a WrongQuery."""
+        await self._prepare()
+        try:
+            result = await self._graph.ro_query(query, timeout=max(round(seconds * 1000), 1))
+        except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
+            raise self._down(error) from error
+        return [name for _, name in result.header or []], result.result_set or []
+
     async def check(self) -> None:
         await self.read("RETURN 1")
 
@@ -72,11 +84,14 @@ class Store:
             )
             if wrong_query:
                 raise
-            # It may come back empty, or as another server.
-            self._prepared = False
-            raise StoreDown(f"The store at {self.place} is down: {str(error)[:200]}") from error
+            raise self._down(error) from error
         rows: Rows = result.result_set or []
         return rows
+
+    def _down(self, error: Exception) -> StoreDown:
+        # It may come back empty, or as another server.
+        self._prepared = False
+        return StoreDown(f"The store at {self.place} is down: {str(error)[:200]}")
 
 
 @asynccontextmanager

@@ -1,0 +1,27 @@
+"""The `logs` section of the settings: where each service's logs are."""
+
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from graph.records.base import Record
+
+type Globs = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class LogSettings(Record):
+    files: Mapping[str, Globs] = Field(default_factory=dict)
+    """By service, or by a pattern of names. In a path, `{service}` stands for the name."""
+
+    def files_from(self, folder: Path) -> dict[str, list[str]]:
+        """With relative paths taken from the folder of the settings file."""
+        base = Path(glob.escape(str(folder)))
+        return {
+            service: [str(base / Path(place).expanduser()) for place in places]
+            for service, places in self.files.items()
+        }

@@ -1,0 +1,57 @@
+"""Making a result fit to leave: no secrets, and no larger than a model or a chat can take."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from bot.tools.tool import Result
+from graph.records.text import REDACTED, clean, names_a_secret, redact, shorten
+
+LARGEST_RESULT = 40_000
+"""In characters of JSON."""
+LONGEST_TEXT = 4_000
+MOST_ITEMS = 500
+CUT = "This answer was cut to fit. Ask about less to see the rest."
+
+
+def hidden(text: str, environ: Mapping[str, str]) -> str:
+    """Without what looks like a secret, or is the value of one of the bot's own."""
+    return _Trimmer(environ, MOST_ITEMS).hide(text)
+
+
+def bounded[R: Result](result: R, environ: Mapping[str, str]) -> R:
+    most = MOST_ITEMS
+    while True:
+        trimmer = _Trimmer(environ, most)
+        fitted: R = trimmer.trim(result)
+        if trimmer.cut:
+            fitted = fitted.model_copy(update={"cut": True, "summary": f"{fitted.summary}\n{CUT}"})
+        if most == 1 or len(fitted.model_dump_json()) <= LARGEST_RESULT:
+            return fitted
+        most //= 2
+
+
+class _Trimmer:
+    def __init__(self, environ: Mapping[str, str], most: int) -> None:
+        self._secrets = [v for name, v in environ.items() if names_a_secret(name) and len(v) > 7]
+        self._most = most
+        self.cut = False
+
+    def hide(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        return redact(clean(text))
+
+    def trim(self, value: Any) -> Any:
+        if isinstance(value, str):
+            # Hidden first: half a secret is no longer recognised as one.
+            text = self.hide(value)
+            self.cut |= len(text) > LONGEST_TEXT
+            return shorten(text, LONGEST_TEXT)
+        if isinstance(value, BaseModel):
+            return value.model_copy(update={name: self.trim(field) for name, field in value})
+        if isinstance(value, tuple):
+            self.cut |= len(value) > self._most
+            return tuple(map(self.trim, value[: self._most]))
+        return value

@@ -1,0 +1,134 @@
+"""What changed, and when."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from bot.cards.phrases import change_words
+from bot.context import Bot
+from bot.sources.intake import placed
+from bot.tools.arguments import Limit, Moment, Since, target_in
+from bot.tools.tool import Node, Result, lines, nodes
+from graph.queries import changes, history
+from graph.records.base import Record
+from graph.records.catalogue import Catalogue
+from graph.records.services import Target
+from graph.records.signals import Change
+from graph.records.time import ago, spoken
+
+MOST_SAID = 10
+SKEW = timedelta(minutes=1)
+"""A sender's clock may be a little ahead."""
+
+
+class ChangeView(Record):
+    id: str
+    kind: str
+    target: Target
+    what: str
+    at: datetime
+    when: str
+    before: str | None
+    after: str | None
+    author: str | None
+    """Who made the change. That says nothing of who owns the target."""
+    url: str | None
+
+    @classmethod
+    def of(cls, change: Change, catalogue: Catalogue, now: datetime) -> "ChangeView":
+        person = catalogue.person_named(change.author or "")
+        return cls(
+            **change.model_dump(include={"id", "kind", "target", "at", "before", "after", "url"}),
+            what=change_words(change) + (" (an approved fix)" if change.proposal else ""),
+            when=ago(change.at, now),
+            author=catalogue.name_of(person) if person else change.author,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.what} {self.when}" + (f", by {self.author}" if self.author else "")
+
+
+class Changes(Result):
+    service: str | None
+    changes: tuple[ChangeView, ...]
+    last_before: ChangeView | None = None
+    """When nothing changed in the period: the last change before it."""
+
+
+async def recent_changes(
+    bot: Bot,
+    service: Annotated[
+        str | None, Field(max_length=300, description="Only for this service or flag.")
+    ] = None,
+    since: Since = timedelta(hours=24),
+    until: Annotated[
+        Moment | None, Field(description="Look back from this ISO 8601 time instead of now.")
+    ] = None,
+    dependencies: Annotated[
+        bool, Field(description="Also include all that the service depends on.")
+    ] = False,
+    limit: Limit = 20,
+) -> Changes:
+    """Deploys, flag changes and config changes, newest first, with their authors. A service's
+    changes include those to flags that affect it."""
+    catalogue, now = await bot.catalogue(), bot.clock()
+    target = target_in(catalogue, service) if service else None
+    end = until or now + SKEW
+    start = datetime.fromtimestamp(
+        max((until or now).timestamp() - since.total_seconds(), 0), now.tzinfo
+    )
+    earlier: list[Change] = []
+    if target:
+        targets = bearing_on(catalogue, target, dependencies=dependencies)
+        found = await history.changes_on(bot.store, targets, start, end, limit + 1)
+        earlier = [] if found else await history.changes_on(bot.store, targets, None, start, 1)
+    else:
+        found = (await changes.between(bot.store, start, end, limit + 1))[::-1]
+    shown = [placed(change, catalogue) for change in found[:limit] or earlier]
+    views = [ChangeView.of(change, catalogue, now) for change in shown]
+    scope = f" to {target}" + (" or what it depends on" * dependencies) if target else ""
+    period = f"the last {spoken(since)}"
+    if until:
+        period = f"the {spoken(since)} before {until:%Y-%m-%d %H:%M} UTC"
+    if found:
+        more = len(found) > min(limit, MOST_SAID)
+        summary = lines(
+            f"Changes{scope} in {period}, newest first:",
+            *(f"• {view}" for view in views[:MOST_SAID]),
+            "There are older ones too." if more else None,
+        )
+    else:
+        summary = f"No change{scope} was reported in {period}."
+        summary += f" The last before that: {views[0]}." if views else ""
+    return Changes(
+        summary=summary,
+        service=target.name if target else None,
+        changes=tuple(views) if found else (),
+        last_before=views[0] if earlier else None,
+        cut=len(found) > limit,
+        touched=touched_by(shown, catalogue, *([target] if target else [])),
+    )
+
+
+def bearing_on(catalogue: Catalogue, target: Target, *, dependencies: bool = False) -> list[Target]:
+    """What a change may be filed under: the target, its aliases, and flags that affect it."""
+    if target.kind == "flag":
+        return [target]
+    names = set(catalogue.topology.below(target.name)) if dependencies else {target.name}
+    spellings = {other for name in names for other in (name, *catalogue.services[name].aliases)}
+    flags = [flag.name for flag in catalogue.flags.values() if names.intersection(flag.affects)]
+    return [Target(kind="service", name=name) for name in sorted(spellings)] + [
+        Target(kind="flag", name=name) for name in flags
+    ]
+
+
+def touched_by(some: Sequence[Change], catalogue: Catalogue, *also: Target) -> tuple[Node, ...]:
+    targets = [*also, *(change.target for change in some)]
+    return nodes(
+        service=[target.name for target in targets if target.kind == "service"],
+        flag=[target.name for target in targets if target.kind == "flag"],
+        change=[change.id for change in some],
+        person=[catalogue.person_named(c.author) or c.author for c in some if c.author],
+    )

@@ -1,0 +1,86 @@
+"""The one tool that writes. It makes a proposal, which only a click in chat can approve."""
+
+import json
+from contextlib import suppress
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from bot.context import Bot
+from bot.tools.arguments import IncidentId, ServiceName, incident_in, target_in
+from bot.tools.tool import Result, lines, nodes
+from graph.records.base import BadInput
+from graph.records.proposals import Advice
+from graph.records.time import ago
+from integrations.executors.interface import Refused
+from playbooks.requests import request_fix
+
+PROPOSER = "an assistant"
+
+
+def _pairs(value: object) -> object:
+    """A command line gives `name=value,name=value`, or JSON. A model may give true for on."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, str):
+        return dict(pair.partition("=")[::2] for pair in value.split(",") if pair)
+    if isinstance(value, dict):
+        return {k: ("on" if v else "off") if isinstance(v, bool) else v for k, v in value.items()}
+    return value
+
+
+class ProposedFix(Result):
+    incident: str
+    proposal: str | None
+    """Its id. None when the fix cannot have buttons, and `manual_steps` says how to do it."""
+    team: str | None = None
+    manual_steps: tuple[str, ...] = ()
+
+
+async def propose_fix(
+    bot: Bot,
+    playbook: Annotated[
+        str, Field(max_length=100, description="Such as rollback, restart, scale or set-flag.")
+    ],
+    target: Annotated[ServiceName, Field(description="The service or flag to act on.")],
+    incident: IncidentId = None,
+    parameters: Annotated[
+        dict[str, Annotated[str, Field(max_length=200)]] | None,
+        BeforeValidator(_pairs),
+        Field(
+            description="The playbook's parameters. Those left out are worked out if they can be."
+        ),
+    ] = None,
+) -> ProposedFix:
+    """Put a fix on an open incident's card. Nothing runs unless the person on call for the
+    target's owner approves it in chat. No tool can approve."""
+    dossier = await incident_in(bot, incident)
+    if not dossier.is_open:
+        raise BadInput(f"{dossier.id} is closed, so no fix can be proposed for it.")
+    known = bot.kit.playbooks.get(playbook)
+    aim = target_in(await bot.catalogue(), target, only_flag=bool(known and known.target == "flag"))
+    try:
+        outcome = await request_fix(bot.kit, dossier, playbook, target, parameters or {}, PROPOSER)
+    except Refused as refusal:
+        raise BadInput(str(refusal)) from None
+    touched = nodes(incident=[dossier.id], **{aim.kind: [aim.name]})
+    if isinstance(outcome, Advice):
+        return ProposedFix(
+            summary=lines(
+                f"I cannot propose to {outcome.summary}, because {outcome.why}.",
+                *(f"{number}. {step}" for number, step in enumerate(outcome.steps, 1)),
+            ),
+            incident=dossier.id,
+            proposal=None,
+            manual_steps=outcome.steps,
+            touched=touched,
+        )
+    return ProposedFix(
+        summary=f"Proposed on {dossier.id}'s card: {outcome.summary}. Nothing has run. Whoever is on "
+        f"call for team {outcome.team} decides. It expires {ago(outcome.expires_at, bot.clock())}.",
+        incident=dossier.id,
+        proposal=outcome.id,
+        team=outcome.team,
+        touched=touched + nodes(proposal=[outcome.id], team=[outcome.team]),
+    )

@@ -1,0 +1,284 @@
+"""Incidents: which there are, what happened in one, and what is suspected."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from bot.cards.phrases import arrows, change_words, heading, phase
+from bot.context import Bot
+from bot.incidents.evidence import case_for
+from bot.incidents.listing import IncidentView
+from bot.tools.arguments import IncidentId, Limit, OnlyService, Span, incident_in, service_in
+from bot.tools.changes import ChangeView, touched_by
+from bot.tools.health import readings_now
+from bot.tools.tool import Node, Result, lines, nodes
+from graph.queries import history, incidents
+from graph.ranking.ranker import rank
+from graph.records.base import BadInput, Record
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Cleared, Diagnosis
+from graph.records.incidents import Dossier, Incident
+from graph.records.signals import Alert
+from graph.records.text import count, listed
+from graph.records.time import ago, spoken
+
+MOST_SAID = 10
+MOST_EVENTS = 60
+MOST_MEASURED = 100
+
+
+class IncidentBrief(Record):
+    id: str
+    title: str
+    status: str
+    severity: str
+    opened_at: datetime
+    when: str
+    services: tuple[str, ...]
+    cause: str | None
+    """Confirmed by a person."""
+    cause_note: str | None
+    suspect: str | None
+    """The ranking's first. Nobody has confirmed it."""
+    fixed_by: tuple[str, ...]
+
+    @classmethod
+    def of(cls, dossier: Dossier, now: datetime) -> "IncidentBrief":
+        incident = dossier.incident
+        same = {"id", "title", "status", "opened_at", "cause", "cause_note"}
+        return cls(
+            **incident.model_dump(include=same),
+            severity=f"SEV{incident.severity}",
+            when=ago(incident.opened_at, now),
+            services=tuple(dossier.services),
+            suspect=dossier.suspects[0].service if dossier.suspects else None,
+            fixed_by=tuple(proposal.summary for proposal in dossier.proposals_in("recovered")),
+        )
+
+    def __str__(self) -> str:
+        parts = [f"{self.id} · {self.severity} · {self.title} ({self.status}, began {self.when})"]
+        if self.cause:
+            parts.append(f"confirmed cause {self.cause}")
+        elif self.suspect:
+            parts.append(f"suspected, not confirmed: {self.suspect}")
+        parts += [f"note: {self.cause_note}"] if self.cause_note else []
+        parts += [f"the fix was to {listed(self.fixed_by)}"] if self.fixed_by else []
+        return "; ".join(parts)
+
+
+class Incidents(Result):
+    incidents: tuple[IncidentBrief, ...]
+
+
+class RankedSuspect(Record):
+    service: str
+    strength: str
+    path: tuple[str, ...]
+    headline: str
+    evidence: tuple[str, ...]
+    against: tuple[str, ...]
+    explains: int
+    """How many of the alerts it accounts for."""
+    changes: tuple[ChangeView, ...]
+
+
+class Ranking(Result):
+    incident: str | None
+    verdict: str
+    alerts: int
+    suspects: tuple[RankedSuspect, ...]
+    cleared: tuple[Cleared, ...]
+    next_checks: tuple[str, ...]
+
+
+class Happening(Record):
+    at: datetime
+    when: str
+    kind: str
+    text: str
+    by: str | None
+
+
+class Explanation(Result):
+    incident: IncidentView
+    cause_note: str | None
+    timeline: tuple[Happening, ...]
+
+
+async def list_incidents(
+    bot: Bot,
+    status: Annotated[Literal["open", "resolved", "all"], Field(description="Which.")] = "all",
+    service: OnlyService = None,
+    since: Annotated[Span | None, Field(description="Opened within this long, like 7d.")] = None,
+    limit: Limit = 10,
+) -> Incidents:
+    """Incidents, newest first, each with its confirmed cause or else its first suspect. A service's
+    incidents are those that it alerted in, caused, or is first suspect of."""
+    now = bot.clock()
+    name = service_in(await bot.catalogue(), service) if service else None
+    statuses = ["open", "resolved"] if status == "all" else [status]
+    start = None if since is None else now - since
+    ids = await history.incident_ids(bot.store, statuses, [name] if name else None, start)
+    found = await briefs(bot, ids[:limit])
+    scope = (f" involving {name}" if name else "") + (
+        "" if since is None else f" in the last {spoken(since)}"
+    )
+    noun = "incident" if status == "all" else f"{status} incident"
+    said = found[:MOST_SAID]
+    return Incidents(
+        summary=lines(
+            f"{count(len(ids), noun)}{scope}:" if ids else f"There is no {noun}{scope}.",
+            *(f"• {brief}" for brief in said),
+            f"And {len(ids) - len(said):,} older." if len(ids) > len(said) else None,
+        ),
+        incidents=found,
+        cut=len(ids) > limit,
+        touched=touched_in(found, name),
+    )
+
+
+async def rank_suspects(
+    bot: Bot,
+    incident: IncidentId = None,
+    service: Annotated[
+        str | None,
+        Field(max_length=300, description="Or a service that is said to be failing now."),
+    ] = None,
+) -> Ranking:
+    """The likeliest causes, best first, each with its path and evidence. For an incident this is
+    the ranking on its card. For a service it is that of its open incident, or else a new ranking
+    that supposes the service is failing."""
+    catalogue, now = await bot.catalogue(), bot.clock()
+    name = service_in(catalogue, service) if service and not incident else None
+    if name:
+        incident = next(iter(await history.incident_ids(bot.store, ["open"], [name])), None)
+    supposed = name if not incident else None
+    dossier = _supposing(supposed, now) if supposed else await incident_in(bot, incident)
+    if dossier.investigation:
+        diagnosis = dossier.investigation.diagnosis
+        lead = f"{dossier.id}, as ranked {ago(dossier.investigation.at, now)}:"
+    elif dossier.is_open:
+        near = list(catalogue.topology.below(*dossier.services))[:MOST_MEASURED]
+        services = [catalogue.services[one] for one in near if one in catalogue.services]
+        case = await case_for(bot, dossier, await readings_now(bot, services))
+        diagnosis, lead = await asyncio.to_thread(rank, case), f"{dossier.id}, as ranked just now:"
+    else:
+        raise BadInput(f"{dossier.id} was closed before it was ranked.")
+    if supposed:
+        lead = f"No incident is open on {supposed}. Supposing that it began to fail just now:"
+    suspects = [
+        RankedSuspect(
+            **one.model_dump(include={"service", "strength", "path", "headline"}),
+            evidence=tuple(reason.text for reason in one.reasons if reason.supports),
+            against=tuple(reason.text for reason in one.reasons if not reason.supports),
+            explains=len(one.explains),
+            changes=tuple(ChangeView.of(change, catalogue, now) for change in one.changes),
+        )
+        for one in diagnosis.suspects
+    ]
+    return Ranking(
+        summary=lines(lead, *_findings(diagnosis), _confirmed(dossier.incident)),
+        incident=None if supposed else dossier.id,
+        verdict=diagnosis.verdict,
+        alerts=len(dossier.alerts),
+        suspects=tuple(suspects),
+        cleared=diagnosis.cleared,
+        next_checks=diagnosis.next_checks,
+        touched=_touched(dossier, diagnosis, catalogue),
+    )
+
+
+async def explain_incident(bot: Bot, incident: IncidentId = None) -> Explanation:
+    """All about one incident: its alerts, suspects and evidence, fixes and who decided them, its
+    confirmed cause if there is one, and its timeline."""
+    dossier, catalogue, now = await incident_in(bot, incident), await bot.catalogue(), bot.clock()
+    events, facts = await incidents.timeline(bot.store, dossier.id), dossier.incident
+    long = len(events) > MOST_EVENTS
+    events = [*events[: MOST_EVENTS // 2], *events[-MOST_EVENTS // 2 :]] if long else events
+    diagnosis = dossier.investigation.diagnosis if dossier.investigation else None
+    lasted = (
+        f", and lasted {spoken(facts.resolved_at - facts.opened_at)}" if facts.resolved_at else ""
+    )
+    on = f" on {listed(dossier.services, 8)}" if dossier.services else ""
+    fixes = [
+        f"Fix: {p.summary} ({p.state.replace('_', ' ')}"
+        + (f", decided by {catalogue.name_of(p.decided_by)})." if p.decided_by else ").")
+        for p in dossier.proposals[-3:]
+    ]
+    people = [facts.lead, *(p.decided_by for p in dossier.proposals), *(e.by for e in events)]
+    found = _touched(dossier, diagnosis, catalogue) + nodes(
+        proposal=[proposal.id for proposal in dossier.proposals],
+        person=[catalogue.person_named(who) or who for who in people if who],
+    )
+    return Explanation(
+        summary=lines(
+            f"{heading(dossier)} ({phase(dossier)})",
+            f"It began {ago(facts.opened_at, now)}{lasted}, "
+            f"with {count(len(dossier.alerts), 'alert')}{on}.",
+            _confirmed(facts),
+            *(_findings(diagnosis) if diagnosis else ["It has not been ranked."]),
+            *fixes,
+            "The middle of its timeline is left out." if long else None,
+        ),
+        incident=IncidentView.of(dossier),
+        cause_note=facts.cause_note,
+        timeline=tuple(
+            Happening(at=e.at, when=ago(e.at, now), kind=e.kind, text=e.text, by=e.by)
+            for e in events
+        ),
+        cut=long,
+        touched=tuple(dict.fromkeys(found)),
+    )
+
+
+async def briefs(bot: Bot, ids: Sequence[str]) -> tuple[IncidentBrief, ...]:
+    found = [await incidents.dossier(bot.store, one) for one in ids]
+    return tuple(IncidentBrief.of(dossier, bot.clock()) for dossier in found if dossier)
+
+
+def touched_in(some: Sequence[IncidentBrief], service: str | None = None) -> tuple[Node, ...]:
+    return nodes(
+        incident=[brief.id for brief in some],
+        service=[service, *(name for b in some for name in (b.cause, b.suspect, *b.services))],
+    )
+
+
+def _supposing(service: str, now: datetime) -> Dossier:
+    """An incident that is never stored, with someone's word as its one alert."""
+    alert = Alert(
+        id="asked", fingerprint="", source="person", name="Asked", started_at=now, service=service
+    )
+    incident = Incident(id="", number=0, title="", severity=4, opened_at=now)
+    return Dossier(incident=incident, alerts=(alert,))
+
+
+def _confirmed(incident: Incident) -> str | None:
+    known = [part for part in (incident.cause, incident.cause_note) if part]
+    return f"Confirmed cause: {' · '.join(known)}" if known else None
+
+
+def _findings(diagnosis: Diagnosis) -> list[str]:
+    said = [] if diagnosis.verdict == "cause_found" else ["Not enough evidence to name a cause."]
+    for place, one in enumerate(diagnosis.suspects[:3], 1):
+        said.append(f"{place}. {one.service}: {one.headline} ({one.strength} evidence)")
+        if place == 1:
+            said += [f"   {arrows(one.path)}"] if len(one.path) > 1 else []
+            said += [f"   • {reason.text}" for reason in one.reasons[:4]]
+    if diagnosis.off_path:
+        said.append(f"Not on any known path: {listed([*map(change_words, diagnosis.off_path)], 3)}")
+    return said + [f"Check next: {check}" for check in diagnosis.next_checks[:2]]
+
+
+def _touched(
+    dossier: Dossier, diagnosis: Diagnosis | None, catalogue: Catalogue
+) -> tuple[Node, ...]:
+    names, blamed = [dossier.incident.cause, *dossier.services], []
+    if diagnosis:
+        names += [name for one in diagnosis.suspects for name in (one.service, *one.path)]
+        names += [one.service for one in diagnosis.cleared]
+        blamed = [*(c for one in diagnosis.suspects for c in one.changes), *diagnosis.off_path]
+    found = nodes(incident=[dossier.id], service=names) + touched_by(blamed, catalogue)
+    return tuple(dict.fromkeys(found))

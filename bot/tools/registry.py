@@ -1,0 +1,100 @@
+"""Every tool, and the one way to call one."""
+
+import asyncio
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+from bot.context import Bot
+from bot.tools import (
+    analysis,
+    changes,
+    documents,
+    fixes,
+    health,
+    incidents,
+    logs,
+    ownership,
+    risk,
+    similar,
+    topology,
+)
+from bot.tools.bounds import bounded, hidden
+from bot.tools.tool import Result, Tool
+from graph.records.base import BadInput
+from graph.records.text import listed, shorten
+
+SECONDS = 30.0
+
+TOOLS: Mapping[str, Tool] = {
+    tool.name: tool
+    for tool in (
+        Tool(topology.find_service),
+        Tool(health.get_service_health),
+        Tool(logs.get_logs),
+        Tool(topology.get_dependencies),
+        Tool(topology.get_blast_radius),
+        Tool(topology.trace_path),
+        Tool(changes.recent_changes),
+        Tool(ownership.get_owner),
+        Tool(ownership.who_knows),
+        Tool(incidents.rank_suspects),
+        Tool(incidents.list_incidents),
+        Tool(incidents.explain_incident),
+        Tool(similar.find_similar_incidents),
+        Tool(documents.search_documents),
+        Tool(analysis.critical_services),
+        Tool(analysis.topology_health),
+        Tool(risk.change_risk),
+        Tool(fixes.propose_fix, writes=True),
+    )
+}
+
+
+class TooSlow(BadInput):
+    """A tool ran out of time. Asking about less may work."""
+
+
+def tool_named(name: str) -> Tool:
+    if name not in TOOLS:
+        near = get_close_matches(name[:60], TOOLS, n=1)
+        hint = f"Did you mean {near[0]}?" if near else f"There are {listed(list(TOOLS), 50)}."
+        raise BadInput(f"There is no tool {shorten(name, 60)}. {hint}")
+    return TOOLS[name]
+
+
+async def call_tool(
+    bot: Bot, name: str, arguments: Mapping[str, object], *, seconds: float = SECONDS
+) -> Result:
+    """Raises BadInput (UnknownService and TooSlow among them), or StoreDown.
+
+    Values may be text, as a command line gives them. One that is None counts as not given.
+    """
+    tool = tool_named(name)
+    try:
+        given = _validated(tool, arguments)
+        async with asyncio.timeout(seconds):
+            result = await tool.function(bot, **given)
+    except TimeoutError:
+        then = "Look at the incident before you try again" if tool.writes else "Ask about less"
+        raise TooSlow(f"{name} did not finish within {seconds:g} s. {then}.") from None
+    except BadInput as error:
+        error.args = (hidden(str(error), bot.environ),)
+        raise
+    return await asyncio.to_thread(bounded, result, bot.environ)
+
+
+def _validated(tool: Tool, arguments: Mapping[str, object]) -> dict[str, object]:
+    given = {key: value for key, value in arguments.items() if value is not None}
+    try:
+        return dict(tool.arguments.model_validate(given))
+    except ValidationError as error:
+        plain = {"missing": "it is required", "extra_forbidden": "there is no such argument"}
+        faults = [
+            f"{shorten('.'.join(map(str, fault['loc'])), 60)}: "
+            + plain.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+            for fault in error.errors()[:5]
+        ]
+        takes = listed(list(tool.arguments.model_fields), 20) or "no arguments"
+        raise BadInput(f"{tool.name}: {'; '.join(faults)}. It takes {takes}.") from None

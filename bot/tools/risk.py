@@ -1,0 +1,110 @@
+"""What to know before changing something."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from bot.context import Bot
+from bot.tools.arguments import ServiceName, target_in
+from bot.tools.changes import ChangeView, bearing_on, recent_changes
+from bot.tools.documents import DocumentView
+from bot.tools.incidents import IncidentBrief, briefs, touched_in
+from bot.tools.ownership import OnCall, get_owner
+from bot.tools.tool import Result, lines, nodes
+from bot.tools.topology import get_blast_radius
+from graph.queries import authority, history
+from graph.records.proposals import Freeze
+from graph.records.text import listed
+from graph.records.time import ago
+
+MOST_INCIDENTS = 5
+
+
+class ChangeRisk(Result):
+    service: str
+    warnings: tuple[str, ...]
+    """Reasons to wait."""
+    dependents: tuple[str, ...]
+    user_facing: tuple[str, ...]
+    team: str | None
+    on_call: tuple[OnCall, ...]
+    freeze: Freeze | None
+    open_incidents: tuple[IncidentBrief, ...]
+    """On it, on what it depends on, or on what depends on it."""
+    past_incidents: tuple[IncidentBrief, ...]
+    """Those that it was confirmed to have caused."""
+    last_change: ChangeView | None
+    decisions: tuple[DocumentView, ...]
+
+
+async def change_risk(
+    bot: Bot,
+    service: Annotated[ServiceName, Field(description="The service or flag to be changed.")],
+) -> ChangeRisk:
+    """Before a deploy: what depends on this, what it broke last time, who is on call, and whether
+    an incident or a freeze is open."""
+    catalogue, now = await bot.catalogue(), bot.clock()
+    target = target_in(catalogue, service)
+    radius, owner = await get_blast_radius(bot, service), await get_owner(bot, service)
+    changed = await recent_changes(bot, service, limit=1)
+    last = changed.changes[0] if changed.changes else changed.last_before
+    roots = catalogue.flags[target.name].affects if target.kind == "flag" else (target.name,)
+    around = [*catalogue.topology.above(*roots), *catalogue.topology.below(*roots)]
+    open_ids = await history.incident_ids(bot.store, ["open"], around)
+    ongoing = await briefs(bot, open_ids[:MOST_INCIDENTS])
+    caused = await history.caused_by(bot.store, bearing_on(catalogue, target), MOST_INCIDENTS)
+    past = await briefs(bot, caused)
+    freeze = await authority.freeze(bot.store)
+    if freeze and freeze.until and freeze.until <= now:
+        freeze = None
+    decisions = [
+        DocumentView.of(document)
+        for root in roots
+        for document in catalogue.documents_about(root, "decision")
+        if document.accepted
+    ]
+
+    warnings = []
+    if freeze:
+        ends = f", ending {ago(freeze.until, now)}" if freeze.until else ""
+        warnings.append(
+            f"{freeze.by} has frozen changes{ends}"
+            + (f" ({freeze.reason})" if freeze.reason else "")
+        )
+    warnings += [f"{brief.id} is open on a connected service ({brief.title})" for brief in ongoing]
+    if not owner.on_call:
+        warnings.append("nobody is known to be on call for it")
+    return ChangeRisk(
+        summary=lines(
+            f"Reasons to wait before changing {target}: {'; '.join(warnings)}."
+            if warnings
+            else f"There is no freeze, and no open incident on {target} or on its paths.",
+            radius.summary,
+            f"Last time it broke: {past[0]}."
+            if past
+            else "It is the confirmed cause of no incident.",
+            f"Last change: {last}." if last else None,
+            owner.summary,
+            f"Accepted decisions: {listed([*map(str, decisions)], 3)}" if decisions else None,
+        ),
+        service=target.name,
+        warnings=tuple(warnings),
+        dependents=tuple(one.service for one in radius.affected),
+        user_facing=radius.user_facing,
+        team=owner.team,
+        on_call=owner.on_call,
+        freeze=freeze,
+        open_incidents=ongoing,
+        past_incidents=past,
+        last_change=last,
+        decisions=tuple(decisions),
+        touched=tuple(
+            dict.fromkeys(
+                owner.touched
+                + changed.touched
+                + touched_in([*ongoing, *past])
+                + nodes(document=[document.id for document in decisions])
+                + radius.touched
+            )
+        ),
+    )

@@ -1,0 +1,48 @@
+"""An operator's own read-only Cypher. No model and no route reaches this."""
+
+import math
+from datetime import timedelta
+from typing import Any
+
+from graph.records.base import BadInput, Record
+from graph.records.text import redact
+from graph.store.connection import Store, WrongQuery
+
+
+class Table(Record):
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Any, ...], ...]
+    cut: bool
+    """There are more rows."""
+
+
+async def query(store: Store, cypher: str, *, timeout: timedelta, most: int) -> Table:
+    """Raises BadInput for a query that is wrong, writes or takes too long."""
+    try:
+        columns, rows = await store.table(cypher, timeout.total_seconds())
+    except WrongQuery as error:
+        why = redact(str(error))[:300]
+        if "RO_QUERY" in why:
+            why = "it would write, and only reading is allowed"
+        elif "timed out" in why:
+            why = f"it took over {timeout.total_seconds():g} s. Narrow it, or raise --timeout"
+        raise BadInput(f"The query was refused: {why}.") from None
+    shown = tuple(tuple(map(_plain, row)) for row in rows[:most])
+    return Table(columns=tuple(columns), rows=shown, cut=len(rows) > most)
+
+
+def _plain(value: Any) -> Any:
+    """Nodes, edges and paths, as JSON can hold them."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if hasattr(value, "labels"):
+        return {"labels": value.labels or [], "properties": _plain(value.properties)}
+    if hasattr(value, "relation"):
+        return {"type": value.relation, "properties": _plain(value.properties)}
+    if hasattr(value, "nodes"):
+        return {"nodes": _plain(value.nodes()), "edges": _plain(value.edges())}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, str | int | None) else str(value)

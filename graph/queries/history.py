@@ -1,0 +1,124 @@
+"""What has happened to some services: their changes, alerts and incidents."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from graph.queries.changes import about
+from graph.records.base import Record
+from graph.records.incidents import Incident
+from graph.records.proposals import Proposal
+from graph.records.services import Target
+from graph.records.signals import Alert, Change
+from graph.store.connection import Store
+from graph.store.properties import decode
+
+
+class PastIncident(Record):
+    id: str
+    title: str
+    cause: str | None
+    note: str | None
+    services: tuple[str, ...]
+    alerts: tuple[str, ...]
+
+
+async def changes_on(
+    store: Store, targets: Sequence[Target], start: datetime | None, end: datetime, most: int
+) -> list[Change]:
+    """Newest first."""
+    rows = await store.read(
+        """UNWIND $abouts AS about MATCH (c:Change {about: about})
+           WITH c, c.at AS at WHERE at >= $start AND at <= $end
+           WITH c ORDER BY c.at DESC LIMIT $most RETURN collect(properties(c))""",
+        abouts=[about(target) for target in targets],
+        start=start or 0,
+        end=end,
+        most=most,
+    )
+    found = [decode(Change, row) for row in rows[0][0]]
+    return sorted(found, key=lambda change: (change.at, change.id), reverse=True)
+
+
+async def firing_on(store: Store, services: Sequence[str]) -> list[tuple[Alert, str | None]]:
+    """Oldest first, each with its open incident if it has one."""
+    rows = await store.read(
+        """MATCH (a:Alert {status: 'firing'}) WHERE a.service IN $services
+           OPTIONAL MATCH (i:Incident)-[:HAS]->(a) WITH a, i ORDER BY a.started_at LIMIT 1000
+           RETURN collect([properties(a), CASE i.status WHEN 'open' THEN i.id END])""",
+        services=services,
+    )
+    return [(decode(Alert, alert), incident) for alert, incident in rows[0][0]]
+
+
+async def incident_ids(
+    store: Store,
+    statuses: Sequence[str],
+    services: Sequence[str] | None = None,
+    start: datetime | None = None,
+) -> list[str]:
+    """Newest first. With `services`, where one alerted, was the cause or is the first suspect."""
+    involving = """
+        OPTIONAL MATCH (i)-[:HAS]->(a:Alert) WITH i, collect(DISTINCT a.service) AS alerting
+        OPTIONAL MATCH (i)-[:HAS]->(v:Investigation)-[:FOUND]->(s:Suspect)
+        WHERE v.id = i.investigation AND s.rank = 1
+        WITH i, alerting + [coalesce(i.cause, s.service, '')] AS names
+        WHERE any(name IN names WHERE name IN $services)"""
+    rows = await store.read(
+        f"""MATCH (i:Incident) WHERE i.status IN $statuses AND i.opened_at >= $start
+            {"" if services is None else involving}
+            WITH DISTINCT i ORDER BY i.number DESC RETURN collect(i.id)""",
+        statuses=statuses,
+        services=services,
+        start=start or 0,
+    )
+    return list(rows[0][0])
+
+
+async def caused_by(store: Store, targets: Sequence[Target], most: int) -> list[str]:
+    """Incidents whose confirmed cause was one of these, or a change to one. Newest first."""
+    rows = await store.read(
+        """MATCH (i:Incident {status: 'resolved'}) OPTIONAL MATCH (i)-[:CAUSED_BY]->(c:Change)
+           WITH i, c WHERE 'service:' + i.cause IN $abouts OR c.about IN $abouts
+           RETURN DISTINCT i.id, i.number ORDER BY i.number DESC LIMIT $most""",
+        abouts=[about(target) for target in targets],
+        most=most,
+    )
+    return [incident for incident, _ in rows]
+
+
+async def fixers(
+    store: Store, targets: Sequence[Target], start: datetime
+) -> list[tuple[str, str, datetime]]:
+    """Who approved a fix that was applied to one, or confirmed one as a cause: where and when."""
+    [[applied]] = await store.read(
+        "MATCH (p:Proposal) WHERE p.applied_at >= $start RETURN collect(properties(p))", start=start
+    )
+    [[closed]] = await store.read(
+        """MATCH (i:Incident {status: 'resolved'})
+           WHERE i.resolved_at >= $start AND i.cause IN $names RETURN collect(properties(i))""",
+        start=start,
+        names=[target.name for target in targets if target.kind == "service"],
+    )
+    return [
+        (p.decided_by, p.incident, p.applied_at)
+        for p in (decode(Proposal, row) for row in applied)
+        if p.target in targets and p.decided_by and p.applied_at and p.state != "not_recovered"
+    ] + [
+        (i.resolved_by, i.id, i.resolved_at)
+        for i in (decode(Incident, row) for row in closed)
+        if i.resolved_by and i.resolved_at
+    ]
+
+
+async def past_incidents(store: Store, most: int = 5000) -> list[PastIncident]:
+    """Resolved ones, newest first."""
+    rows = await store.read(
+        """MATCH (i:Incident {status: 'resolved'}) WITH i ORDER BY i.number DESC LIMIT $most
+           OPTIONAL MATCH (i)-[:HAS]->(a:Alert)
+           WITH i, collect(DISTINCT a.service) AS services, collect(DISTINCT a.name) AS alerts
+           ORDER BY i.number DESC
+           RETURN collect({id: i.id, title: i.title, cause: i.cause, note: i.cause_note,
+                           services: services, alerts: alerts})""",
+        most=most,
+    )
+    return [PastIncident.model_validate(dict(row)) for row in rows[0][0]]
