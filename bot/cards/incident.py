@@ -116,7 +116,11 @@ def _findings(scene: Scene, picture: Picture | None) -> Iterator[Block]:
     if not dossier.investigation:
         return
     diagnosis = dossier.investigation.diagnosis
-    if diagnosis.verdict == "insufficient_evidence":
+    if not dossier.suspects and all(alert.source == "person" for alert in dossier.alerts):
+        yield section("No service was named and no alert has joined, so there is nothing to rank.")
+        return
+    confirmed = dossier.incident.cause or dossier.incident.cause_note
+    if diagnosis.verdict == "insufficient_evidence" and not confirmed:
         checks = [f"• {check}" for check in diagnosis.next_checks[:3]] if dossier.is_open else []
         yield section(
             (Bold("Not enough evidence to name a cause."), " Check next:" if checks else ""),
@@ -143,7 +147,10 @@ def _in_full(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[st
     yield _headline(number, suspect)
     team = catalogue.team_of(suspect.service)
     owner = f"team {team}" if team else "no known owner"
-    yield f"{arrows(suspect.path or (suspect.service,))} ({owner})"
+    if len(suspect.path) > 1:
+        yield f"{arrows(suspect.path)} ({owner})"
+    else:
+        yield f"owned by {owner}" if team else owner
     fresh = [reason for reason in suspect.reasons if reason.text not in suspect.headline]
     if supporting := [reason.text for reason in fresh if reason.supports]:
         yield f"• {'; '.join(supporting[:REASONS])}"

@@ -78,7 +78,7 @@ async def _open(call: Call, service: str | None, words: str, here: bool) -> str:
         name=f"Reported by {call.who}",
         severity="critical",
         started_at=call.now,
-        summary=shorten(" ".join(words.split()), LONGEST) or f"reported by {call.who}",
+        summary=shorten(" ".join(words.split()), LONGEST) or f"trouble reported by {call.who}",
         service=service,
     )
     draft = {
@@ -89,7 +89,7 @@ async def _open(call: Call, service: str | None, words: str, here: bool) -> str:
     }
     adopt = call.request.place.channel if here else None
     room = Room(incident="", platform=actor.platform, adopt=adopt, opener=actor.id)
-    event = call.event("opened", f"Opened by {call.who}.", in_thread=False)
+    event = call.event("opened", f"Opened by {call.who}: {draft['title']}", in_thread=False)
     incident = await incidents.create(store, draft, [report], event, room=room)
     return f"Opened {incident}: {draft['title']}."
 
@@ -122,7 +122,9 @@ async def resolve(call: Call) -> Reply:
     if len(words) == 1 and not cause and call.catalogue.services_like(words[0]):
         call.service(words[0])
     if words:
-        return await _close(call, dossier, cause, " ".join(words[bool(cause) :]))
+        # Words added later must not undo a service that was confirmed.
+        note = " ".join(words[bool(cause) :])
+        return await _close(call, dossier, cause or dossier.incident.cause, note)
     done = "" if not dossier.is_open else str((await _close(call, dossier, None, "")).card) + " "
     suspects = [suspect.service for suspect in dossier.suspects[:5]]
     offer = f" The suspects were {listed(suspects)}." if suspects else ""
@@ -160,12 +162,12 @@ async def confirm_cause(call: Call) -> Reply:
 async def _close(call: Call, dossier: Dossier, cause: str | None, note: str) -> Reply:
     note = shorten(note, 500)
     said = ": ".join(filter(None, (cause, note)))
-    text = (
-        f"{call.who} resolved {dossier.id}."
-        if dossier.is_open
-        else f"{call.who} confirmed the cause."
-    )
-    text += f" Cause: {said}" if said else ""
+    text = f"{call.who} confirmed the cause: {said}"
+    if dossier.is_open:
+        firing = sum(alert.source != "person" for alert in dossier.firing)
+        text = f"{call.who} resolved {dossier.id}"
+        text += f", with {count(firing, 'alert')} still firing." if firing else "."
+        text += f" Cause: {said}" if said else ""
     # A change is blamed only where undoing it brought recovery.
     undone = [p.reverts for p in dossier.proposals_in("recovered") if cause and p.suspect == cause]
     event = call.event("resolved" if dossier.is_open else "cause", text)
@@ -178,9 +180,7 @@ async def _close(call: Call, dossier: Dossier, cause: str | None, note: str) -> 
         blamed=next(iter(undone), None),
     ):
         raise Problem(f"Someone has just changed {dossier.id}. Look again.")
-    firing = [alert for alert in dossier.firing if alert.source != "person" and dossier.is_open]
-    still = f" {count(len(firing), 'alert is', 'alerts are')} still firing." if firing else ""
-    return reply(text + still)
+    return Reply(say(text), echoes=dossier.id)
 
 
 async def reopen(call: Call) -> Reply:

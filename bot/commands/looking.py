@@ -4,6 +4,7 @@ from bot.cards.incident import incident_card
 from bot.cards.reports import list_card, timeline_card, why_card
 from bot.commands.call import Call, Command, reply
 from bot.commands.conversation import Reply, Usage
+from bot.incidents.repeats import repeats
 from bot.incidents.syncing import scene_of
 from graph.queries import chat, incidents
 
@@ -24,7 +25,8 @@ async def why(call: Call) -> Reply:
 async def timeline(call: Call) -> Reply:
     dossier = await call.dossier()
     events = await incidents.timeline(call.bot.store, dossier.id)
-    return Reply(timeline_card(dossier, events, call.catalogue))
+    unsent = repeats(dossier, events)
+    return Reply(timeline_card(dossier, [e for e in events if e.id not in unsent], call.catalogue))
 
 
 async def list_incidents(call: Call) -> Reply:

@@ -7,7 +7,8 @@ from bot.cards.card import Card, say
 from bot.cards.phrases import mentions
 from bot.cards.wire import to_text
 from bot.context import Bot
-from graph.queries import chat
+from bot.incidents.repeats import REPEATED_KINDS, repeats
+from graph.queries import chat, incidents
 from graph.queries.followups import GENERAL
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Event
@@ -18,9 +19,15 @@ async def show(bot: Bot, lane: str) -> datetime | None:
     """Each platform has its own task from here on, so an outage of one never holds up another."""
     events = await chat.unsent_events(bot.store, lane)
     catalogue = await bot.catalogue() if events else Catalogue()
+    needless: set[str] = set()
+    if any(event.kind in REPEATED_KINDS for event in events) and (
+        dossier := await incidents.dossier(bot.store, lane)
+    ):
+        needless = repeats(dossier, await incidents.timeline(bot.store, lane))
     messages = [
         message
         for event in events
+        if event.id not in needless
         for platform in bot.chats
         for message in _messages(event, lane, platform, catalogue, bot.settings.shadow)
     ]
