@@ -25,6 +25,24 @@ async def test_a_quiet_incident_closes_and_a_flapping_one_reopens_quietly(world,
     assert not (await world.dossier()).is_open and world.card("INC-2")
 
 
+async def test_a_fix_that_comes_and_goes_with_its_alerts_does_not_page_each_time(
+    world, stage, heard
+):
+    await world.open(stage)
+    await world.flag_incident()
+
+    async def flap(**pause):
+        await world.clear()
+        await world.advance(**pause)
+        await world.fire("frontend", "checkout", "payment", "fraud-check")
+        assert "Approve" in world.card().buttons
+        return heard("@risk-1").count("a decision is needed")
+
+    assert [await flap(minutes=6), await flap(minutes=6)] == [1, 1]
+    assert heard(world.card()).count("Withdrawn") == 1
+    assert await flap(minutes=6) == 2
+
+
 async def test_a_mute_holds_an_alert_back_until_it_ends(world, stage, say, heard):
     await world.open(stage)
     await world.fire("notify", name="QueueLag")
