@@ -1,0 +1,1 @@
+"""Answering questions: plainly from the tools, or through Claude."""
