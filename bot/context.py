@@ -1,6 +1,6 @@
 """What every part of the bot is handed, and how it is put together from the settings."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -38,6 +38,8 @@ class Bot:
     """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
     pictures: dict[str, Picture] = field(default_factory=dict)
     """The last evidence picture drawn for each recent incident. It can always be drawn again."""
+    endpoints: dict[str, Callable[..., Awaitable[None]]] = field(default_factory=dict)
+    """ASGI applications by name, through which other doors share the HTTP door's listener."""
 
 
 @asynccontextmanager

@@ -4,12 +4,14 @@ import asyncio
 import os
 import signal
 import sys
+from contextlib import AsyncExitStack
 from importlib.metadata import entry_points, version
 from typing import Annotated
 
 import typer
 
-from bot.doors.cli import graph
+from bot.context import open_bot
+from bot.doors.cli import graph, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
 
 
@@ -26,7 +28,12 @@ def serve(config: Config = None) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with running(settings, os.environ, chat_doors(settings, os.environ)) as app:
+        doors = chat_doors(settings, os.environ)
+        if settings.api_token:
+            from bot.doors.mcp.server import serving_http
+        async with running(settings, os.environ, doors) as app, AsyncExitStack() as stack:
+            if settings.api_token:
+                await stack.enter_async_context(serving_http(app.bot))
             structlog.get_logger().info(
                 "serving",
                 url=app.url,
@@ -35,6 +42,19 @@ def serve(config: Config = None) -> None:
                 actions="on" if app.bot.kit.policy.enabled else "off",
             )
             await stop.wait()
+
+    configure_logs(os.environ)
+    run(work())
+
+
+def mcp(config: Config = None) -> None:
+    """Serve the tools to a coding agent, over MCP on standard input and output."""
+    from bot.doors.mcp.server import serve_stdio
+    from bot.logs import configure_logs
+
+    async def work() -> None:
+        async with open_bot(settings_from(config), os.environ) as bot:
+            await serve_stdio(bot)
 
     configure_logs(os.environ)
     run(work())
@@ -72,7 +92,9 @@ def build_cli() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_common)
     graph.register(app)
+    tools.register(app)
     app.command()(serve)
+    app.command()(mcp)
     app.command()(manifest)
     for plugin in entry_points(group="firstcause.commands"):
         plugin.load()(app)

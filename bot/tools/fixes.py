@@ -48,9 +48,7 @@ async def propose_fix(
     parameters: Annotated[
         dict[str, Annotated[str, Field(max_length=200)]] | None,
         BeforeValidator(_pairs),
-        Field(
-            description="The playbook's parameters. Those left out are worked out if they can be."
-        ),
+        Field(description="The playbook's parameters. Most can be left out."),
     ] = None,
 ) -> ProposedFix:
     """Put a fix on an open incident's card. Nothing runs unless the person on call for the
@@ -77,8 +75,9 @@ async def propose_fix(
             touched=touched,
         )
     return ProposedFix(
-        summary=f"Proposed on {dossier.id}'s card: {outcome.summary}. Nothing has run. Whoever is on "
-        f"call for team {outcome.team} decides. It expires {ago(outcome.expires_at, bot.clock())}.",
+        summary=f"Proposed on {dossier.id}'s card: {outcome.summary}. Nothing has run. "
+        f"Whoever is on call for team {outcome.team} decides. "
+        f"It expires {ago(outcome.expires_at, bot.clock())}.",
         incident=dossier.id,
         proposal=outcome.id,
         team=outcome.team,

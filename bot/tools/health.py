@@ -110,7 +110,7 @@ async def get_service_health(bot: Bot, service: ServiceName) -> ServiceHealth:
 
 
 async def readings_now(bot: Bot, services: Sequence[Service]) -> Readings:
-    """Recent measurements. Outside `serve` nothing has been scraped, so that is done on the spot."""
+    """Recent measurements. Outside `serve` nothing has been scraped, so that is done now."""
     now = bot.clock()
     known = await gather(bot.telemetry, services, now - SERIES_BEFORE, now, PATIENCE)
     unseen = [

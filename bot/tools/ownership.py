@@ -142,7 +142,7 @@ async def who_knows(
     for who, incident, at in await history.fixers(bot.store, targets, start):
         fixed[catalogue.person_named(who) or who][incident] = at
     team = catalogue.owner(target)
-    members = catalogue.teams[team].members if team in catalogue.teams else ()
+    members = catalogue.teams[team].members if team and team in catalogue.teams else ()
     people = [
         Expert(
             id=who,

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
@@ -44,11 +45,16 @@ def lines(*parts: str | None) -> str:
     return "\n".join(part for part in parts if part)
 
 
-class _Untitled(GenerateJsonSchema):
-    """A title only repeats its field's name, and a model pays for every token of it."""
-
+class _Schema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
+        """A title only repeats its field's name, and a model pays for every token of it."""
         return False
+
+    def encode_default(self, dft: Any) -> Any:
+        """A span, in the form in which a caller writes one."""
+        if isinstance(dft, timedelta):
+            return f"{dft.days}d" if dft.days > 1 else f"{dft / timedelta(hours=1):g}h"
+        return super().encode_default(dft)
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,18 @@ class Tool:
 
     @property
     def input_schema(self) -> dict[str, Any]:
-        schema = self.arguments.model_json_schema(schema_generator=_Untitled)
+        schema = self.arguments.model_json_schema(schema_generator=_Schema)
         del schema["title"]
         return schema
+
+    @property
+    def declaration(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "description": self.description,
+            "input_schema": self.input_schema,
+            "writes": self.writes,
+        }
 
     @property
     def result(self) -> type[Result]:

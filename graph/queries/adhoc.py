@@ -6,7 +6,7 @@ from typing import Any
 
 from graph.records.base import BadInput, Record
 from graph.records.text import redact
-from graph.store.connection import Store, WrongQuery
+from graph.store.connection import Rows, Store, WrongQuery
 
 
 class Table(Record):
@@ -19,7 +19,7 @@ class Table(Record):
 async def query(store: Store, cypher: str, *, timeout: timedelta, most: int) -> Table:
     """Raises BadInput for a query that is wrong, writes or takes too long."""
     try:
-        columns, rows = await store.table(cypher, timeout.total_seconds())
+        columns, rows = await _capped(store, cypher, timeout.total_seconds(), most + 1)
     except WrongQuery as error:
         why = redact(str(error))[:300]
         if "RO_QUERY" in why:
@@ -29,6 +29,16 @@ async def query(store: Store, cypher: str, *, timeout: timedelta, most: int) -> 
         raise BadInput(f"The query was refused: {why}.") from None
     shown = tuple(tuple(map(_plain, row)) for row in rows[:most])
     return Table(columns=tuple(columns), rows=shown, cut=len(rows) > most)
+
+
+async def _capped(store: Store, cypher: str, seconds: float, most: int) -> tuple[list[str], Rows]:
+    """The server stops at the cap if the query can take a LIMIT. If not, it runs as written."""
+    try:
+        return await store.table(f"{cypher.rstrip().rstrip(';')}\nLIMIT {most}", seconds)
+    except WrongQuery as error:
+        if "timed out" in str(error):
+            raise
+    return await store.table(cypher, seconds)
 
 
 def _plain(value: Any) -> Any:

@@ -78,7 +78,7 @@ async def caused_by(store: Store, targets: Sequence[Target], most: int) -> list[
     """Incidents whose confirmed cause was one of these, or a change to one. Newest first."""
     rows = await store.read(
         """MATCH (i:Incident {status: 'resolved'}) OPTIONAL MATCH (i)-[:CAUSED_BY]->(c:Change)
-           WITH i, c WHERE 'service:' + i.cause IN $abouts OR c.about IN $abouts
+           WITH i, c WHERE ('service:' + i.cause) IN $abouts OR c.about IN $abouts
            RETURN DISTINCT i.id, i.number ORDER BY i.number DESC LIMIT $most""",
         abouts=[about(target) for target in targets],
         most=most,

@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
+from starlette.routing import Route
 
 from bot.context import Bot
 from bot.doors.http.guards import read_body, require_token
+from bot.doors.http.tools import Endpoint, tool_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
 from graph.queries import incidents
@@ -91,5 +93,7 @@ def build_api(bot: Bot) -> FastAPI:
         ready = "down" not in checks.values()
         return JSONResponse({"status": "ok" if ready else "down", **checks}, 200 if ready else 503)
 
+    guarded.include_router(tool_routes(bot))
     api.include_router(guarded)
+    api.router.routes.append(Route("/mcp", Endpoint(bot, "mcp")))
     return api

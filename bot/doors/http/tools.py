@@ -1,0 +1,75 @@
+"""The tools over HTTP, and the way in to MCP."""
+
+import json
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from bot.context import Bot
+from bot.doors.http.guards import read_body, require_token
+from bot.tools.arguments import UnknownService
+from bot.tools.registry import TOOLS, TooSlow, call_tool, tool_named
+from graph.records.base import BadInput
+
+
+def tool_routes(bot: Bot) -> APIRouter:
+    routes = APIRouter(prefix="/api/tools")
+
+    async def answer(name: str, arguments: dict[str, Any]) -> Response:
+        try:
+            result = await call_tool(bot, name, arguments)
+        except UnknownService as error:
+            return JSONResponse({"detail": str(error), "near": error.near}, 404)
+        except TooSlow as error:
+            raise HTTPException(504, str(error)) from None
+        return Response(result.model_dump_json(), media_type="application/json")
+
+    @routes.get("")
+    async def list_tools() -> list[dict[str, Any]]:
+        return [tool.declaration for tool in TOOLS.values()]
+
+    @routes.get("/{name}")
+    async def read(name: str, request: Request) -> Response:
+        """Call a read-only tool, with its arguments in the query string."""
+        if _writes(name):
+            raise HTTPException(405, f"{name} writes, so it needs POST.", {"Allow": "POST"})
+        return await answer(name, dict(request.query_params))
+
+    @routes.post("/{name}")
+    async def call(name: str, request: Request) -> Response:
+        """Call a tool, with its arguments as a JSON object."""
+        _writes(name)
+        try:
+            arguments = json.loads(await read_body(request) or b"{}")
+        except (ValueError, RecursionError):
+            arguments = None
+        if not isinstance(arguments, dict):
+            raise BadInput('The body must be a JSON object, like {"service": "checkout"}.')
+        return await answer(name, {**request.query_params, **arguments})
+
+    return routes
+
+
+def _writes(name: str) -> bool:
+    try:
+        return tool_named(name).writes
+    except BadInput as error:
+        raise HTTPException(404, str(error)) from None
+
+
+class Endpoint:
+    """Passes a path on to the door that serves it. It always needs the token."""
+
+    def __init__(self, bot: Bot, name: str) -> None:
+        self._bot, self._name = bot, name
+        self._check = require_token(bot.settings)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._bot.settings.api_token:
+            raise HTTPException(403, f"/{self._name} is served only with FIRSTCAUSE_API_TOKEN set.")
+        await self._check(Request(scope))
+        if not (door := self._bot.endpoints.get(self._name)):
+            raise HTTPException(503, f"/{self._name} is not running.", {"Retry-After": "1"})
+        await door(scope, receive, send)

@@ -1,0 +1,1 @@
+"""The tools, for coding agents: MCP on standard input and output, or over HTTP."""
