@@ -1,0 +1,230 @@
+"""A small client for Prometheus and what speaks its API: Mimir, Thanos, VictoriaMetrics, Loki."""
+
+import asyncio
+import base64
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+import httpx
+from pydantic import Field, HttpUrl, field_validator, model_validator
+
+from graph.records.base import BadInput, Record
+from graph.records.text import REDACTED, clean, redact, shorten
+from graph.records.time import Duration
+
+LARGEST_REPLY = 64 * 2**20
+MOST_STEPS = 11_000
+"""Prometheus refuses a range with more."""
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
+_HEADER_TEXT = re.compile(r"[!-~]+")
+_ADVICE = {
+    401: "check its credentials",
+    403: "check its credentials and tenant",
+    404: "check `url`, which is the address without the API's own path",
+}
+
+
+class QueryFailed(Exception):
+    """The message is fit for a card: it follows the server's name, and holds no secret."""
+
+
+class BadQuery(QueryFailed):
+    """The server is there, but this query was refused or gave too much."""
+
+
+class Endpoint(Record):
+    """A server in the settings. Secrets are named by their environment variables."""
+
+    url: HttpUrl
+    token_env: str | None = None
+    username: str | None = None
+    password_env: str | None = None
+    tenant: str | None = Field(default=None, pattern=r"^[!-~]+$")
+    tenant_env: str | None = None
+    timeout: Duration = Field(default=timedelta(seconds=30), gt=timedelta(0))
+
+    @field_validator("url")
+    @classmethod
+    def _is_plain(cls, url: HttpUrl) -> HttpUrl:
+        if url.username or url.password or url.query:
+            raise ValueError("give the address alone; use token_env or password_env to sign in")
+        return url
+
+    @model_validator(mode="after")
+    def _signs_in_one_way(self) -> Self:
+        if bool(self.username) != bool(self.password_env) or (self.username and self.token_env):
+            raise ValueError("give either token_env, or both username and password_env")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    labels: Mapping[str, str]
+    value: float | None
+    """None for NaN and the infinities."""
+
+
+@dataclass(frozen=True, slots=True)
+class Samples:
+    labels: Mapping[str, str]
+    points: Mapping[float, float]
+    """By Unix time, oldest first. NaN and the infinities are left out, like missing points."""
+
+
+@dataclass(frozen=True)
+class Answer[Row]:
+    rows: list[Row]
+    """Empty for a metric that does not exist, which is never a sign of health."""
+    warnings: tuple[str, ...] = ()
+    """The server's own, such as that a store behind it did not answer."""
+
+
+class Prometheus:
+    """Raises BadInput if a variable is not set. Every query raises QueryFailed."""
+
+    def __init__(
+        self, endpoint: Endpoint, http: httpx.AsyncClient, environ: Mapping[str, str], where: str
+    ) -> None:
+        def variable(key: str, name: str, *, in_header: bool = True) -> str:
+            value = environ.get(name, "").strip()
+            # What does not look like a variable's name may be the secret, pasted by mistake.
+            said = f"{where}.{key}: the variable {name if _VARIABLE.fullmatch(name) else 'named'}"
+            if not value:
+                raise BadInput(f"{said} is empty or not set. Set it, or remove {key}.")
+            if in_header and not _HEADER_TEXT.fullmatch(value):
+                raise BadInput(f"{said} holds spaces or other characters that cannot be sent.")
+            return value
+
+        self._url = str(endpoint.url).rstrip("/")
+        self._timeout = endpoint.timeout.total_seconds()
+        self._http = http
+        self._headers: dict[str, str] = {}
+        self._secrets: list[str] = []
+        if endpoint.token_env:
+            self._secrets = [variable("token_env", endpoint.token_env)]
+            self._headers["Authorization"] = f"Bearer {self._secrets[0]}"
+        if endpoint.password_env:
+            password = variable("password_env", endpoint.password_env, in_header=False)
+            pair = base64.b64encode(f"{endpoint.username}:{password}".encode()).decode()
+            self._secrets = [pair, password]
+            self._headers["Authorization"] = f"Basic {pair}"
+        if endpoint.tenant_env or endpoint.tenant:
+            tenant = endpoint.tenant or variable("tenant_env", endpoint.tenant_env or "")
+            self._headers["X-Scope-OrgID"] = tenant
+
+    async def instant(self, query: str, at: datetime) -> Answer[Sample]:
+        form = {"query": query, "time": f"{at.timestamp():.3f}"}
+        return await self.ask("POST", "/api/v1/query", form, _vector)
+
+    async def range(
+        self, query: str, start: datetime, end: datetime, step: timedelta
+    ) -> Answer[Samples]:
+        if (end - start) / step > MOST_STEPS:
+            raise BadQuery(f"was asked for over {MOST_STEPS:,} steps: use a longer step")
+        form = {
+            "query": query,
+            "start": f"{start.timestamp():.3f}",
+            "end": f"{end.timestamp():.3f}",
+            "step": f"{step.total_seconds():.3f}",
+        }
+        return await self.ask("POST", "/api/v1/query_range", form, _matrix)
+
+    async def ask[Row](
+        self,
+        method: str,
+        path: str,
+        fields: Mapping[str, str],
+        read: Callable[[Any], list[Row]],
+    ) -> Answer[Row]:
+        """`read` turns the reply's `data` into rows, off the event loop."""
+        # Errors are named by their type alone, since their text can quote the request.
+        try:
+            async with asyncio.timeout(self._timeout):
+                status, body = await self._send(method, path, fields)
+        except (TimeoutError, httpx.TimeoutException):
+            raise QueryFailed(f"did not answer within {self._timeout:g} s") from None
+        except httpx.ConnectError as error:
+            trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
+            raise QueryFailed(f"could not be reached{trust}") from None
+        except httpx.HTTPError as error:
+            raise QueryFailed(f"broke off ({type(error).__name__})") from None
+        return await asyncio.to_thread(self._answer, status, body, read)
+
+    async def _send(self, method: str, path: str, fields: Mapping[str, str]) -> tuple[int, bytes]:
+        body = bytearray()
+        async with self._http.stream(
+            method,
+            self._url + path,
+            params=fields if method == "GET" else None,
+            data=None if method == "GET" else fields,
+            headers=self._headers,
+            timeout=self._timeout,
+            follow_redirects=False,
+        ) as response:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > LARGEST_REPLY:
+                    raise BadQuery(f"sent over {LARGEST_REPLY // 2**20} MiB: narrow the query")
+        return response.status_code, bytes(body)
+
+    def _answer[Row](
+        self, status: int, body: bytes, read: Callable[[Any], list[Row]]
+    ) -> Answer[Row]:
+        try:
+            reply = json.loads(body)
+        except (ValueError, RecursionError):
+            reply = None
+        if status != 200 or (isinstance(reply, dict) and reply.get("status") == "error"):
+            said = reply.get("error") if isinstance(reply, dict) else None
+            if status in (200, 400, 422):
+                why = self._shown(said or body[:2000].decode(errors="replace"))
+                raise BadQuery(f"refused the query: {why}")
+            advice = "set `url` to where it redirects" if status < 400 else _ADVICE.get(status)
+            detail = advice or (said and self._shown(said))
+            raise QueryFailed(f"answered {status}" + (f": {detail}" if detail else ""))
+        try:
+            warnings = tuple(map(self._shown, (reply.get("warnings") or [])[:3]))
+            return Answer(read(reply["data"]), warnings)
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
+            raise QueryFailed("sent a reply that is no query result: check `url`") from None
+
+    def _shown(self, said: object) -> str:
+        text = clean(str(said))
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        return shorten(" ".join(redact(text[:2000]).split()), 160)
+
+
+def _labels(row: Any) -> dict[str, str]:
+    return {key: clean(value) for key, value in row["metric"].items()}
+
+
+def _number(text: str) -> float | None:
+    return value if math.isfinite(value := float(text)) else None
+
+
+def _vector(data: Any) -> list[Sample]:
+    if data["resultType"] == "scalar":
+        return [Sample({}, _number(data["result"][1]))]
+    if data["resultType"] != "vector" or any("value" not in row for row in data["result"] or ()):
+        raise BadQuery("needs a query that gives one number for each series")
+    return [Sample(_labels(row), _number(row["value"][1])) for row in data["result"] or ()]
+
+
+def _matrix(data: Any) -> list[Samples]:
+    return [
+        Samples(
+            _labels(row),
+            {
+                float(at): value
+                for at, text in row.get("values", ())
+                if math.isfinite(value := float(text))
+            },
+        )
+        for row in data["result"] or ()
+    ]
