@@ -1,0 +1,1 @@
+"""Answers with no model: find the names, tell what is asked, and call the tool for it."""
