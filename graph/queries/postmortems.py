@@ -1,0 +1,151 @@
+"""Postmortems and their follow-ups. Each change by a person hands the scribe its task."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from graph.queries.chat import sync
+from graph.queries.followups import ENQUEUE, FOLLOW, following, jobs
+from graph.records.incidents import Event
+from graph.records.memory import FollowUp, Postmortem, Unfinished
+from graph.records.work import Message, Task
+from graph.store.connection import Store
+from graph.store.properties import decode, encode_fields
+
+_POSTMORTEM = "MATCH (i:Incident {id: $id}) MERGE (i)-[:HAS]->(p:Postmortem {incident: $id})"
+
+
+def scribe(incident: str) -> Task:
+    return Task(kind="scribe", subject=incident)
+
+
+async def open_follow_ups(store: Store, most: int = 1000) -> list[FollowUp]:
+    """Of every incident, oldest first."""
+    rows = await store.read(
+        """MATCH (f:FollowUp) WHERE f.closed_at IS NULL
+           WITH f ORDER BY f.created_at, f.number LIMIT $most RETURN collect(properties(f))""",
+        most=most,
+    )
+    return [decode(FollowUp, row) for row in rows[0][0]]
+
+
+async def unfinished(
+    store: Store, since: datetime | None = None, most: int = 1000
+) -> list[Unfinished]:
+    """Incidents resolved since then that lack a confirmed cause or a lesson. Newest first."""
+    rows = await store.read(
+        """MATCH (i:Incident {status: 'resolved'}) WHERE i.resolved_at >= $since
+           OPTIONAL MATCH (i)-[:HAS]->(p:Postmortem)
+           WITH i, CASE WHEN coalesce(i.cause, i.cause_note) IS NULL THEN ['cause'] ELSE [] END
+               + CASE WHEN p.lesson IS NULL THEN ['lesson'] ELSE [] END AS lacks
+           WHERE size(lacks) > 0 WITH i, lacks ORDER BY i.number DESC LIMIT $most
+           OPTIONAL MATCH (i)-[:HAS]->(a:Alert) WHERE a.service <> coalesce(i.cause, '')
+           WITH i, lacks, collect(DISTINCT a.service) AS alerting ORDER BY i.number DESC
+           RETURN collect({incident: i.id, title: i.title, severity: i.severity, lacks: lacks,
+               resolved_at: i.resolved_at,
+               owner: coalesce(i.lead, i.resolved_by, i.acknowledged_by),
+               services: [name IN [i.cause] WHERE name IS NOT NULL] + alerting})""",
+        since=since or 0,
+        most=most,
+    )
+    return [decode(Unfinished, row) for row in rows[0][0]]
+
+
+async def postmortem(store: Store, incident: str) -> Postmortem:
+    rows = await store.read(
+        "MATCH (:Incident {id: $id})-[:HAS]->(p:Postmortem) RETURN properties(p)", id=incident
+    )
+    return decode(Postmortem, rows[0][0]) if rows else Postmortem(incident=incident)
+
+
+async def update(store: Store, incident: str, values: Mapping[str, object]) -> None:
+    await store.write(
+        f"{_POSTMORTEM} SET p += $values", id=incident, values=encode_fields(Postmortem, values)
+    )
+
+
+async def set_lesson(store: Store, incident: str, lesson: str, event: Event) -> None:
+    await store.write(
+        f"{_POSTMORTEM} SET p.lesson = $lesson {FOLLOW}",
+        id=incident,
+        lesson=lesson,
+        **following(incident, [event], [scribe(incident)]),
+    )
+
+
+async def post(
+    store: Store, incident: str, resolved_at: datetime, cause: str, messages: Sequence[Message]
+) -> None:
+    """Put the postmortem in the outbox, once for this resolution and cause."""
+    await store.write(
+        f"""{_POSTMORTEM} WITH i, p WHERE i.resolved_at = $resolved_at
+                AND (coalesce(p.posted_for, 0) <> $resolved_at OR p.posted_cause <> $cause)
+            SET p.posted_for = $resolved_at, p.posted_cause = $cause
+            WITH p MATCH (m:Meta) WITH m, m.letters AS first SET m.letters = first + size($messages)
+            FOREACH (n IN range(0, size($messages) - 1) |
+                MERGE (x:Message {{key: $messages[n].key}})
+                ON CREATE SET x += $messages[n], x.position = first + n)
+            {ENQUEUE}""",
+        id=incident,
+        resolved_at=resolved_at,
+        cause=cause,
+        messages=messages,
+        tasks=jobs([sync(message.platform, message.lane) for message in messages]),
+    )
+
+
+async def begin_issue(store: Store, seen: Postmortem, now: datetime) -> bool:
+    """True for only one of those who saw the postmortem in this state."""
+    rows = await store.write(
+        f"""{_POSTMORTEM} WITH p
+            WHERE p.issue_number IS NULL AND coalesce(p.issue_tried_at, 0) = $tried_at
+            SET p.issue_tried_at = $now RETURN 1""",
+        id=seen.incident,
+        tried_at=seen.issue_tried_at or 0,
+        now=now,
+    )
+    return bool(rows)
+
+
+async def follow_ups(store: Store, incident: str) -> list[FollowUp]:
+    """With those of the incidents that were merged into it. Oldest first."""
+    rows = await store.read(
+        """MATCH (i:Incident {id: $id}) WITH i
+           MATCH (i)<-[:MERGED_INTO*0..]-(:Incident)-[:HAS]->(f:FollowUp)
+           RETURN properties(f) ORDER BY f.created_at, f.number""",
+        id=incident,
+    )
+    return [decode(FollowUp, row) for [row] in rows]
+
+
+async def add_follow_up(
+    store: Store, incident: str, text: str, owner: str | None, event: Event
+) -> FollowUp:
+    [[row]] = await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) OPTIONAL MATCH (i)-[:HAS]->(earlier:FollowUp)
+            WITH i, count(earlier) + 1 AS number
+            CREATE (i)-[:HAS]->(f:FollowUp {{incident: $id, number: number, text: $text,
+                owner: $owner, created_at: $now}})
+            {FOLLOW} RETURN properties(f)""",
+        id=incident,
+        text=text,
+        owner=owner,
+        now=event.at,
+        **following(incident, [event], [scribe(incident)]),
+    )
+    return decode(FollowUp, row)
+
+
+async def change_follow_up(
+    store: Store, incident: str, follow_up: FollowUp, values: Mapping[str, object], event: Event
+) -> None:
+    """`incident` is the one that lists it, which after a merge is not its own."""
+    await store.write(
+        f"""MATCH (i:Incident {{id: $id}})
+            MATCH (:Incident {{id: $own}})-[:HAS]->(f:FollowUp {{number: $number}})
+            SET f += $values {FOLLOW}""",
+        id=incident,
+        own=follow_up.incident,
+        number=follow_up.number,
+        values=encode_fields(FollowUp, values),
+        **following(incident, [event], [scribe(incident)]),
+    )

@@ -1,0 +1,116 @@
+"""What is kept of a resolved incident: its postmortem, its follow-ups and its memory."""
+
+from typing import Literal
+
+from graph.records.base import Record
+from graph.records.services import Target
+from graph.records.time import Instant
+
+type Bearing = Literal["reuse", "stale", "hypothesis", "lookalike"]
+"""What a memory is worth to the incident in hand.
+
+- `reuse`: the same service, symptom and version
+- `stale`: the same service and symptom, on another version
+- `hypothesis`: the same service, with another symptom
+- `lookalike`: its cause is not the service that is suspected now
+"""
+
+
+class FollowUp(Record):
+    incident: str
+    number: int
+    text: str
+    owner: str | None = None
+    """A person's id."""
+    created_at: Instant
+    closed_at: Instant | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.incident}.{self.number}"
+
+
+class Postmortem(Record):
+    """What people and the scribe have added. The rest is drafted from the incident each time."""
+
+    incident: str
+    lesson: str | None = None
+    prose: str | None = None
+    """The summary as the model reworded it."""
+    prose_of: str | None = None
+    """A digest of the facts that it was given. With other facts the prose is not used."""
+    posted_for: Instant | None = None
+    """The resolution that it was posted in chat for."""
+    posted_cause: str | None = None
+    issue_tried_at: Instant | None = None
+    """Set before GitHub is asked for an issue, and kept unless it clearly refused."""
+    issue_number: int | None = None
+    issue_url: str | None = None
+    issue_shown: str | None = None
+    """A digest of the issue's text as last sent."""
+
+
+class Unfinished(Record):
+    """A resolved incident whose postmortem lacks a confirmed cause or a lesson."""
+
+    incident: str
+    title: str
+    severity: int
+    resolved_at: Instant
+    lacks: tuple[Literal["cause", "lesson"], ...]
+    owner: str | None = None
+    """The name of its lead, or else of whoever resolved or acknowledged it."""
+    services: tuple[str, ...] = ()
+    """Its confirmed cause, and the services that alerted."""
+
+
+class Remedy(Record):
+    """A fix that was run, and that telemetry then judged."""
+
+    playbook: str
+    target: Target
+    summary: str
+    suspect: str | None = None
+
+
+class Signs(Record):
+    """How one service looked in one incident."""
+
+    service: str
+    symptoms: tuple[str, ...] = ()
+    """As measured: any of `errors`, `latency`, `down`, `cpu`, `memory`."""
+    alerts: tuple[str, ...] = ()
+    """The names of its own alerts."""
+    version: str | None = None
+    trigger: str | None = None
+    """The change that came just before: "deploy payment", "flag fraud_model_v2"."""
+
+
+class Memory(Record):
+    incident: str
+    title: str
+    at: Instant
+    cause: Signs | None = None
+    """Only ever what a person confirmed."""
+    note: str | None = None
+    lesson: str | None = None
+    services: tuple[str, ...] = ()
+    alerts: tuple[str, ...] = ()
+    worked: tuple[Remedy, ...] = ()
+    failed: tuple[Remedy, ...] = ()
+    text: str = ""
+    """What it is searched by."""
+
+
+class Recalled(Record):
+    """A past incident, as it bears on the incident in hand."""
+
+    incident: str
+    bearing: Bearing
+    cause: str | None = None
+    note: str | None = None
+    lesson: str | None = None
+    version: str | None = None
+    version_now: str | None = None
+    worked: tuple[Remedy, ...] = ()
+    failed: tuple[Remedy, ...] = ()
