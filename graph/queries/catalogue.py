@@ -37,7 +37,7 @@ _PARTS = {
     "shifts": f"MATCH ()-[x:ON_CALL_FOR]->() WHERE {alive('x')} RETURN collect(properties(x))",
     "accounts": f"MATCH (:Account)-[x:IS]->() WHERE {alive('x')} RETURN collect(properties(x))",
     "sources": f"""MATCH (x:Source) WHERE {alive("x")} AND x.kind <> '{DOCUMENT_SOURCE}'
-                   RETURN collect(x {{.kind, .places, .seen_at}})""",
+                   RETURN collect(x {{.kind, .places, .seen_at, .feed}})""",
     "Document": f"""MATCH (x:Document) WHERE {alive("x")}
                     RETURN collect(x {{.{", .".join(Document.model_fields)}}})""",
     "about": f"MATCH (:Document)-[x:ABOUT]->() WHERE {alive('x')} RETURN collect(properties(x))",

@@ -37,6 +37,7 @@ def _holds_credentials(url: str) -> bool:
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=253)]
 OneOrMany = BeforeValidator(_one_or_many)
 Names = Annotated[tuple[Name, ...], OneOrMany]
+Paths = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 

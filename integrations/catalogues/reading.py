@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from graph.records.base import BadInput, Record
+from graph.records.base import BadInput, Record, digest
 from graph.records.facts import Facts
 from graph.records.services import Service
 from graph.records.text import clean, count, listed
@@ -57,6 +58,16 @@ def read_sources(paths: Sequence[Path], known: Sequence[Service] = ()) -> Readin
         skipped=tuple(sorted(set(skipped), key=lambda s: (s.path, s.why))),
         ordinary=tuple(str(path.resolve()) for path in ordinary),
     )
+
+
+def fingerprint(paths: Sequence[Path]) -> str:
+    """Changes when a file that would be read does. Far cheaper than reading them."""
+    marks = []
+    for path, _ in _candidates(paths, []):
+        with suppress(OSError):
+            status = path.stat()
+            marks.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest(marks)
 
 
 def _skip_ordinary(paths: Sequence[Path]) -> Skipped:

@@ -1,0 +1,115 @@
+"""Reading the sources in the settings again. One that fails keeps its last good facts."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+import structlog
+
+from bot.context import Bot
+from bot.sources.importing import replace_sources
+from bot.sources.intake import record_changes
+from graph.queries import sources, tasks
+from graph.records.base import BadInput, digest
+from graph.records.facts import Facts, Feed
+from graph.records.text import redact, shorten
+from graph.records.work import Task
+from graph.store.errors import StoreDown
+from integrations.sources.interface import Fetched, Run, SourceFailed
+from integrations.sources.registry import TYPES
+
+LONGEST_RUN = timedelta(minutes=5)
+RETRY = timedelta(minutes=1)
+MOST_WARNINGS = 20
+
+log = structlog.get_logger()
+
+
+async def refresh(bot: Bot, name: str = "") -> datetime | None:
+    """The `refresh` task. With no name it starts one for each source, present or removed."""
+    if not name:
+        names = {*bot.settings.sources, *await sources.feeds(bot.store)}
+        await tasks.enqueue(bot.store, *(Task(kind="refresh", subject=one) for one in names))
+        return None
+    if name not in bot.settings.sources:
+        await replace_sources(bot.store, [], bot.clock(), drop=lambda source: source.feed == name)
+        await sources.forget(bot.store, name)
+        return None
+    feed, every = await refresh_source(bot, name), bot.settings.sources[name].interval
+    return bot.clock() + (min(every, RETRY) if feed.error else every)
+
+
+async def fetch(bot: Bot, name: str, last: Feed | None = None) -> Fetched:
+    """Ask a source, and store nothing. Raises SourceFailed, with a message fit to show."""
+    entry = bot.settings.sources[name]
+    last = last if last and last.options == entry.mark else None
+    run = Run(
+        name=name,
+        http=bot.http,
+        clock=bot.clock,
+        environ=bot.environ,
+        folder=bot.settings.folder,
+        catalogue=await bot.catalogue(),
+        since=last.good_at if last else None,
+        state=last.state if last else {},
+    )
+    try:
+        async with asyncio.timeout(LONGEST_RUN.total_seconds()):
+            fetched = await TYPES[entry.type].fetch(entry.options(), run)
+    except (SourceFailed, BadInput) as error:
+        raise SourceFailed(shorten(redact(str(error)), 500)) from None
+    except TimeoutError:
+        raise SourceFailed("it took too long: narrow what it reads") from None
+    except StoreDown:
+        raise
+    except Exception as error:  # Whatever a server sends, the schedule must go on.
+        log.exception("a source could not be read", source=name)
+        raise SourceFailed(f"it could not be read ({type(error).__name__}): see the log") from None
+    return fetched
+
+
+async def refresh_source(bot: Bot, name: str) -> Feed:
+    """Run one source now, and store what it gave and how it fared."""
+    entry, began = bot.settings.sources[name], bot.clock()
+    last = await sources.feed(bot.store, name) or Feed(name=name, type=entry.type)
+    try:
+        fetched = await fetch(bot, name, last)
+        news = await _take(bot, last, fetched, began)
+        news |= {"good_at": began, "error": None, "state": fetched.state, "options": entry.mark}
+    except SourceFailed as error:
+        if str(error) != last.error:
+            log.warning("a source keeps its last good facts", source=name, reason=str(error))
+        news = {"error": str(error)}
+    feed = last.model_copy(update={**news, "type": entry.type, "tried_at": began})
+    await sources.save(bot.store, feed)
+    return feed
+
+
+async def _take(bot: Bot, last: Feed, fetched: Fetched, now: datetime) -> dict[str, object]:
+    """Store the facts and changes. Returns the feed's fields that this alters."""
+    news: dict[str, object] = {}
+    warnings = list(fetched.warnings)
+    if fetched.facts is not None and not all(facts.is_empty for facts in fetched.facts):
+        claims = [facts.from_source(feed=last.name) for facts in fetched.facts]
+        mark = await asyncio.to_thread(_mark, claims)
+        held = {source.id for source in (await bot.catalogue()).sources if source.feed == last.name}
+        wanted = {facts.source.id for facts in claims if not facts.pages}
+        if mark == last.claims and held == wanted:
+            warnings = [*warnings, *last.warnings]
+        else:
+            report = await replace_sources(
+                bot.store, claims, now, drop=lambda source: source.feed == last.name
+            )
+            warnings += report.warnings
+        news["claims"] = mark
+    elif fetched.facts is None and last.claims:
+        warnings += last.warnings
+    if fetched.changes:
+        await record_changes(bot, fetched.changes)
+    if fetched.facts is not None and not news:
+        kept = "its last good facts are kept" if last.claims else "check its options"
+        raise SourceFailed(f"it came back empty; {kept}")
+    return news | {"warnings": tuple(dict.fromkeys(warnings))[:MOST_WARNINGS]}
+
+
+def _mark(claims: list[Facts]) -> str:
+    return digest([facts.model_dump_json(exclude_unset=True) for facts in claims])

@@ -1,0 +1,1 @@
+"""Sources that the settings list, and that are read again on a schedule."""

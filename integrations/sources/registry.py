@@ -1,0 +1,11 @@
+"""Every type of scheduled source, by the name that settings give it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from integrations.sources import files
+from integrations.sources.interface import SourceType
+
+TYPES: Mapping[str, SourceType[Any]] = {
+    "files": files.SOURCE,
+}
