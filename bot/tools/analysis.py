@@ -44,12 +44,12 @@ class TopologyHealth(Result):
 
 async def critical_services(bot: Bot, limit: Limit = 10) -> CriticalServices:
     """The services that most depends on (PageRank), and those that most paths pass through
-    (betweenness)."""
+    (betweenness, estimated from samples, where the highest is 1)."""
     catalogue = await bot.catalogue()
     missing: list[str] = []
-    known, size = catalogue.services, len(catalogue.services)
+    known = catalogue.services
     ranks = await _tried("PageRank", analysis.page_rank(bot.store), missing) or {}
-    between = await _tried("Betweenness", analysis.betweenness(bot.store, size), missing) or {}
+    between = await _tried("Betweenness", analysis.betweenness(bot.store), missing) or {}
     chokepoints = [name for name in known if between.get(name)]
     chokepoints = sorted(chokepoints, key=lambda name: -between[name])[:limit]
     needed = [name for name in known if name in ranks and catalogue.topology.callers[name]]
@@ -64,7 +64,6 @@ async def critical_services(bot: Bot, limit: Limit = 10) -> CriticalServices:
         )
         for name in top
     ]
-    sampled = " (from a sample of paths)" if size > analysis.EXACT_UP_TO else ""
     summary = lines(
         f"Most critical, by {'PageRank' if ranks else 'betweenness'}:" if found else None,
         *(
@@ -72,7 +71,7 @@ async def critical_services(bot: Bot, limit: Limit = 10) -> CriticalServices:
             + (f"(team {one.team})" if one.team else "(no owner)")
             for place, one in enumerate(found[:MOST_SAID], 1)
         ),
-        f"Most paths pass through {listed(chokepoints[:5])}{sampled}." if chokepoints else None,
+        f"Most sampled paths pass through {listed(chokepoints[:5])}." if chokepoints else None,
         *missing,
     )
     return CriticalServices(

@@ -10,9 +10,7 @@ from typing import Any
 from graph.queries.catalogue import alive
 from graph.store.connection import Store, WrongQuery
 
-EXACT_UP_TO = 1000
-"""Betweenness starts from every service up to this many, and from a fixed sample beyond."""
-_SAMPLE = 128
+_ROUNDS, _SAMPLE = 32, 128
 _SCOPE = "nodeLabels: ['Service'], relationshipTypes: ['DEPENDS_ON']"
 
 
@@ -22,28 +20,38 @@ class Unavailable(Exception):
 
 async def page_rank(store: Store) -> dict[str, float]:
     """High for what much else depends on, directly or not."""
-    return await _by_service(store, "algo.pageRank('Service', 'DEPENDS_ON')", "score")
+    call = "CALL algo.pageRank('Service', 'DEPENDS_ON') YIELD node, score AS value"
+    return await _by_service(store, call)
 
 
-async def betweenness(store: Store, services: int) -> dict[str, float]:
-    """High for what many shortest paths pass through."""
-    [[stored]] = await store.read("MATCH (s:Service) RETURN count(s)")
-    size = max(stored, 1) if services <= EXACT_UP_TO else _SAMPLE
-    call = f"algo.betweenness({{{_SCOPE}, samplingSize: {size}, samplingSeed: 1}})"
-    return await _by_service(store, call, "score")
+async def betweenness(store: Store) -> dict[str, float]:
+    """An estimate, from 0 to 1, of how many shortest paths pass through each.
+
+    The server samples with repeats, so one round misorders even a tiny graph, however large the
+    sample. Rounds with fixed seeds are added up, which is close and the same every time.
+    """
+    call = f"""UNWIND range(1, {_ROUNDS}) AS seed
+        CALL algo.betweenness({{{_SCOPE}, samplingSize: {_SAMPLE}, samplingSeed: seed}})
+        YIELD node, score WITH node, sum(score) AS value"""
+    scores = await _by_service(store, call)
+    top = max(scores.values(), default=0) or 1
+    return {name: score / top for name, score in scores.items()}
 
 
 async def islands(store: Store) -> list[list[str]]:
     """Groups with no dependency between one and another, largest first."""
-    return _groups(await _by_service(store, f"algo.WCC({{{_SCOPE}}})", "componentId"))
+    call = f"CALL algo.WCC({{{_SCOPE}}}) YIELD node, componentId AS value"
+    return _groups(await _by_service(store, call))
 
 
 async def communities(store: Store) -> list[list[str]]:
     """Groups that depend mostly on each other, largest first."""
-    return _groups(await _by_service(store, f"algo.labelPropagation({{{_SCOPE}}})", "communityId"))
+    call = f"CALL algo.labelPropagation({{{_SCOPE}}}) YIELD node, communityId AS value"
+    return _groups(await _by_service(store, call))
 
 
-async def _by_service(store: Store, call: str, value: str) -> dict[str, Any]:
+async def _by_service(store: Store, call: str) -> dict[str, Any]:
+    """`call` gives each `node` its `value`."""
     [[generation]] = await store.read("MATCH (m:Meta) RETURN m.generation")
     [[edges, living]] = await store.read(
         f"""MATCH ()-[x:DEPENDS_ON]->()
@@ -56,8 +64,8 @@ async def _by_service(store: Store, call: str, value: str) -> dict[str, Any]:
         raise Unavailable("the graph holds no dependencies")
     try:
         rows = await store.read(
-            f"""CALL {call} YIELD node, {value} WITH node, {value} WHERE {alive("node")}
-                RETURN collect([node.name, {value}])""",
+            f"""{call} WITH node, value WHERE {alive("node")}
+                RETURN collect([node.name, value])""",
             generation=generation,
         )
     except WrongQuery as error:
