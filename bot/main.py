@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import graph, tools
+from bot.doors.cli import digest, graph, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
 
 
@@ -93,6 +93,7 @@ def build_cli() -> typer.Typer:
     app.callback(invoke_without_command=True)(_common)
     graph.register(app)
     tools.register(app)
+    digest.register(app)
     app.command()(serve)
     app.command()(mcp)
     app.command()(manifest)

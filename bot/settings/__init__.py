@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from bot.settings.assistant import AssistantSettings
+from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
@@ -82,6 +83,7 @@ class Settings(Record):
     health: HealthSettings = HealthSettings()
     logs: LogSettings = LogSettings()
     actions: Policy = Policy()
+    digest: DigestSettings = DigestSettings()
     assistant: AssistantSettings = AssistantSettings()
 
     @field_validator("listen")

@@ -16,7 +16,6 @@ from bot.tools.changes import ChangeView, touched_by
 from bot.tools.health import readings_now
 from bot.tools.tool import Node, Result, lines, nodes
 from graph.queries import history, incidents
-from graph.ranking.ranker import rank
 from graph.records.base import BadInput, Record
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Cleared, Diagnosis
@@ -161,6 +160,9 @@ async def rank_suspects(
         diagnosis = dossier.investigation.diagnosis
         lead = f"{dossier.id}, as ranked {ago(dossier.investigation.at, now)}:"
     elif dossier.is_open:
+        # Imported here, so that the other tools start without numpy.
+        from graph.ranking.ranker import rank
+
         near = list(catalogue.topology.below(*dossier.services))[:MOST_MEASURED]
         services = [catalogue.services[one] for one in near if one in catalogue.services]
         case = await case_for(bot, dossier, await readings_now(bot, services))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -35,10 +36,13 @@ def read_lines(texts: Iterable[str]) -> list[LogLine]:
     found: list[LogLine] = []
     in_key = False
     for raw in texts:
-        text = _COLOUR.sub("", raw).strip()
+        text = raw.strip()
         # A private key spans lines, and only its first would be recognised as a secret.
-        if not text or (in_key and not _ISO.search(text)) or _KEY_BLOCK.fullmatch(text):
-            in_key = in_key and "-----END" not in text
+        if (
+            not text
+            or (in_key and " " not in text and not text.startswith("{"))
+            or _KEY_BLOCK.fullmatch(text)
+        ):
             continue
         in_key = "PRIVATE KEY-----" in text and "-----END" not in text
         line = _from_json(text) or _from_plain(text)
@@ -50,6 +54,7 @@ def read_lines(texts: Iterable[str]) -> list[LogLine]:
 
 
 def _from_plain(text: str) -> LogLine:
+    text = unicodedata.normalize("NFC", _COLOUR.sub("", text)).replace("\xa0", " ")
     at = None
     if stamp := _ISO.search(text, 0, 120):
         at = _time(stamp[1].replace("/", "-").replace(" +", "+").replace(" -", "-"))

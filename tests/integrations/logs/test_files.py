@@ -22,6 +22,7 @@ async def read(folder, name="pay"):
         "[2026-01-06 13:00:00,000 +0100] [error] no route",
         "2026/01/06 12:00:00 \x1b[31mFATAL\x1b[0m no route",
         'time="2026-01-06T12:00:00Z" level=error msg="no route"',
+        '{"ts": 1767700800, "msg": "\\u001b[31mERROR\\u001b[0m no\\u00a0route"}',
         '{"time": 1767700800000, "level": 50, "msg": "no route"}',
         '{"@timestamp": "2026-01-06T12:00:00Z", "severity": "ERROR", "message": "no route"}',
         '{"log": "ERROR no route\\n", "stream": "stderr", "time": "2026-01-06T12:00:00.000000Z"}',
