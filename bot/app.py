@@ -14,6 +14,7 @@ from bot.cards.chat import Chat
 from bot.commands.conversation import Desk
 from bot.commands.desk import CommandDesk
 from bot.context import Bot, open_bot
+from bot.digest.sending import send_digest
 from bot.doors.http.routes import build_api
 from bot.doors.http.server import bind, serving
 from bot.incidents.drawing import draw_picture
@@ -24,6 +25,7 @@ from bot.incidents.reviewing import plan_and_tell, review
 from bot.incidents.syncing import sync
 from bot.settings import Settings
 from bot.sources.directory import find_accounts
+from bot.sources.refreshing import refresh
 from bot.sources.watching import keep_checking
 from bot.work.worker import Handler, Worker
 from graph.queries import tasks
@@ -35,7 +37,7 @@ from playbooks.execution import run
 from playbooks.paging import page
 from playbooks.verification import verify
 
-AT_START = ("group", "revisit", "find-accounts", "tidy")
+AT_START = ("refresh", "digest", "group", "revisit", "find-accounts", "tidy")
 
 log = structlog.get_logger()
 
@@ -68,6 +70,8 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "verify": partial(verify, bot.kit),
         "revisit": partial(revisit, bot),
         "find-accounts": partial(find_accounts, bot),
+        "digest": partial(send_digest, bot),
+        "refresh": partial(refresh, bot),
         "tidy": partial(_tidy, bot),
     }
 

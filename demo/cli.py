@@ -6,10 +6,12 @@ from typing import Annotated, Literal
 import typer
 
 from bot.doors.cli.shell import Config, Json, run
+from demo.bench import cli as bench
 
 
 def register(app: typer.Typer) -> None:
     app.command()(demo)
+    bench.register(app)
 
 
 def demo(

@@ -95,7 +95,7 @@ async def _resolve(company: Company, dossier: Dossier, result: Round, narrator: 
     cause = result.suspect if result.recovered else "the demo put the shop right"
     said = await chat.command(person, f"resolve {dossier.id} {cause}")
     narrator.step(f"/incident resolve {dossier.id} {cause}")
-    narrator.reply(person, said.text)
+    narrator.reply((await company.app.bot.catalogue()).name_of(person), said.text)
 
 
 async def _read_back(company: Company, incident: str) -> Round:

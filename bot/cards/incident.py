@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from bot.cards.card import (
@@ -19,7 +19,8 @@ from bot.cards.card import (
     section,
 )
 from bot.cards.fixes import fix_blocks
-from bot.cards.phrases import arrows, authorship, change_link, heading, joined, phase
+from bot.cards.phrases import arrows, authorship, change_link, heading, phase
+from bot.cards.reading import reading_line
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Investigation
@@ -130,11 +131,13 @@ def _findings(scene: Scene, picture: Picture | None) -> Iterator[Block]:
         yield section(*_alert_lines(dossier))
     for number, suspect in enumerate(dossier.suspects[:SUSPECTS], 1):
         if number == 1 or suspect.cause:
-            yield section(*_in_full(number, suspect, scene.catalogue))
-        else:
-            yield section(_headline(number, suspect))
+            reading = reading_line(dossier, scene.catalogue) if number == 1 else ()
+            yield section(*_in_full(number, suspect, scene.catalogue), reading and ("• ", *reading))
         if number == 1 and picture:
             yield picture
+    ranked = list(enumerate(dossier.suspects[:SUSPECTS], 1))
+    if others := [_headline(number, one) for number, one in ranked[1:] if not one.cause]:
+        yield section(*others, small=diagnosis.verdict == "cause_found")
 
 
 def _headline(number: int, suspect: Suspect) -> Line:
@@ -157,8 +160,9 @@ def _in_full(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[st
     if against := [reason.text for reason in fresh if not reason.supports]:
         yield f"• against: {'; '.join(against[:REASONS])}"
     for change in suspect.changes[:1]:
+        made = Link("the change", change.url) if change.url else "the change"
         if change.url or change.author:
-            yield ("• ", change_link(change), authorship(change, catalogue))
+            yield ("• ", made, f" was made{authorship(change, catalogue)} at ", Time(change.at))
 
 
 def _alert_lines(dossier: Dossier) -> Iterator[Line]:
@@ -177,10 +181,13 @@ def _background(scene: Scene) -> Iterator[str | Line]:
     diagnosis = investigation.diagnosis
     if off_path := diagnosis.off_path:
         # Relative to the ranking, not to now: a card is read long after it was last edited.
-        shown = joined([change_link(change) for change in off_path[:3]], "; ")
+        shown = [
+            span
+            for change in off_path[:3]
+            for span in ("; ", change_link(change), f" {ago(change.at, investigation.at)}")
+        ]
         more = f"; and {len(off_path) - 3} more" if len(off_path) > 3 else ""
-        when = f" {ago(off_path[0].at, investigation.at)}" if len(off_path) == 1 else ""
-        yield ("Not on any known path: ", *shown, when + more)
+        yield ("Not on any known path: ", *shown[1:], more)
     if diagnosis.unconnected:
         yield f"Also sick, with no known path to the alerts: {listed(diagnosis.unconnected, 3)}"
     if dossier.incident.ruled_out:
@@ -208,7 +215,7 @@ def _freshness(
         f"topology imported {ago(min([*imported, at]), at)}" if imported else "no topology imported"
     )
     if investigation.measured_at:
-        yield f"metrics {spoken(at - investigation.measured_at)} old"
+        yield f"metrics {spoken(max(at - investigation.measured_at, timedelta(seconds=1)))} old"
     elif not investigation.gaps:
         yield "no metrics"
     yield from investigation.gaps

@@ -1,9 +1,9 @@
 """The one set of commands behind every chat door."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from difflib import get_close_matches
 from functools import partial
 
@@ -12,9 +12,10 @@ import structlog
 from bot.cards.card import Bold, Button, Buttons, Card, Code, Line, section
 from bot.cards.reports import catch_up
 from bot.cards.wire import to_text
-from bot.commands import duty, fixing, lifecycle, looking, muting, responding
+from bot.commands import digest, duty, fixing, lifecycle, looking, muting, responding
 from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
 from bot.commands.conversation import Reply, Request, Usage
+from bot.commands.grammar import is_command, take_incident, verb_and_rest
 from bot.context import Bot
 from bot.incidents.rooms import unposted
 from bot.incidents.syncing import scene_of
@@ -34,6 +35,7 @@ GROUPS: Mapping[str, Sequence[Command]] = {
     "Open and close": lifecycle.COMMANDS,
     "On call": duty.COMMANDS,
     "Noise": muting.COMMANDS,
+    "Look back": digest.COMMANDS,
 }
 COMMANDS: Sequence[Command] = tuple(command for group in GROUPS.values() for command in group)
 
@@ -55,6 +57,7 @@ BUTTONS: Mapping[str, Act] = {
     "reason": fixing.give_reason,
 }
 LONGEST_TEXT = 8000
+FRESH = timedelta(minutes=2)
 MOST_SUGGESTIONS = 25
 
 _BY_NAME = {
@@ -140,6 +143,7 @@ class CommandDesk:
             "target": [*catalogue.flags, *catalogue.services],
             "playbook": [*self._bot.kit.playbooks],
             "person": [*catalogue.people],
+            "team": [*catalogue.teams],
             "level": ["1", "2", "3", "4"],
             "duration": ["30m", "1h", "4h", "12h", "1d"],
         }.get(argument, [])
@@ -163,11 +167,7 @@ class CommandDesk:
 
 
 async def _run(call: Call) -> Reply:
-    name, rest = _first_word(call.text)
-    if incident_id(name):  # "INC-4 status", or the id alone
-        verb, more = _first_word(rest)
-        name, rest = verb or "status", f"{name} {more}".strip()
-    name = name.lower().rstrip(":?!")
+    name, rest = verb_and_rest(call.text)
     _admit(call.request.actor, reads_only=True)
     if name in ("", "help"):
         about = _BY_NAME.get(rest.lower())
@@ -179,29 +179,8 @@ async def _run(call: Call) -> Reply:
             f"I do not know {shorten(name, 40)} as a command.{hint} For a list: {call.slash} help"
         )
     _admit(call.request.actor, reads_only=command.reads_only)
-    named, text = _take_incident(command.usage, rest)
+    named, text = take_incident(command.usage, rest)
     return await command.run(replace(call, text=text, named=named))
-
-
-def _take_incident(usage: Usage, text: str) -> tuple[str | None, str]:
-    """The incident that the words name, and the other words.
-
-    An id that was overlooked would turn the command on whichever incident is nearest.
-    """
-    first, more = _first_word(text)
-    if usage.name == "open":
-        return None, text
-    if named := incident_id(first):
-        return named, more
-    if usage.arguments[:1] == ("[incident]",) and (named := incident_id(f"#{text}")):
-        return named, ""
-    *others, last = text.split() or [""]
-    prose = usage.name in ("note", "update", "merge") or (
-        usage.name in ("resolve", "not", "freeze") and len(others) > 1
-    )
-    if not prose and (named := incident_id(last)):
-        return named, " ".join(others)
-    return None, text
 
 
 def _admit(actor: Actor, *, reads_only: bool) -> None:
@@ -234,6 +213,10 @@ async def _catch_up(call: Call) -> Reply | None:
     dossier = await call.incident(incident) if incident else None
     if not dossier or not dossier.is_open:
         return None
+    # Those on call are brought in at the start, right under the card. They are not late.
+    on_call = any(s.person == call.person and s.covers(call.now) for s in call.catalogue.shifts)
+    if on_call and call.now - dossier.incident.opened_at < FRESH:
+        return None
     return Reply(catch_up(await scene_of(call.bot, dossier)))
 
 
@@ -246,11 +229,6 @@ async def _offer_incidents(call: Call) -> Reply | None:
     titles = [f"{dossier.id}: {shorten(dossier.incident.title, 100)}" for dossier in found]
     buttons = Buttons(tuple(Button(dossier.id, "here", dossier.id) for dossier in found))
     return Reply(Card((section("Is this channel for one of these incidents?", *titles), buttons)))
-
-
-def _first_word(text: str) -> tuple[str, str]:
-    first, *rest = re.split(r"\s+", text.strip(), maxsplit=1)
-    return first, "".join(rest)
 
 
 def _tidy(text: str) -> str:

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from bot.settings.assistant import AssistantSettings
 from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
+from bot.settings.sources import SourceSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
 from graph.records.time import Duration
@@ -82,6 +83,9 @@ class Settings(Record):
     incidents: IncidentSettings = IncidentSettings()
     health: HealthSettings = HealthSettings()
     logs: LogSettings = LogSettings()
+    sources: Mapping[str, SourceSettings] = Field(default_factory=dict)
+    folder: Path = Path()
+    """Where the sources' relative paths start. By default, the settings file's folder."""
     actions: Policy = Policy()
     digest: DigestSettings = DigestSettings()
     assistant: AssistantSettings = AssistantSettings()
@@ -127,6 +131,7 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
             written = found
         from_file = validate(Settings, {} if found is None else found, str(path))
         written = {**written, "data": path.parent / from_file.data.expanduser()}
+        written["folder"] = path.parent / from_file.folder.expanduser()
         if from_file.logs.files:
             written["logs"] = {**written["logs"], "files": from_file.logs.files_from(path.parent)}
     source = EnvSettingsSource(_Variables)

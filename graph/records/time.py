@@ -66,4 +66,6 @@ def spoken(span: timedelta) -> str:
 
 
 def ago(then: datetime, now: datetime) -> str:
+    if abs(now - then) < timedelta(seconds=1):
+        return "just now"
     return f"{spoken(now - then)} ago" if then <= now else f"in {spoken(now - then)}"

@@ -193,6 +193,9 @@ class _Inquiry:
 
     async def _documents(self, kind: str | None) -> Answer:
         service, topic = _first(self.names.services), self._topic()
+        for word in topic if kind == "runbook" else ():
+            if runbook := self.catalogue.runbook_for(word, service):
+                topic = runbook.title.split()
         if not service and not topic:
             service = await self._meant()
         found = await self._call(

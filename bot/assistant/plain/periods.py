@@ -7,7 +7,10 @@ from graph.records.time import parse_instant
 
 _UNITS = {"m": 1 / 60, "h": 1, "d": 24, "w": 168, "mo": 720}
 _AMOUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "couple of": 2, "three": 3, "few": 3, "six": 6}
-_LENGTH = rf"(?:(\d{{1,4}}|{'|'.join(_AMOUNTS)}) ?)?(months?|min(?:ute)?s?|hours?|hrs?|days?|weeks?|(?<=\d)[mhdw])\b"
+_LENGTH = (
+    rf"(?:(\d{{1,4}}|{'|'.join(_AMOUNTS)}) ?)?"
+    r"(months?|min(?:ute)?s?|hours?|hrs?|days?|weeks?|(?<=\d)[mhdw])\b"
+)
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DATE = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:\d\d)?)?", re.IGNORECASE

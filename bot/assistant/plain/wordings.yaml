@@ -1,0 +1,77 @@
+# Everyday wordings, as regular expressions over a question's outline (see names.py).
+# The first intent that matches wins, so the narrower ones come first.
+#
+# NAME marks where a name would stand. A word found there which the graph does not know is
+# reported, never passed over. § is a known name. The other capitals stand for the lists below.
+lists:
+  FAILS: '(?:goes|go|went|is|was|were|are) (?:down|offline|away|out|unavailable|broken|dead)|fail\w*|die[sd]?|crash\w*|breaks?|broke|stop\w*|fell over|falls? over|disappear\w*|has an outage'
+  WELL: 'healthy|unhealthy|ok|okay|up|down|alive|working|fine|well|broken|sick|slow|degraded|alright|good|failing|alerting|running|erroring|responding|recovered|stable'
+  CHANGES: 'change[sd]?|deploy\w*|releas\w*|ship\w*|rollouts?|rolled out|push\w*|flipped|toggled|went out|merged'
+intents:
+  gaps:
+    - '\b(?:cycles?|circular|islands?|orphan\w*|unowned)\b|topology|(?:no|without an?|missing an?|lack an?) (?:owner|rota|runbook)'
+  risk:
+    - '(?:safe|risky|ok|okay|good time|fine|dangerous) (?:\w+ ){0,3}(?:deploy|release|ship|change|restart|push|upgrade)\w*(?: to)?(?: NAME)?'
+    - '(?:can|should|may) (?:i|we) (?:safely )?(?:deploy|release|ship|push|upgrade)(?: to)?(?: NAME)?'
+    - 'before (?:i |we )?(?:deploy|releas|ship|chang)\w*(?: NAME)?'
+    - '(?:change|deploy\w*) risk(?: (?:of|for) NAME)?|risks? (?:of|in) \w+ing NAME'
+  memory:
+    - '(?:seen|saw|had|hit) (?:\S+ ){0,6}(?:before|previously|in the past|earlier)'
+    - '(?:have|has|did) (?:we|anyone|you) (?:ever |already )?(?:seen?|had|hit)\b'
+    - '(?:happen|fail|broke|break|go|gone|been|occur)\w* (?:\S+ ){0,3}(?:before|previously|in the past)$'
+    - 'similar|look familiar|known (?:issue|problem)|last time(?! \S+ (?:was )?(?:deploy|chang|releas))|ring (?:a|any) bell|(?:a|this) repeat|recurring|post-?mortems?'
+  runbook:
+    - '(?:run ?books?|play ?books?|procedures?|instructions|guide)(?: (?:for|on|about) NAME$)?'
+    - 'how (?:do|can|should|would) (?:i|we|you) (?:fix|restart|recover|handle|debug|troubleshoot|mitigate|deal)'
+    - 'how to (?:fix|restart|recover|handle|debug|troubleshoot|mitigate)|what (?:do|should) (?:i|we) do (?:when|if|about)'
+  decision:
+    - '\b(?:adrs?|decisions?|decided?)\b|why (?:do|did) we|why (?:does|is) \S+ (?:use|using|built)'
+  documents:
+    - '\b(?:docs?|documentation|documented|documents?|requirements?|spec)\b'
+  experts:
+    - 'who (?:\w+ )?(?:knows?|understands?)(?: (?:the )?(?:most|best))?(?: about)?(?: NAME)?'
+    - '(?:experts?|expertise|familiar|experience)(?: (?:on|in|for|with) NAME)?'
+    - 'who (?:has |have |usually )?(?:worked on|works on|fixed|touched)(?: NAME)?'
+  owner:
+    - '(?:oncall|on duty|on shift|pager|rota|escalation)(?: \w+){0,3}? (?:for|of|on) NAME'
+    - 'NAME (?:oncall|owners?)$|oncall|on duty|pager|\brota\b|escalat'
+    - '(?:owns?|maintains?|looks? after|responsible for|in charge of|owners? (?:of|for)|behind(?<=team is behind)|(?:who|team) (?:runs|manages|supports|handles))(?: NAME)?(?!\w)'
+    - '(?:who|whom) (?:do|should|can|to) (?:i |we )?(?:page|call|contact|ping|wake|ask|talk to|tell|reach)(?: up)?(?: (?:about|for|if|when) NAME)?'
+    - 'whose (?:service )?is NAME|NAME belongs? to|\b(?:owner|owned|ownership|whose)\b|who can approve|(?:which|what) team (?:is|has)'
+  blast:
+    - '\b(?:if|when|should) NAME FAILS'
+    - '\b(?:if|when) (?:i|we) (?:take|took|shut|turn|kill|stop|lose|lost|restart|remove)\w*(?: (?:down|off|out))? NAME'
+    - '(?:blast radius|impact)(?: (?:of|for|if|from)(?: \w+ing)? NAME)?|(?:affected|impacted|hit) by NAME|without NAME'
+  path:
+    - '(?:how|why) (?:does|do|can|would|is|are) NAME (?:reach|get to|talk to|connect\w* to|depend on|call|relate\w* to|link\w* to|use|need|end up \w+) NAME'
+    - '(?:path|route|chain|trace|link|connection|hops|go|get|flow)\w* (?:\w+ ){0,2}(?:from|between) NAME (?:to|and) NAME'
+    - '(?:does|do|can|is) NAME (?:\w+ )?(?:reach|talk to|depend(?:ent)? on|rely on|call|use|need|connect\w* to) NAME'
+    - 'NAME and NAME (?:are )?(?:connected|related|linked)|^(?:trace|path) NAME to NAME|^§ to §$'
+  critical:
+    - 'most (?:critical|important|central|depended)|critical services|single points? of failure|spofs?\b|choke ?points?|bottlenecks?'
+  dependencies:
+    - '(?:does|do) NAME (?:\w+ )?(?:depend|rely|call|use|need|talk|connect|read|consume|hit)'
+    - '(?:depends?|depending|dependent|rely|relies|relying) (?:up)?on(?: NAME)?'
+    - '(?:what|who|which \w+|anything) (?:else |is |are )?(?:calls?|calling|uses?|using|needs?|consumes?|talks? to|reads? from) NAME'
+    - '(?:dependenc\w+|dependents|deps|callers|consumers|clients|upstreams?|downstreams?)(?: (?:of|for|from) NAME)?(?!\w)'
+  logs:
+    - '\blog(?:s|ging|ged| lines)\b(?: (?:for|of|from|on|in) NAME)?|stack ?traces?'
+  why:
+    - '\bwhy (?:is|are|did|does|was|were|has) NAME'
+    - '(?:wrong|going on|happening|up|the matter|the problem|the issue) with NAME'
+    - '^why\b|root cause|\bcaus(?:e|ed|es|ing)\b|culprit|suspects?|to blame|what (?:broke|went wrong)'
+  changes:
+    - 'CHANGES(?: \w+)? (?:in|on|to|for|of) NAME'
+    - '(?:was|were|has|have|did|is) NAME (?:been |last |recently |just |get )*(?:change[sd]?|deploy\w*|releas\w*|ship\w*|rollouts?|rolled out|push\w*|flipped|toggled|went out|merged|updated)'
+    - 'who (?:last )?CHANGES NAME|\bCHANGES\b|what is new|\bversion\b'
+  incidents:
+    - '(?:any|open|active|current|ongoing|list|recent|past|many|which|what|all|show)\b (?:\S+ ){0,3}(?:incidents|outages)|incidents? (?:open|for|on|in|today|this)|on fire'
+    - 'is there an? (?:\w+ )?(?:incident|outage)|(?:anything|something|everything) (?:\w+ )?(?:broken|down|wrong|ok|okay|fine|firing)|what is (?:broken|down|firing)'
+  story:
+    - 'what (?:happened|is (?:happening|going on|the (?:status|situation|latest))$)|summar|catch (?:me )?up|explain|recap|so far|where are we|\btl ?dr\b|(?:update|brief) me|fill me in|tried|(?:about|status of) this incident|^this incident$'
+  health:
+    - '^(?:\w+ ){0,4}?(?:is|are|was|has) NAME (?:still |currently |back |really |looking |doing )*WELL\b'
+    - 'how (?:\w+ )?(?:is|are) NAME(?: (?:doing|looking|performing|holding up))?|(?:health|status|state|latency|error rate|alerts?) (?:\w+ )?(?:of|for|on) NAME'
+    - '\b(?:health|healthy|status)\b|^§ WELL$|^check (?:on )?NAME'
+  about:
+    - '^(?:what is|what does|tell me about|describe|find|show me|look up|info on) NAME(?: do)?$'

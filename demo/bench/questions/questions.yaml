@@ -1,0 +1,79 @@
+# Model-labelled. An answer is right if it has the shape, holds all of `has`, and none of `lacks`.
+# `in` is the incident in whose channel it is asked. The shape is answered_with_path if not given.
+- {ask: "who owns billing?", has: [money]}
+- {ask: "Which team is responsible for the seat map service?", has: [trips]}
+- {ask: "whose service is auth", has: [core]}
+- {ask: "who looks after booking-db", has: [core]}
+- {ask: "owner of seats?", has: [seat-map, trips]}
+- {ask: "who owns the new_tax_engine flag?", has: [money]}
+- {ask: "does anyone own old-reports?", has: ["no "], lacks: [team core]}
+- {ask: "who's on call for billing?", has: [Money One]}
+- {ask: "Who is on-call for team core right now?", has: [Core One]}
+- {ask: "who do I page about tax rates", has: [Money One]}
+- {ask: "who will be on call for search next week?", has: [Trips Two]}
+- {ask: "who was oncall for booking on 2026-01-13?", has: [Trips Two]}
+- {ask: "gateway oncall?", has: [Web One]}
+- {ask: "who should I wake up if the ledger dies?", has: [Money One]}
+- {ask: "who knows the most about seat-map?", has: [Trips Two]}
+- {ask: "what changed?", has: [new_tax_engine, v31]}
+- {ask: "what changed in the last hour?", has: [new_tax_engine], lacks: [v31]}
+- {ask: "any deploys to email today?", has: [v31]}
+- {ask: "when was auth last deployed?", has: [v2.4]}
+- {ask: "did anyone ship anything to auth this week", has: [v2.4]}
+- {ask: "who flipped new_tax_engine?", has: [Money Two]}
+- {ask: "what depends on seat-map?", has: [search, booking]}
+- {ask: "what does billing depend on", has: [tax-rates, ledger]}
+- {ask: "who calls auth?", has: [gateway]}
+- {ask: "list the dependencies of search", has: [seat-map, search-index]}
+- {ask: "which services use booking-db?", has: [seat-map, booking]}
+- {ask: "what breaks if the ledger goes down?", has: [billing, booking, gateway], lacks: [search]}
+- {ask: "blast radius of booking-db", has: [search, gateway]}
+- {ask: "what happens if we take email offline", has: [booking, gateway]}
+- {ask: "who's affected when search-index fails?", has: [search, gateway], lacks: [billing]}
+- {ask: "how does gateway reach tax-rates?", has: ["gateway → booking → billing → tax-rates"]}
+- {ask: "path from search to booking-db", has: ["search → seat-map → booking-db"]}
+- {ask: "does gateway depend on the ledger?", has: ["billing → ledger"]}
+- {ask: "how are booking and ledger connected?", has: ["booking → billing → ledger"]}
+- {ask: "is billing healthy?", has: [HighErrorRate]}
+- {ask: "is auth ok?", has: [auth, no data]}
+- {ask: "how's the gateway doing?", has: [HighErrorRate]}
+- {ask: "status of tax-rates", has: [HighErrorRate]}
+- {ask: "have we seen seat lookups time out before?", shape: answered_from_memory, has: [INC-1]}
+- {ask: "has search had anything similar in the past?", shape: answered_from_memory, has: [INC-1]}
+- {ask: "have we ever had an expired certificate?", shape: answered_from_memory, has: [certificate]}
+- {ask: "have we seen a disk fill up before?", shape: not_in_the_graph}
+- {ask: "is there a runbook for billing?", shape: answered_from_documents, has: [Failing invoices]}
+- {ask: "how do I fix a stale index?", shape: answered_from_documents, has: [reindex]}
+- {ask: "runbook for InvoiceErrors", shape: answered_from_documents, has: [Failing invoices]}
+- {ask: "do we have a runbook for email?", shape: not_in_the_graph, lacks: [Failing invoices]}
+- {ask: "why did we make the ledger append-only?", shape: answered_from_documents, has: [append-only]}
+- {ask: "why is gateway failing?", has: [tax-rates, new_tax_engine]}
+- {ask: "what's wrong with booking?", has: [tax-rates]}
+- {ask: "what caused INC-2?", has: [tax-rates]}
+- {ask: "what happened in INC-1?", has: [seat-map, cache]}
+- {ask: "any open incidents?", has: [INC-2], lacks: [INC-1]}
+- {ask: "is it safe to deploy billing now?", has: [INC-2]}
+- {ask: "which services are the most critical?", has: [booking]}
+- {ask: "which services have no owner?", has: [old-reports]}
+- {ask: "what is seat-map?", has: [trips]}
+- {ask: "why?", in: INC-2, has: [tax-rates]}
+- {ask: "who owns it?", in: INC-2, has: [money]}
+- {ask: "who's on call?", in: INC-2, has: [Money One]}
+- {ask: "what changed?", in: INC-2, has: [new_tax_engine]}
+- {ask: "catch me up", in: INC-2, has: [INC-2, tax-rates]}
+- {ask: "what's the blast radius?", in: INC-2, has: [gateway]}
+- {ask: "have we seen this before?", in: INC-2, shape: not_in_the_graph}
+- ask: >-
+    Ticket 8841 from a customer: I tried three times this morning to finish my booking for the
+    train to Porto and each time the page showed an error after I entered my card. I called your
+    line and nobody knew why. Please help.
+  has: [tax-rates]
+- {ask: "who owns biling?", shape: unknown_service, has: [biling, billing], lacks: [money]}
+- {ask: "what depends on warehouse?", shape: unknown_service, has: [warehouse]}
+- {ask: "is loyalty-points healthy?", shape: unknown_service, has: [loyalty-points]}
+- {ask: "how does gateway reach warehouse?", shape: unknown_service, has: [warehouse]}
+- {ask: "who is on call for refunds?", in: INC-2, shape: unknown_service, has: [refunds], lacks: [Money One]}
+- {ask: "what changed in billing-v2?", shape: unknown_service, has: [billing-v2]}
+- {ask: "is there a runbook for warehouse?", shape: unknown_service, has: [warehouse]}
+- {ask: "what's the weather in Lisbon?", shape: not_in_the_graph}
+- {ask: "how much do we spend on hosting?", shape: not_in_the_graph}

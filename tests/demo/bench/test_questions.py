@@ -1,0 +1,8 @@
+from demo.bench.questions import TARGET, measure
+
+
+async def test_the_question_set_meets_its_target_with_no_key():
+    figures = await measure(environ={})
+    assert figures.questions >= 60
+    assert figures.score >= TARGET, figures.misses
+    assert figures.model_calls == 0
