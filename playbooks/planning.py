@@ -1,6 +1,6 @@
 """Choosing the fix to offer for an incident's ranking, and withdrawing one that no longer fits."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
 from graph.records.proposals import Advice, Proposal
 from graph.records.services import Target
-from graph.records.signals import Change
+from graph.records.signals import Alert, Change
 from graph.records.work import Task
 from playbooks.approval import obsolete
 from playbooks.binding import Fix, propose
@@ -18,6 +18,8 @@ from playbooks.definitions import Playbook
 from playbooks.toolkit import Toolkit
 
 TRY_AGAIN = timedelta(minutes=1)
+CLOSE = timedelta(minutes=5)
+"""A change this shortly before the onset is undone first, whatever the runbook says."""
 MENDING = timedelta(minutes=5)
 """How long a change that someone undid by hand is given to help, before the next fix is offered."""
 
@@ -93,10 +95,11 @@ def best_fix(
 
     `spent` holds the ids of changes that are not to be reverted.
     """
-    if not dossier.firing or dossier.fix_stands:
+    if not dossier.firing or dossier.fix_stands or not dossier.investigation:
         return None
+    onset = dossier.investigation.diagnosis.onset
     for suspect in _worth_acting_on(dossier):
-        for fix in fixes_for(suspect, catalogue, playbooks):
+        for fix in fixes_for(suspect, onset, dossier.alerts, catalogue, playbooks):
             earlier = [proposal for proposal in dossier.proposals if fix.was(proposal)]
             undoes = fix.reverts.id if fix.reverts else None
             if undoes in spent or any(proposal.state == "rejected" for proposal in earlier):
@@ -110,13 +113,28 @@ def best_fix(
 
 
 def fixes_for(
-    suspect: Suspect, catalogue: Catalogue, playbooks: Mapping[str, Playbook]
+    suspect: Suspect,
+    onset: datetime,
+    alerts: Sequence[Alert],
+    catalogue: Catalogue,
+    playbooks: Mapping[str, Playbook],
 ) -> Iterator[Fix]:
-    """Best first: undo the likeliest change, and only then treat symptoms."""
-    for change in suspect.changes:
-        for playbook in playbooks.values():
-            if playbook.when.change == change.kind and playbook.target == change.target.kind:
-                yield Fix(playbook, change.target, suspect.service, change)
+    """Best first: undo a close change, follow the runbook, undo an older one, treat symptoms."""
+    undoings = [
+        (onset - change.at <= CLOSE, Fix(playbook, change.target, suspect.service, change))
+        for change in suspect.changes
+        for playbook in playbooks.values()
+        if playbook.when.change == change.kind and playbook.target == change.target.kind
+    ]
+    yield from (fix for close, fix in undoings if close)
+    names = {alert.name for alert in alerts}
+    for runbook in catalogue.documents_about(suspect.service, "runbook", mainly=True):
+        applies = not runbook.retired and (not runbook.alerts or names & set(runbook.alerts))
+        named = playbooks.get(runbook.playbook or "")
+        # Its owners wrote it, so it may name what the playbook would not offer for a queue.
+        if applies and named and named.target == "service" and not named.when.change:
+            yield Fix(named, Target(kind="service", name=suspect.service), suspect.service)
+    yield from (fix for close, fix in undoings if not close)
     service = catalogue.services.get(suspect.service)
     for playbook in playbooks.values() if service else ():
         fits = service and (not playbook.when.kinds or service.kind in playbook.when.kinds)

@@ -3,7 +3,7 @@ summary: restart {target}
 target: service
 when:
   symptoms: [errors, latency, down, memory, alerting]
-  kinds: [service]    # restarting a datastore or queue can lose data, so a person must ask for it
+  kinds: [service]    # restarting a datastore or queue can lose data, so a person or its runbook must ask
 steps:
   - verb: restart
 verify: {settle: 60s, within: 5m}
