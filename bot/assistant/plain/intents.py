@@ -15,9 +15,9 @@ _NAME = (
     r"(?: (?:service|svc|api|app|database|db|flag))?(?!\S)"
 )
 _TROUBLE = re.compile(
-    r"\b(?:fail\w*|error\w*|slow\w*|broken|down|tim(?:e|es|ed|ing) ?outs?|stuck|hang\w*|crash\w*|wrong"
-    r"|5\d\d|5xx|cannot|can not|ca not|unable|not work\w*|declin\w*|complain\w*|spin\w*|never|missing"
-    r"|twice|incorrect|ticket|customers?|reports?)\b"
+    r"\b(?:fail\w*|error\w*|slow\w*|broken|down|tim(?:e|es|ed|ing) ?outs?|stuck|hang\w*|crash\w*"
+    r"|wrong|5\d\d|5xx|cannot|can? not|unable|not work\w*|declin\w*|complain\w*|spin\w*|never"
+    r"|missing|twice|incorrect|ticket|customers?|reports?)\b"
 )
 
 
