@@ -1,0 +1,1 @@
+"""The digest: what a period held, and sending it on schedule."""

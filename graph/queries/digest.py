@@ -1,0 +1,85 @@
+"""What a digest reads, and the mark that says how far digests have been sent."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from graph.queries.chat import sync
+from graph.queries.followups import ENQUEUE, jobs
+from graph.records.digest import Episode, Noise
+from graph.records.incidents import Incident
+from graph.records.proposals import Proposal
+from graph.records.signals import Alert
+from graph.records.work import Message
+from graph.store.connection import Store
+from graph.store.properties import decode
+
+
+async def sent_until(store: Store, now: datetime) -> datetime:
+    """Where the next digest begins. The first call starts the count."""
+    [[until]] = await store.write(
+        "MATCH (m:Meta) SET m.digested = coalesce(m.digested, $now) RETURN m.digested", now=now
+    )
+    return datetime.fromtimestamp(until / 1000, UTC)
+
+
+async def send(store: Store, start: datetime, end: datetime, messages: Sequence[Message]) -> None:
+    """Mark a period as sent and queue its messages, unless someone else has done so."""
+    await store.write(
+        f"""MATCH (m:Meta) WHERE m.digested = $start
+            WITH m, m.letters AS first SET m.digested = $end, m.letters = first + size($messages)
+            FOREACH (n IN range(0, size($messages) - 1) |
+                CREATE (x:Message) SET x = $messages[n], x.position = first + n)
+            {ENQUEUE}""",
+        start=start,
+        end=end,
+        messages=messages,
+        tasks=jobs([sync(message.platform, message.lane) for message in messages]),
+    )
+
+
+async def episodes(store: Store, start: datetime, end: datetime) -> list[Episode]:
+    """The incidents that were open at some time in between, oldest first."""
+    [[rows]] = await store.read(
+        """MATCH (i:Incident) WHERE i.status <> 'merged' AND i.opened_at <= $end
+               AND (i.resolved_at IS NULL OR i.resolved_at > $start)
+           OPTIONAL MATCH (i)-[:HAS]->(a:Alert) WITH i, collect(DISTINCT a.service) AS services
+           OPTIONAL MATCH (i)-[:HAS]->(p:Proposal)
+           WHERE p.decided_at IS NOT NULL AND p.state <> 'rejected'
+           WITH i, services, collect(properties(p)) AS fixes ORDER BY i.number
+           RETURN collect([properties(i), services, fixes])""",
+        start=start,
+        end=end,
+    )
+    return [
+        Episode(
+            incident=decode(Incident, incident),
+            services=services,
+            fixes=tuple(decode(Proposal, p) for p in sorted(fixes, key=lambda p: p["decided_at"])),
+        )
+        for incident, services, fixes in rows
+    ]
+
+
+async def firings(store: Store, start: datetime, end: datetime) -> list[Noise]:
+    """How often each alert fired, the noisiest first. Muted ones count; filtered ones do not."""
+    [[rows]] = await store.read(
+        """MATCH (a:Alert) WHERE a.received_at > $start AND a.received_at <= $end
+               AND a.source <> 'person' AND coalesce(a.set_aside, '') <> 'filtered'
+           WITH a.name AS name, a.service AS service, count(a) AS firings
+           ORDER BY firings DESC, name, service RETURN collect([name, service, firings])""",
+        start=start,
+        end=end,
+    )
+    return [Noise(alert=name, service=service, firings=number) for name, service, number in rows]
+
+
+async def unmatched_alerts(store: Store, since: datetime, most: int = 1000) -> list[Alert]:
+    """Those that came into an incident with no service, newest first."""
+    [[rows]] = await store.read(
+        """MATCH (:Incident)-[:HAS]->(a:Alert)
+           WHERE a.service IS NULL AND a.received_at > $since AND a.source <> 'person'
+           WITH a ORDER BY a.received_at DESC LIMIT $most RETURN collect(properties(a))""",
+        since=since,
+        most=most,
+    )
+    return [decode(Alert, row) for row in rows]

@@ -1,0 +1,87 @@
+"""What a period's digest holds, and the gaps that will hurt in the next incident."""
+
+from typing import Literal
+
+from graph.records.base import Record
+from graph.records.incidents import Incident
+from graph.records.proposals import Proposal
+from graph.records.time import Instant
+
+
+class Gap(Record):
+    kind: Literal["rota", "account", "owner", "alerts"]
+    text: str
+    fix: str
+    names: tuple[str, ...] = ()
+    """Everything that it is about. The text names only the first few."""
+    team: str | None = None
+
+
+class Episode(Record):
+    """An incident, with as much as a digest reads of it."""
+
+    incident: Incident
+    services: tuple[str, ...]
+    fixes: tuple[Proposal, ...]
+    """Those that someone approved, in that order."""
+
+
+class Entry(Record):
+    id: str
+    title: str
+    severity: int
+    earlier: bool
+    """It was opened before the period."""
+    seconds: float | None
+    """From opening to resolving. None while it is open."""
+    cause: str | None
+    note: str | None
+    fixes: tuple[str, ...]
+
+
+class Times(Record):
+    """Medians in seconds from opening, over the incidents of one period that got so far."""
+
+    start: Instant
+    incidents: int
+    acknowledge: float | None
+    fix: float | None
+    resolve: float | None
+
+
+class Repeat(Record):
+    cause: str
+    incidents: tuple[str, ...]
+
+
+class Noise(Record):
+    alert: str
+    service: str | None
+    firings: int
+
+
+class Owed(Record):
+    """A postmortem or follow-up that is still open."""
+
+    id: str
+    text: str
+    owner: str | None
+
+
+class Digest(Record):
+    """Covers the time after `start`, up to and including `end`."""
+
+    start: Instant
+    end: Instant
+    team: str | None = None
+    incidents: tuple[Entry, ...] = ()
+    times: tuple[Times, ...] = ()
+    """For periods of this length, oldest first and ending with this one."""
+    repeats: tuple[Repeat, ...] = ()
+    confirmed: int = 0
+    """Incidents resolved in the period with a confirmed cause."""
+    first_suspect_right: int = 0
+    postmortems: tuple[Owed, ...] = ()
+    follow_ups: tuple[Owed, ...] = ()
+    noisiest: tuple[Noise, ...] = ()
+    gaps: tuple[Gap, ...] = ()
