@@ -3,6 +3,7 @@
 from typing import Literal
 
 from graph.records.base import Record
+from graph.records.runs import Cost
 
 type Shape = Literal[
     "answered_with_path",
@@ -30,3 +31,9 @@ class Answer(Record):
     """The tools that were called, in order."""
     service: str | None = None
     """The service that it is about."""
+    model: str | None = None
+    """The model whose words these are. None when they are the graph's."""
+    note: str | None = None
+    """Why a model was asked and its words were not used."""
+    cost: Cost = Cost()
+    run: str | None = None

@@ -1,0 +1,256 @@
+"""The tool loop. What to do next is read from the stored steps alone, so it can resume anywhere."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import structlog
+
+from bot.assistant import chain, history, prompts
+from bot.assistant.chain import Paused, Unanswered
+from bot.assistant.endpoints import Block, Fault, request
+from bot.assistant.grounding import evidence_in, names_in, unfounded
+from bot.context import Bot
+from bot.tools.arguments import UnknownService
+from bot.tools.registry import SECONDS, TOOLS, call_tool
+from graph.queries import runs
+from graph.records.base import BadInput
+from graph.records.runs import Run, Step
+from graph.records.text import clean, listed, shorten
+from graph.records.time import spoken
+from graph.store.errors import StoreDown
+
+type Watch = Callable[[str], Awaitable[None]]
+"""Is told, in a line, what the run is doing."""
+
+CALLS_IN_A_REPLY = 8
+_OUT_OF_TIME = "the time for one run was used up"
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Each kind sends a text back once."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Brief:
+    system: str
+    prompt: str
+    """Without secrets. A run that resumes keeps the system text and prompt that it began with."""
+    facts: str | None = None
+    """With these, the model has no tools, and they are its evidence."""
+    review: Callable[[str], Objection | None] = lambda _: None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: Sequence[Step]
+    text: str | None = None
+    """The model's words, whose names have been checked."""
+    shortfall: str | None = None
+    """Why there are none."""
+    spent: bool = False
+    """The reason is a budget."""
+
+    @property
+    def model(self) -> str | None:
+        return next((s.model for s in reversed(self.steps) if s.kind == "reply"), None)
+
+    @property
+    def results(self) -> list[Step]:
+        return [step for step in self.steps if step.kind == "tool" and not step.failed]
+
+
+class _Spent(Unanswered):
+    pass
+
+
+async def converse(bot: Bot, run: Run, brief: Brief, watch: Watch | None = None) -> Outcome:
+    """Carry a stored run on to its end. Raises Paused: call it again then."""
+    loop = _Loop(bot, run, brief, await runs.steps(bot.store, run.id), watch)
+    try:
+        return Outcome(loop.steps, text=await loop.finish())
+    except Unanswered as why:
+        return Outcome(loop.steps, shortfall=str(why), spent=isinstance(why, _Spent))
+    except Paused as pause:
+        await loop.say(f"The model is busy. Trying again in {spoken(pause.until - bot.clock())}…")
+        raise
+
+
+async def patiently[T](bot: Bot, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Sit out each pause, for a caller that has no task to come back with."""
+    while True:
+        try:
+            return await attempt()
+        except Paused as pause:
+            await asyncio.sleep((pause.until - bot.clock()).total_seconds())
+
+
+def looked_at(steps: Sequence[Step]) -> str:
+    """The tools that were called, in words."""
+    tools = [s.tool for s in steps if s.tool in TOOLS and s.tool]
+    return listed([name.removeprefix("get_").replace("_", " ") for name in dict.fromkeys(tools)], 8)
+
+
+@dataclass
+class _Loop:
+    bot: Bot
+    run: Run
+    brief: Brief
+    steps: list[Step]
+    watch: Watch | None
+
+    async def finish(self) -> str:
+        if not self.steps:
+            tools = [
+                {"name": t.name, "description": t.description, "input_schema": t.input_schema}
+                for t in TOOLS.values()
+                if self._offers(t.name)
+            ]
+            setup = json.dumps({"system": self.brief.system, "tools": tools})
+            await self._add("prompt", content=self.brief.prompt, setup=setup)
+        while True:
+            last = next(step for step in reversed(self.steps) if step.kind != "fault")
+            if waiting := self._waiting_call():
+                await self._call(*waiting)
+            elif last.kind != "reply" or last.reason == "pause_turn":
+                await self._ask()
+            elif text := await self._judge(last):
+                return text
+
+    async def say(self, progress: str) -> None:
+        if self.watch:
+            await self.watch(progress)
+
+    async def _judge(self, reply: Step) -> str | None:
+        """The reply's text if it stands. Otherwise it is sent back."""
+        if reply.reason == "refusal":
+            raise Unanswered("the model declined to answer")
+        if not history.is_whole(reply):
+            if self._noted("broken") or reply.reason == "model_context_window_exceeded":
+                raise _Spent("the model's reply was cut off")
+            await self._add("note", reason="broken", content=prompts.BROKEN)
+            return None
+        text, catalogue = clean(history.text_of(reply)), await self.bot.catalogue()
+
+        def check() -> list[str]:
+            names = [name for name in names_in(text, catalogue) if name not in TOOLS]
+            evidence = self.brief.facts or evidence_in(self.steps, names)
+            return unfounded(names, evidence, catalogue, self.run.question)
+
+        if wrong := await asyncio.to_thread(check):
+            if self._noted("names"):
+                raise Unanswered("the model named things that it had not looked up")
+            await self._add("note", reason="names", content=prompts.wrong_names(wrong))
+        elif (objection := self.brief.review(text)) and not self._noted(objection.kind):
+            await self._add("note", reason=objection.kind, content=objection.text)
+        else:
+            return text
+        return None
+
+    async def _ask(self) -> None:
+        bot, settings = self.bot, self.bot.settings.assistant
+        replies = sum(step.kind == "reply" for step in self.steps)
+        sent_back = sum(step.kind == "note" and step.reason != "last" for step in self.steps)
+        if replies >= settings.steps + sent_back:
+            raise _Spent("the steps for one run were used up")
+        midnight = bot.clock().replace(hour=0, minute=0, second=0, microsecond=0)
+        if await runs.tokens_since(bot.store, midnight) >= settings.tokens_a_day:
+            raise _Spent("today's tokens are used up")
+        left, endpoint = self._seconds_left(), await chain.choose(bot, self.steps)
+        setup = json.loads(self.steps[0].setup or "{}")
+        if not setup:
+            raise Unanswered("the run had already ended")
+        late = left < settings.time.total_seconds() / 4
+        last = replies + 1 >= settings.steps or late or self._noted("last")
+        if last and setup["tools"] and not self._noted("last"):
+            await self._add("note", reason="last", content=prompts.LAST)
+        so_far = looked_at(self.steps)
+        await self.say(f"Looking into it. So far: {so_far}…" if so_far else "Looking into it…")
+        who, began = {"model": endpoint.model.name, "endpoint": endpoint.id}, monotonic()
+        try:
+            async with asyncio.timeout(left):
+                messages = history.messages(self.steps, endpoint.id)
+                reply = await request(bot, endpoint, setup, messages, last=last)
+        except TimeoutError:
+            await self._add("fault", began, reason="time", content=_OUT_OF_TIME, **who)
+            raise _Spent(_OUT_OF_TIME) from None
+        except Fault as fault:
+            await chain.rest(bot, endpoint, fault)
+            await self._add("fault", began, reason=fault.kind, content=str(fault), **who)
+            return
+        await self._add(
+            "reply",
+            began,
+            content=json.dumps(reply.content),
+            reason=reply.stop_reason,
+            input_tokens=reply.usage.input_tokens or 0,
+            output_tokens=reply.usage.output_tokens or 0,
+            cache_read_tokens=reply.usage.cache_read_input_tokens or 0,
+            cache_write_tokens=reply.usage.cache_creation_input_tokens or 0,
+            **who,
+        )
+        await runs.warm(bot.store, endpoint.id)
+
+    def _waiting_call(self) -> tuple[int, Block] | None:
+        """The last reply's first call that has no result yet, and its place among them."""
+        reply = next((step for step in reversed(self.steps) if step.kind == "reply"), None)
+        if not reply or not history.is_whole(reply):
+            return None
+        done = sum(step.kind == "tool" for step in self.steps[reply.number :])
+        calls = history.calls_of(reply)
+        return (done, calls[done]) if done < len(calls) else None
+
+    async def _call(self, place: int, call: Block) -> None:
+        began, seconds = monotonic(), min(SECONDS, self._seconds_left())
+        fields: dict[str, Any]
+        try:
+            if place >= CALLS_IN_A_REPLY:
+                raise BadInput(f"Not run: call at most {CALLS_IN_A_REPLY} tools at a time.")
+            if not self._offers(call.name):
+                raise BadInput(f"You have no tool {shorten(call.name, 60)}.")
+            if not isinstance(call.input, dict):
+                raise BadInput("The arguments must be an object.")
+            result = await call_tool(self.bot, call.name, call.input, seconds=seconds)
+            fields = {
+                "content": result.model_dump_json(exclude={"touched"}, exclude_none=True),
+                "summary": result.summary,
+                "touched": [f"{node.kind}:{node.name}" for node in result.touched],
+            }
+        except BadInput as error:
+            reason = "unknown_service" if isinstance(error, UnknownService) else None
+            fields = {"content": str(error), "failed": True, "reason": reason}
+        except StoreDown:
+            raise
+        except Exception:  # Its text may hold anything, so it goes to the log and not the model.
+            log.exception("a tool failed", tool=call.name)
+            fields = {"content": "The tool failed.", "failed": True}
+        arguments = json.dumps(call.input)
+        await self._add("tool", began, tool=call.name, call=call.id, arguments=arguments, **fields)
+
+    def _offers(self, name: str) -> bool:
+        may_write = self.run.may_write and not self.bot.settings.shadow
+        return self.brief.facts is None and name in TOOLS and (may_write or not TOOLS[name].writes)
+
+    def _seconds_left(self) -> float:
+        left = self.bot.settings.assistant.time.total_seconds() - sum(s.seconds for s in self.steps)
+        if left <= 0:
+            raise _Spent(_OUT_OF_TIME)
+        return left
+
+    def _noted(self, reason: str) -> bool:
+        return any(step.kind == "note" and step.reason == reason for step in self.steps)
+
+    async def _add(self, kind: str, began: float | None = None, **fields: Any) -> None:
+        place = {"run": self.run.id, "number": len(self.steps), "at": self.bot.clock()}
+        seconds = monotonic() - began if began else 0.0
+        step = Step.model_validate({"kind": kind, "seconds": seconds, **place, **fields})
+        self.steps.append(await runs.add_step(self.bot.store, step))

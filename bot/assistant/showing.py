@@ -1,0 +1,29 @@
+"""An answer as a card. Its words are plain text, whoever wrote them."""
+
+from bot.assistant.answers import Answer
+from bot.cards.card import Card, section
+from graph.records.text import listed
+
+
+def answer_card(answer: Answer, heading: str | None) -> Card:
+    # A change's or proposal's id means nothing to a reader, and the text describes them.
+    sources = [
+        source.replace(":", " ", 1)
+        for source in answer.sources
+        if not source.startswith(("change:", "proposal:"))
+    ]
+    parts = (
+        section(heading or "", small=True),
+        section(*answer.text.splitlines()),
+        section(
+            f"Sources: {listed(sources, 6)}" if sources else "",
+            f"Written by {author(answer.model)}, from the graph." if answer.model else "",
+            answer.note or "",
+            small=True,
+        ),
+    )
+    return Card(tuple(part for part in parts if part.lines))
+
+
+def author(model: str) -> str:
+    return "Claude" if "claude" in model.casefold() else model
