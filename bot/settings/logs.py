@@ -7,14 +7,23 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from bot.settings.telemetry import Label, Match
 from graph.records.base import Record
+from integrations.prometheus import Endpoint
 
 type Globs = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 
 
+class LokiSettings(Endpoint):
+    label: Label = "service_name"
+    """The stream label that holds a service's name or alias."""
+    match: Match = {}
+
+
 class LogSettings(Record):
+    loki: LokiSettings | None = None
     files: Mapping[str, Globs] = Field(default_factory=dict)
     """By service, or by a pattern of names. In a path, `{service}` stands for the name."""
 

@@ -75,7 +75,9 @@ async def get_logs(
     lead += f", in {count(len(patterns), 'pattern')}:" if patterns else "."
     if not available:
         lead = f"I have no logs for {name}."
-        notes = notes or ["Name its log files under logs.files in the settings."]
+        notes = notes or [
+            "Name its log files under logs.files in the settings, or check logs.loki."
+        ]
     said = patterns[: min(limit, MOST_SAID)]
     return Logs(
         summary=lines(

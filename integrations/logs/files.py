@@ -15,6 +15,7 @@ from integrations.logs.interface import LogLine, LogsDown, Tail
 from integrations.logs.lines import read_lines
 
 TAIL_BYTES = 512 * 1024
+PROBE_BYTES = 16 * 1024
 MOST_FILES = 8
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -28,7 +29,9 @@ class LogFiles:
     def __init__(self, files: Mapping[str, Sequence[str]]) -> None:
         self._files = files
 
-    async def read(self, service: Service, start: datetime) -> Tail | None:
+    async def read(
+        self, service: Service, start: datetime, end: datetime | None = None
+    ) -> Tail | None:
         names = [spelling(name) for name in (service.name, *service.aliases)]
         globs = [
             place.replace("{service}", service.name)
@@ -38,10 +41,10 @@ class LogFiles:
             # A name comes from an imported file, so it must not steer the path.
             if "{service}" not in place or _PLAIN_NAME.fullmatch(service.name)
         ]
-        return await asyncio.to_thread(_read, globs, start) if globs else None
+        return await asyncio.to_thread(_read, globs, start, end) if globs else None
 
 
-def _read(globs: Sequence[str], start: datetime) -> Tail:
+def _read(globs: Sequence[str], start: datetime, end: datetime | None) -> Tail:
     written: dict[Path, float] = {}
     for pattern in globs:
         for name in glob.iglob(pattern, recursive=True):  # noqa: PTH207  Patterns are absolute.
@@ -60,26 +63,37 @@ def _read(globs: Sequence[str], start: datetime) -> Tail:
     cut, gaps = len(recent) > MOST_FILES, []
     for path in recent[-MOST_FILES:]:
         try:
-            texts, partial = _tail(path)
+            texts, partial = _tail(path, end)
         except OSError as error:
             gaps.append(f"{path.name} could not be read: {error.strerror}")
             continue
         found = read_lines(texts)
         first = next((line.at for line in found if line.at), None)
         cut |= partial and not (first and first < start)
-        lines += [line for line in found if (line.at or first or start) >= start]
+        dated = [(line.at or first or start, line) for line in found]
+        lines += [line for at, line in dated if at >= start and not (end and at >= end)]
     if gaps and len(gaps) == len(recent[-MOST_FILES:]):
         raise LogsDown("; ".join(gaps))
     return Tail(lines, cut, gaps)
 
 
-def _tail(path: Path) -> tuple[list[str], bool]:
-    """The last whole lines, and whether there are more before them."""
+def _tail(path: Path, end: datetime | None) -> tuple[list[str], bool]:
+    """The last whole lines up to about `end`, and whether there are more before them."""
     with path.open("rb") as file:
         marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
         encoding = marks.get(file.read(2), "utf-8")
-        skipped = max(file.seek(0, 2) - TAIL_BYTES, 0) // 2 * 2
-        file.seek(skipped)
-        text = file.read(TAIL_BYTES + 1).decode(encoding, errors="replace")
-    texts = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
-    return texts[1:] if skipped else texts, bool(skipped)
+
+        def lines_at(offset: int, size: int) -> list[str]:
+            file.seek(offset)
+            text = file.read(size).decode(encoding, errors="replace")
+            return re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))[1 if offset else 0 :]
+
+        low, stop = 0, file.seek(0, 2)
+        # An outage's flood of errors can push the time before it far from the end of the file.
+        while end and stop - low > 2 * PROBE_BYTES:
+            middle = (low + stop) // 4 * 2
+            probe = read_lines(lines_at(middle, PROBE_BYTES)[:-1])
+            at = next((line.at for line in probe if line.at), None)
+            low, stop = (low, middle) if at and at >= end else (middle, stop)
+        skipped = max(stop - TAIL_BYTES, 0) // 2 * 2
+        return lines_at(skipped, stop - skipped + PROBE_BYTES), bool(skipped)

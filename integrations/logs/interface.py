@@ -35,8 +35,10 @@ class LogSource(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def read(self, service: Service, start: datetime) -> Tail | None:
-        """A bounded tail since `start`, or None if it does not cover this service.
+    async def read(
+        self, service: Service, start: datetime, end: datetime | None = None
+    ) -> Tail | None:
+        """The newest lines from `start` to before `end`, or None if it does not cover the service.
 
         Raises LogsDown.
         """

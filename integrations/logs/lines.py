@@ -53,6 +53,10 @@ def read_lines(texts: Iterable[str]) -> list[LogLine]:
     return found
 
 
+def level_named(name: str) -> str | None:
+    return _LEVELS.get(name.lower())
+
+
 def _from_plain(text: str) -> LogLine:
     text = unicodedata.normalize("NFC", _COLOUR.sub("", text)).replace("\xa0", " ")
     at = None

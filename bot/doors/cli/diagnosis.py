@@ -1,0 +1,162 @@
+"""Commands that rank an outage again: from a case file, an incident, or Prometheus's history."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bot.doors.cli.shell import Config, Json, print_json, run, settings_from, tell, warn
+from graph.records.base import BadInput
+from graph.records.diagnosis import Diagnosis
+from graph.records.text import count, listed
+from graph.records.time import parse_duration, parse_instant
+
+if TYPE_CHECKING:
+    from bot.incidents.replay import Replay
+
+IN_FULL = 3
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(diagnose)
+    app.command()(record)
+
+
+def diagnose(
+    cases: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Case files (.json, .json.gz), or folders.", show_default=False),
+    ] = None,
+    service: Annotated[
+        list[str] | None, typer.Option(help="A service that alerted. Can be repeated.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When: ISO 8601 or Unix seconds.")
+    ] = None,
+    after: Annotated[str, typer.Option(help="How much to read past that time.")] = "5m",
+    save: Annotated[Path | None, typer.Option(help="Also write the case to this file.")] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Rank recorded cases, or a past outage from your Prometheus."""
+
+    async def work() -> None:
+        if cases and not (service or at or save):
+            return _diagnose_files(cases, as_json)
+        if cases or not (service and at):
+            raise BadInput("Give either case files, or both --service and --at.")
+        from bot.context import open_bot
+        from bot.incidents.replay import from_history
+        from integrations.cases import write_case
+
+        when, span = _parsed("--at", parse_instant, at), _parsed("--after", parse_duration, after)
+        async with open_bot(settings_from(config), os.environ) as bot:
+            replay = await from_history(bot, service, when, span)
+        if save:
+            write_case(save, replay.file)
+            warn(f"Wrote {save}.")
+        _warn_of_notes(replay)
+        return _show(replay.file.id, replay.diagnosis, as_json)
+
+    run(work())
+
+
+def record(
+    incident: Annotated[str, typer.Argument(help="Like INC-12.", show_default=False)],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The file to write.", show_default="INCIDENT.json.gz"),
+    ] = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Write an incident's case file, as it was ranked before any fix."""
+    from bot.context import store_for
+    from bot.incidents.replay import recorded
+
+    async def work() -> None:
+        async with store_for(settings_from(config)) as store:
+            replay = await recorded(store, incident)
+        _warn_of_notes(replay)
+        _write_case(replay, output or Path(f"{replay.file.id}.json.gz"), as_json)
+
+    run(work())
+
+
+def _write_case(replay: "Replay", path: Path, as_json: bool) -> None:
+    from integrations.cases import write_case
+
+    write_case(path, replay.file)
+    case = replay.file.case
+    if as_json:
+        print_json({**_view(replay.file.id, replay.diagnosis), "path": path, "notes": replay.notes})
+        return
+    holds = [count(len(case.alerts), "alert"), count(len(case.changes), "change")]
+    holds.append(f"the series of {count(len(case.series), 'service')}")
+    tell(f"Wrote {path}, as of {case.now:%Y-%m-%d %H:%M:%S} UTC: {listed(holds)}.")
+    tell(f"Rank it anywhere with: firstcause diagnose {path}")
+
+
+def _diagnose_files(places: Sequence[Path], as_json: bool) -> None:
+    """A bad file is named, and the others are still ranked."""
+    from graph.ranking.ranker import rank
+    from integrations.cases import case_paths, read_case
+
+    failed = False
+    for path in [p for place in places for p in (case_paths(place) if place.is_dir() else [place])]:
+        try:
+            file = read_case(path)
+        except BadInput as error:
+            warn(f"firstcause: {error}")
+            failed = True
+        else:
+            _show(file.id, rank(file.case), as_json)
+    if failed:
+        raise typer.Exit(2)
+
+
+def _parsed[T](option: str, parse: Callable[[object], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise BadInput(f"{option}: {error}") from None
+
+
+def _warn_of_notes(replay: "Replay") -> None:
+    for note in replay.notes:
+        warn(f"Note: {note}.")
+
+
+def _view(name: str, diagnosis: Diagnosis) -> dict[str, object]:
+    from bot.incidents.listing import SuspectView
+
+    return {
+        "id": name,
+        "verdict": diagnosis.verdict,
+        "suspects": list(map(SuspectView.of, diagnosis.suspects)),
+        "onset": diagnosis.onset,
+        "next_checks": diagnosis.next_checks,
+    }
+
+
+def _show(name: str, diagnosis: Diagnosis, as_json: bool) -> None:
+    if as_json:
+        print_json(_view(name, diagnosis))
+        return
+    found = diagnosis.verdict == "cause_found"
+    verdict = "cause found" if found else "not enough evidence to name a cause"
+    tell(f"{name}: {verdict} (onset {diagnosis.onset:%Y-%m-%d %H:%M:%S} UTC)")
+    for number, suspect in enumerate(diagnosis.suspects[:IN_FULL], 1):
+        tell(f"{number}  {suspect.service}: {suspect.headline} · {suspect.strength} evidence")
+        if number == 1 or suspect.cause:
+            if len(suspect.path) > 1:
+                tell(f"   {' → '.join(suspect.path)}")
+            for reason in suspect.reasons:
+                tell(f"   {'for' if reason.supports else 'against'}: {reason.text}")
+    if others := diagnosis.suspects[IN_FULL:]:
+        tell(f"Then: {listed([suspect.service for suspect in others], 7)}")
+    for check in diagnosis.next_checks:
+        tell(f"Check next: {check}")
+    tell("")

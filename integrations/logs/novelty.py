@@ -1,0 +1,87 @@
+"""What a service has logged since the trouble began that it did not log before."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from graph.records.incidents import NewLog
+from graph.records.services import Service
+from graph.records.text import shorten
+from graph.records.time import spoken
+from integrations.logs.interface import LogLine, LogsDown, LogSource
+from integrations.logs.patterns import Pattern, fold
+
+BASELINE = timedelta(minutes=30)
+MOST_PATTERNS = 3
+LONGEST_EXAMPLE = 200
+_TROUBLE = ("warning", "error")
+
+
+@dataclass(frozen=True)
+class Novelty:
+    patterns: tuple[NewLog, ...] = ()
+    gaps: tuple[str, ...] = ()
+    read: bool = False
+    """Some source covers one of the services."""
+
+
+async def find_new(
+    sources: Sequence[LogSource],
+    services: Sequence[Service],
+    onset: datetime,
+    doubt: timedelta,
+    patience: timedelta,
+    hide: Callable[[str], str],
+) -> Novelty:
+    """The fault may be older than `onset` by `doubt`, so that stretch counts as neither side."""
+    calm = onset - doubt
+
+    async def look(source: LogSource, service: Service) -> Novelty:
+        try:
+            async with asyncio.timeout(patience.total_seconds()):
+                if not (since := await source.read(service, calm)):
+                    return Novelty()
+                before = await source.read(service, calm - BASELINE, calm)
+        except TimeoutError:
+            return Novelty(gaps=(f"{source.name} did not answer within {spoken(patience)}",))
+        except LogsDown as down:
+            return Novelty(gaps=(hide(f"{source.name}: {down}"),))
+        earlier = before.lines if before else ()
+        found = await asyncio.to_thread(new_patterns, earlier, since.lines, onset, hide)
+        patterns = tuple(
+            NewLog(
+                service=service.name,
+                example=shorten(pattern.example, LONGEST_EXAMPLE),
+                count=pattern.count,
+                at_least=since.cut,
+                compared=any(line.at for line in earlier),
+            )
+            for pattern in found[:MOST_PATTERNS]
+        )
+        return Novelty(patterns, tuple(map(hide, since.gaps)), read=True)
+
+    parts = await asyncio.gather(*(look(s, service) for service in services for s in sources))
+    return Novelty(
+        tuple(pattern for part in parts for pattern in part.patterns),
+        tuple(dict.fromkeys(gap for part in parts for gap in part.gaps)),
+        any(part.read for part in parts),
+    )
+
+
+def new_patterns(
+    before: Sequence[LogLine],
+    since: Sequence[LogLine],
+    onset: datetime,
+    hide: Callable[[str], str],
+) -> list[Pattern]:
+    """Worst first. Undated lines cannot be placed, and one ordinary line is no news."""
+    usual = {(p.level, p.pattern) for p in fold((line for line in before if line.at), hide)}
+    return [
+        pattern
+        for pattern in fold((line for line in since if line.at), hide)
+        if (pattern.level, pattern.pattern) not in usual
+        # An error logged once, as the fault struck, can come before the first bad sample.
+        if pattern.level == "error" or (pattern.last_at and pattern.last_at >= onset)
+        if pattern.level in _TROUBLE or (usual and pattern.count > 1)
+    ]
