@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import structlog
 
+from bot.assistant.digging import dig
+from bot.assistant.replying import reply
 from bot.cards.chat import Chat
 from bot.commands.conversation import Desk
 from bot.commands.desk import CommandDesk
@@ -28,7 +30,7 @@ from bot.sources.directory import find_accounts
 from bot.sources.refreshing import refresh
 from bot.sources.watching import keep_checking
 from bot.work.worker import Handler, Worker
-from graph.queries import tasks
+from graph.queries import runs, tasks
 from graph.records.base import BadInput
 from graph.records.time import Clock, system_clock
 from graph.records.work import Task
@@ -68,6 +70,8 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "page": partial(page, bot.kit),
         "run": partial(run, bot.kit),
         "verify": partial(verify, bot.kit),
+        "dig": partial(dig, bot),
+        "answer": partial(reply, bot),
         "revisit": partial(revisit, bot),
         "find-accounts": partial(find_accounts, bot),
         "digest": partial(send_digest, bot),
@@ -162,4 +166,5 @@ async def _work(bot: Bot) -> None:
 
 async def _tidy(bot: Bot, _: str) -> datetime:
     await tasks.forget_seen(bot.store, bot.clock() - timedelta(days=2))
+    await runs.forget(bot.store, bot.clock() - bot.settings.assistant.keep)
     return bot.clock() + timedelta(hours=1)

@@ -82,7 +82,7 @@ async def work_on(bot: Bot, run: Run, watch: Watch | None) -> Answer:
     answer = _from_model(bot, outcome, await bot.catalogue())
     if not answer:
         plain = plain or await answer_plainly(bot, question)
-        answer = _without_evidence(bot, outcome, plain)
+        answer = _without_evidence(bot, run, outcome, plain)
     return answer.model_copy(update={"cost": Cost.of(outcome.steps), "run": run.id})
 
 
@@ -130,20 +130,16 @@ def _from_model(bot: Bot, outcome: Outcome, catalogue: Catalogue) -> Answer | No
     )
 
 
-def _without_evidence(bot: Bot, outcome: Outcome, plain: Answer) -> Answer:
+def _without_evidence(bot: Bot, run: Run, outcome: Outcome, plain: Answer) -> Answer:
     """Words that rest on no tool's result are shown only if they say that nothing was found."""
     if plain.shape == "not_in_the_graph":
-        unknown = [step for step in outcome.steps if step.reason == "unknown_service"]
-        if unknown and mentions(outcome.steps[0].content, _name_refused(unknown[0].content)):
-            return Answer(shape="unknown_service", text=unknown[0].content)
+        for step in outcome.steps:
+            if step.unknown and mentions(run.question, step.unknown):
+                return Answer(shape="unknown_service", text=step.content)
         if outcome.text and outcome.text.startswith(prompts.NOT_FOUND):
             return Answer(shape=plain.shape, text=_shown(bot, outcome.text), model=outcome.model)
     why = outcome.shortfall or "the model looked nothing up"
     return plain.model_copy(update={"note": f"Answered from the graph alone: {why}."})
-
-
-def _name_refused(message: str) -> str:
-    return message.partition(" called ")[2].partition(". Did you")[0]
 
 
 def _shown(bot: Bot, text: str) -> str:

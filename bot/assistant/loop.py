@@ -225,9 +225,10 @@ class _Loop:
                 "summary": result.summary,
                 "touched": [f"{node.kind}:{node.name}" for node in result.touched],
             }
+        except UnknownService as error:
+            fields = {"content": str(error), "failed": True, "unknown": error.name}
         except BadInput as error:
-            reason = "unknown_service" if isinstance(error, UnknownService) else None
-            fields = {"content": str(error), "failed": True, "reason": reason}
+            fields = {"content": str(error), "failed": True}
         except StoreDown:
             raise
         except Exception:  # Its text may hold anything, so it goes to the log and not the model.

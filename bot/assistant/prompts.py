@@ -1,4 +1,4 @@
-"""Everything that the bot itself says to a model. System texts hold no clock, so they are cached."""
+"""All that the bot itself says to a model. System texts hold no clock, so they are cached."""
 
 import json
 from collections.abc import Sequence

@@ -125,7 +125,7 @@ class ClaudeStandIn:
         }
 
     def _input(self, body: Json) -> Mapping[str, int]:
-        """Four characters are a token. A marked prompt is cached, and read by any that extends it."""
+        """Four characters are a token. A marked prompt is cached for any that extends it."""
         parts = [body["model"], body.get("tools"), body.get("system"), *body["messages"]]
         whole = "".join(json.dumps(part) for part in parts)
         tokens = len(whole) // 4

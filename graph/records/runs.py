@@ -54,6 +54,8 @@ class Step(Record):
     arguments: str | None = None
     summary: str | None = None
     failed: bool = False
+    unknown: str | None = None
+    """The name for which a tool knew no service."""
     touched: tuple[str, ...] = ()
     """Each as `KIND:NAME`."""
     input_tokens: int = 0
