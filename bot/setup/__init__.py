@@ -1,0 +1,1 @@
+"""Setting up: `init` writes the first settings, and `doctor` checks them."""

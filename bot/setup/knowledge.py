@@ -1,0 +1,127 @@
+"""Checking what the bot knows: its sources, its measurements and its gaps."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from bot.context import Bot
+from bot.setup.findings import Finding, fault, ok, warning
+from bot.sources.gaps import find_gaps
+from bot.sources.refreshing import fetch
+from graph.queries.sources import feeds
+from graph.records.catalogue import Catalogue
+from graph.records.facts import Feed
+from graph.records.text import count, listed
+from graph.records.time import ago, spoken
+from integrations.sources.interface import SourceFailed
+from integrations.telemetry.gathering import gather
+
+PATIENCE = timedelta(seconds=30)
+MOST_WARNINGS = 5
+
+
+async def check_sources(bot: Bot) -> AsyncIterator[Finding]:
+    """Each is read from the start, and nothing is stored."""
+    catalogue, fared = await bot.catalogue(), await feeds(bot.store)
+    names = bot.settings.sources
+    for findings in await asyncio.gather(*(_source(bot, n, fared.get(n)) for n in names)):
+        for finding in findings:
+            yield finding
+    for finding in await asyncio.to_thread(list, _imported(catalogue)):
+        yield finding
+    if catalogue.services:
+        edges = sum(link.kind != "telemetry" for link in catalogue.dependencies)
+        holds = count(len(catalogue.services), "service")
+        text = f"The graph holds {holds} and {count(edges, 'dependency', 'dependencies')}."
+        more = "Without them no cause can be followed. Add a source of calls: docs/sources.md."
+        yield ok("graph", text) if edges else warning("graph", text, more)
+    else:
+        fix = "Run `firstcause init FOLDER` or `firstcause import PATH`."
+        later = "`firstcause serve` fills it from the sources."
+        yield warning("graph", "The graph holds no services.", later if names else fix)
+
+
+async def _source(bot: Bot, name: str, feed: Feed | None) -> list[Finding]:
+    check = f"source {name}"
+    fix = f"Correct that, or sources.{name} in the settings."
+    if feed and feed.good_at:
+        fix += f" It last worked {ago(feed.good_at, bot.clock())}, and those facts are kept."
+    try:
+        async with asyncio.timeout(PATIENCE.total_seconds()):
+            fetched = await fetch(bot, name)
+    except SourceFailed as error:
+        return [fault(check, str(error), fix)]
+    except TimeoutError:
+        text = f"It did not finish within {spoken(PATIENCE)}."
+        return [warning(check, text, "Check its address, or narrow what it reads.")]
+    if fetched.facts is not None and all(facts.is_empty for facts in fetched.facts):
+        return [fault(check, "It came back empty.", fix)]
+    found = [ok(check, "It can be read.")]
+    if feed and feed.error:
+        text = f"Its last run in the bot failed: {feed.error}"
+        found.append(warning(check, text, "If that lasts, restart the bot with these variables."))
+    said = [*fetched.warnings, *(w for facts in fetched.facts or () for w in facts.warnings)]
+    said = list(dict.fromkeys([*said, *(feed.warnings if feed else ())]))
+    found += [warning(check, text) for text in said[:MOST_WARNINGS]]
+    if rest := tuple(said[MOST_WARNINGS:]):
+        found.append(warning(check, f"And {len(rest):,} more.", "--json has them.", rest))
+    return found
+
+
+def _imported(catalogue: Catalogue) -> Iterator[Finding]:
+    """Nothing reads a file again that was imported by hand."""
+    gone, edited = [], []
+    for source in catalogue.sources:
+        for path in () if source.feed else filter(Path.is_absolute, map(Path, source.places)):
+            try:
+                saved = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+            except OSError:
+                gone.append(str(path))
+                continue
+            if source.seen_at and saved > source.seen_at:
+                edited.append(str(path))
+    if gone:
+        fix = "To drop what came from there: firstcause import --forget PATH"
+        yield warning("imports", f"Imported, and now gone: {listed(gone)}", fix, tuple(gone))
+    if edited:
+        fix = "Import each again, or list it under `sources` to have that done for you."
+        yield warning("imports", f"Edited since the import: {listed(edited)}", fix, tuple(edited))
+
+
+async def check_telemetry(bot: Bot) -> AsyncIterator[Finding]:
+    known = (await bot.catalogue()).services.values()
+    services = [service for service in known if service.kind != "external"]
+    await bot.scraper.poll(services)
+    now = bot.clock()
+    measured: set[str] = set()
+    for source in bot.telemetry:
+        readings = await gather([source], services, now - timedelta(minutes=10), now, PATIENCE)
+        measured |= set(readings.series)
+        for gap in readings.gaps:
+            yield fault("telemetry", gap, "Check its address and token: docs/telemetry.md.")
+        if source is bot.scraper:
+            up = {name for name, m in readings.series.items() if "up" in m and m["up"].v[-1]}
+            watched = {s.name for s in services if s.metrics_url or s.health_url}
+            if silent := tuple(sorted(watched - up)):
+                fix = "Check that each one's metrics_url and health_url open from this machine."
+                yield fault("telemetry", f"No usable answer from {listed(silent)}.", fix, silent)
+        elif services and not readings.gaps and not readings.series:
+            text = f"{source.name} answers, but has nothing on any service."
+            yield fault("telemetry", text, "Check its labels and queries: docs/telemetry.md.")
+    if blind := tuple(sorted(s.name for s in services if s.name not in measured)):
+        yield warning(
+            "telemetry",
+            f"No measurements of {len(blind):,} of {count(len(services), 'service')}: "
+            f"{listed(blind)}.",
+            "Cards then rest on alerts and changes, and recovery cannot be measured. "
+            "See docs/telemetry.md.",
+            blind,
+        )
+    elif services:
+        yield ok("telemetry", "Every service is measured.")
+
+
+async def check_gaps(bot: Bot) -> AsyncIterator[Finding]:
+    for gap in await find_gaps(bot):
+        yield warning(gap.kind, f"{gap.text}.", gap.fix, gap.names)
