@@ -2,6 +2,7 @@
 
 Only a live alert (firing, not chronic, on a known service) can merge incidents. Any other alert
 can join one incident, and draws alerts into it only while the incident holds nothing better.
+The exception is a node's own alert, which names no service and is merged with those on the node.
 
 Sets of alerts are bit masks over the alerts in order of starting. "Close in time" is then a run
 of bits, and placing an alert takes a few integer operations however many others there are.
@@ -14,8 +15,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import IntEnum
 
+from graph.ranking.places import places_of
 from graph.records.signals import Alert
 from graph.records.topology import Topology
+
+# Every alert has some node and zone. These many on one are where the ranker calls it a cause.
+_CROWD = {"node": 4, "zone": 5}
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,9 @@ def cluster(
             incidents.add(timeline.position[alert.id], incident)
     for alert in arrivals.values():
         incidents.place(timeline.position[alert.id])
-    for first, second in timeline.sharing_a_cause(arrivals.values()):
-        incidents.merge(incidents.holding(first), incidents.holding(second))
+    for sharing in (timeline.sharing_a_cause, timeline.sharing_a_place):
+        for first, second in sharing(arrivals.values()):
+            incidents.merge(incidents.holding(first), incidents.holding(second))
     return incidents.changes(arrivals.values())
 
 
@@ -92,6 +98,7 @@ class _Timeline:
         self.by_name = _masks(alert.name for alert in self.alerts)
         self.by_group = _masks(alert.group for alert in self.alerts) | {"": 0}
         self._topology = topology
+        self._chronic = chronic
         self._window = window
         # Offsets, because adding the window to a date near year 1 or 9999 overflows.
         self._starts = [alert.started_at - self.alerts[0].started_at for alert in self.alerts]
@@ -122,6 +129,18 @@ class _Timeline:
             needed = max(2, (len(self._topology.callers[callee]) + 1) // 2)
             if len(positions) >= needed:
                 yield from self._bursts(positions, needed)
+
+    def sharing_a_place(self, arrivals: Iterable[Alert]) -> Iterator[tuple[int, int]]:
+        """Pairs to merge because several services began to alert on one node or in one zone."""
+        touched = {place for alert in arrivals for place in places_of(alert).items()}
+        crowds = defaultdict(list)
+        for i, alert in enumerate(self.alerts if touched else ()):
+            if alert.status == "firing" and alert.fingerprint not in self._chronic:
+                for place in places_of(alert).items():
+                    if place in touched:
+                        crowds[place].append(i)
+        for (_, kind), positions in crowds.items():
+            yield from self._bursts(positions, _CROWD[kind])
 
     def _bursts(self, positions: Sequence[int], needed: int) -> Iterator[tuple[int, int]]:
         """Chain the alerts of each window in which `needed` services began to alert."""

@@ -85,7 +85,8 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
         or (changed >= _CLEAR and candidate.own >= _FAIR and len(candidate.victims) > 1)
         or candidate.shared >= 0.85
     ):
-        return "moderate" if scene.unplaced_flags and not candidate.changes else "strong"
+        placed = candidate.changes and candidate.changes[0] != scene.lone_flag
+        return "moderate" if scene.unplaced_flags and not placed else "strong"
     if max(measured, changed, candidate.shared) >= _FAIR:
         return "moderate"
     return "moderate" if candidate.own >= _FAIR and len(candidate.victims) > 1 else "weak"

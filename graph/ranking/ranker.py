@@ -28,9 +28,11 @@ def rank(case: Case) -> Diagnosis:
     suspects = tuple(_suspect(scene, *pair) for pair in judged)
     found = any(suspect.cause for suspect in suspects)
     named = {suspect.service for suspect in suspects if suspect.changes}
+    blamed = {change.id for suspect in suspects for change in suspect.changes}
     off_path = [
         change
         for change in scene.recent
+        if change.id not in blamed
         if not any(scene.on_path(name) or name in named for name in touched(change, case.catalogue))
     ]
     shown = [name for suspect in suspects for name in suspect.path]

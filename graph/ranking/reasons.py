@@ -60,9 +60,7 @@ def _excuse(scene: Scene, name: str, other: str) -> str:
     if other not in scene.showing:
         return f"{mine}, but its dependency {other} would explain that"
     theirs = _trouble(scene, other)
-    if mine == theirs:
-        return f"{mine}, but so {'is' if mine.startswith('is ') else 'does'} its dependency {other}"
-    return f"{mine}, but its dependency {other} {theirs}"
+    return f"{mine}, but its dependency {other} {theirs}{' too' if mine == theirs else ''}"
 
 
 def dated(scene: Scene, change: Change) -> str:
@@ -101,7 +99,10 @@ def reasons(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
             )
     for change in candidate.changes[:3]:
         yield Reason(term="change", text=dated(scene, change), services=(name,))
-    if scene.unplaced_flags and not candidate.changes:
+    if scene.lone_flag and scene.lone_flag in candidate.changes:
+        text = f"only its timing points at {scene.lone_flag.target}: what it affects is not known"
+        yield Reason(term="change", text=text, supports=False)
+    elif scene.unplaced_flags and not candidate.changes:
         text = f"{dated(scene, scene.unplaced_flags[0])}, and what it affects is not known"
         yield Reason(term="change", text=text, supports=False)
     if name in scene.changes and not candidate.changes:
@@ -197,7 +198,7 @@ def _dependencies(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
                 f"its dependencies look fine, but {symptom} at {listed(partly, 3)} went unmeasured"
             )
     else:
-        text = "it has no known dependencies"
+        text = "it ends the chain: the graph has nothing below it"
     services = tuple(sick or chronic or unseen or callees)
     yield Reason(term="dependencies", text=text, supports=not sick, services=services)
 

@@ -44,7 +44,7 @@ class Scene:
         self._masks = self.topology.reached_by(self.entries)
         on_path = (self._readings[name] for name in self.sick if self.on_path(name))
         self.onset = find_onset(on_path, self.alerted)
-        self.recent = recent_changes(case, self.onset)
+        self.recent = recent_changes(case, self.onset, self.alerted)
         self.changes = by_service(self.recent, case.catalogue)
         self._below: dict[str, dict[str, float]] = {}
 
@@ -144,6 +144,15 @@ class Scene:
             for change in self.recent
             if not touched(change, self.case.catalogue) and self.onset.weigh(change) >= 0.5
         ]
+
+    @cached_property
+    def lone_flag(self) -> Change | None:
+        """The one such flag, if the graph holds it and it changed before the onset."""
+        if len({change.target for change in self.unplaced_flags}) != 1:
+            return None
+        change = self.unplaced_flags[0]
+        before = change.at.timestamp() <= self.onset.at
+        return change if before and change.target.name in self.case.catalogue.flags else None
 
     @cached_property
     def _trails(self) -> Mapping[str, float]:

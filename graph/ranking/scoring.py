@@ -13,6 +13,8 @@ from graph.ranking.victims import discount_victims, impact, lines_above, weigh_s
 _OFF_PATH = 0.5
 # How much of a score depends on the symptoms that stand in a line above the candidate.
 _MASS = 0.5
+# What a flag keeps of its weight when only its timing ties it to a service.
+_BY_TIMING = 0.75
 
 
 def score_candidates(scene: Scene) -> list[Candidate]:
@@ -83,14 +85,24 @@ def _position(scene: Scene, name: str) -> float:
     return _OFF_PATH if together else _OFF_PATH / 3
 
 
+def _at_the_root(scene: Scene, candidate: Candidate) -> bool:
+    troubled = (candidate.shown and not candidate.blames) or candidate.shared >= 0.5
+    return bool(troubled) and scene.on_path(candidate.name)
+
+
 def _weigh_changes(scene: Scene, candidate: Candidate, above: list[Candidate]) -> None:
     name = candidate.name
-    if name not in scene.changes:
+    flag = scene.lone_flag if _at_the_root(scene, candidate) else None
+    if name not in scene.changes and not flag:
         return
     # A start seen in metrics beats an alert's time, and the service's own beats the incident's.
     own = scene.onset_of(name)
     onsets = [onset for onset in (own, scene.onset) if onset.step][:1] or [own, scene.onset]
-    weighed = [(max(o.weigh(change) for o in onsets), change) for change in scene.changes[name]]
+    weighed = [
+        (max(o.weigh(change) for o in onsets), change) for change in scene.changes.get(name, ())
+    ]
+    if flag:
+        weighed.append((_BY_TIMING * max(o.weigh(flag) for o in onsets), flag))
     weighed.sort(key=lambda pair: -pair[0])
     candidate.closeness = weighed[0][0]
     # Of several changes to one flag, or several deploys, only the likeliest can be undone.

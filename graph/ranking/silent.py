@@ -4,16 +4,11 @@ import math
 from collections.abc import Mapping
 
 from graph.ranking.candidate import INHERITED, Candidate
+from graph.ranking.places import places_of
 from graph.ranking.readings import SICK
 from graph.ranking.scene import Scene
 
 _DELAY = 0.8
-_PLACE_LABELS = {
-    **dict.fromkeys(("node", "nodename", "node_name", "kubernetes_node", "k8s_node_name"), "node"),
-    **dict.fromkeys(("hostname", "host_name", "kubernetes_io_hostname"), "node"),
-    **dict.fromkeys(("zone", "az", "availability_zone", "cloud_availability_zone"), "zone"),
-    **dict.fromkeys(("topology_kubernetes_io_zone", "label_topology_kubernetes_io_zone"), "zone"),
-}
 
 
 def weigh_dependents(scene: Scene, candidate: Candidate, showing: Mapping[str, Candidate]) -> None:
@@ -45,12 +40,7 @@ def shared_places(scene: Scene, showing: Mapping[str, Candidate]) -> list[Candid
     """Nodes and zones on which several services alert that have no other reason to."""
     found: dict[str, Candidate] = {}
     for alert in scene.alerts:
-        named = {
-            value: _PLACE_LABELS[label]
-            for key, value in alert.labels.items()
-            if value and (label := key.replace(".", "_").replace("/", "_").lower()) in _PLACE_LABELS
-        }
-        for value, kind in sorted(named.items()):
+        for value, kind in sorted(places_of(alert).items()):
             found.setdefault(value, Candidate(value, place=kind)).alerts.append(alert)
     for place in found.values():
         services = {alert.service for alert in place.alerts if alert.service} - {place.name}

@@ -65,10 +65,17 @@ def touched(change: Change, catalogue: Catalogue) -> tuple[str, ...]:
     return flag.affects if flag else ()
 
 
-def recent_changes(case: Case, onset: Onset) -> list[Change]:
-    """Nearest the onset first."""
+def recent_changes(case: Case, onset: Onset, alerted: float) -> list[Change]:
+    """Nearest the onset first, without what was done about the alerts."""
     since = datetime.fromtimestamp(max(onset.at - RECENT, 0), UTC)
     recent = [c for c in case.changes if c.at >= since and c.proposal is None]
+    undoable = {(c.kind, c.target, c.before) for c in recent if c.at.timestamp() <= alerted}
+
+    def remedy(change: Change) -> bool:
+        undoes = change.after is not None and (change.kind, change.target, change.after) in undoable
+        return change.at.timestamp() > alerted and (undoes or change.kind in ("restart", "scale"))
+
+    recent = [change for change in recent if not remedy(change)]
     return sorted(recent, key=lambda change: (abs(change.at.timestamp() - onset.at), change.id))
 
 
