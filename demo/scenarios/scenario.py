@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from demo.shop.shop import Shop
-from graph.records.base import Record
+from graph.records.base import BadInput, Record
+from graph.records.text import listed
 from graph.records.time import Duration
 from integrations.files import parse_yaml, read_text, validate
 
@@ -32,10 +33,12 @@ class Deploy(Step):
     do: Literal["deploy"]
     service: str
     broken: bool = False
+    ago: Duration = timedelta(0)
+    """Reported as made this long ago, so that nobody waits minutes for the next step."""
     author: str | None = None
 
     async def play(self, shop: Shop) -> None:
-        shop.operations.deploy(self.service, broken=self.broken, author=self.author)
+        shop.operations.deploy(self.service, broken=self.broken, author=self.author, ago=self.ago)
 
 
 class SetFlag(Step):
@@ -56,6 +59,23 @@ class ExhaustPool(Step):
         await shop.operations.exhaust_pool(self.service)
 
 
+class StallQueue(Step):
+    do: Literal["stall-queue"]
+
+    async def play(self, shop: Shop) -> None:
+        shop.operations.stall_queue()
+
+
+class CorruptPrices(Step):
+    do: Literal["corrupt-prices"]
+
+    async def play(self, shop: Shop) -> None:
+        shop.operations.corrupt_prices()
+
+
+AnyStep = Deploy | SetFlag | ExhaustPool | StallQueue | CorruptPrices
+
+
 class Fix(Record):
     playbook: str
     target: str
@@ -70,8 +90,18 @@ class Expected(Record):
 
 class Scenario(Record):
     title: str
-    steps: tuple[Annotated[Deploy | SetFlag | ExhaustPool, Field(discriminator="do")], ...]
+    steps: tuple[Annotated[AnyStep, Field(discriminator="do")], ...]
     expected: Expected
+
+    def paced(self, factor: float) -> "Scenario":
+        """With every gap between its steps this many times as long."""
+        steps = [
+            step.model_copy(
+                update={name: gap * factor for name, gap in step if isinstance(gap, timedelta)}
+            )
+            for step in self.steps
+        ]
+        return self.model_copy(update={"steps": tuple(steps)})
 
 
 def load_scenarios(folder: Path = Path(__file__).parent) -> Mapping[str, Scenario]:
@@ -80,6 +110,16 @@ def load_scenarios(folder: Path = Path(__file__).parent) -> Mapping[str, Scenari
         path.stem: validate(Scenario, parse_yaml(read_text(path), str(path)), str(path))
         for path in sorted(folder.glob("*.yaml"))
     }
+
+
+def scenario_named(name: str) -> Scenario:
+    """Raises BadInput, listing those that there are."""
+    scenarios = load_scenarios()
+    if name not in scenarios:
+        raise BadInput(
+            f"--scenario: there is no {name!r}. Use {listed(list(scenarios), 20, 'or')}."
+        )
+    return scenarios[name]
 
 
 async def stage(scenario: Scenario, shop: Shop) -> None:

@@ -26,6 +26,10 @@ class Deployment:
     """Every rollout, oldest first."""
     broken: set[str] = field(default_factory=set)
     rolled_back: list[str] = field(default_factory=list)
+    stalled: bool = False
+    """A queue that takes messages and hands none out."""
+    corrupt: bool = False
+    """It answers promptly, and wrongly. No playbook mends that."""
     identity: str = field(default_factory=_identity)
     revision: int = 1
     _patches: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))

@@ -5,10 +5,11 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 HTTP_HISTOGRAM = "http_server_request_duration_seconds"
 CONSUMER_HISTOGRAM = "messaging_process_duration_seconds"
+COMPLAINTS_COUNTER = "customer_complaints_total"
 ERROR_LIMIT = 0.05
 SLOW_SECONDS = 0.25
 WINDOW_SECONDS = 1.0
@@ -23,6 +24,7 @@ class Vitals:
     errors: int
     slow: int
     p90: float
+    complaints: int = 0
 
     @property
     def error_rate(self) -> float:
@@ -30,7 +32,8 @@ class Vitals:
 
     @property
     def healthy(self) -> bool:
-        return self.requests > 0 and self.error_rate <= ERROR_LIMIT and self.p90 <= SLOW_SECONDS
+        within_limits = self.error_rate <= ERROR_LIMIT and self.p90 <= SLOW_SECONDS
+        return self.requests > 0 and within_limits and not self.complaints
 
 
 class Meter:
@@ -39,6 +42,7 @@ class Meter:
     def __init__(self, *, consumer: bool) -> None:
         self._consumer = consumer
         self._recent: deque[tuple[float, float, bool]] = deque(maxlen=200)
+        self._complained: deque[float] = deque(maxlen=200)
         self.restart()
 
     def restart(self) -> None:
@@ -46,6 +50,7 @@ class Meter:
         self._registry = CollectorRegistry()
         started = Gauge("process_start_time_seconds", "Start time.", registry=self._registry)
         started.set_to_current_time()
+        self._complaints = Counter(COMPLAINTS_COUNTER, "Complaints.", registry=self._registry)
         self._histogram = Histogram(
             CONSUMER_HISTOGRAM if self._consumer else HTTP_HISTOGRAM,
             "Time taken by each request or message.",
@@ -60,6 +65,10 @@ class Meter:
         self._histogram.labels(*([error] if self._consumer else [error, status])).observe(seconds)
         self._recent.append((time.monotonic(), seconds, failed))
 
+    def complain(self) -> None:
+        self._complaints.inc()
+        self._complained.append(time.monotonic())
+
     def page(self) -> bytes:
         return generate_latest(self._registry)
 
@@ -71,4 +80,5 @@ class Meter:
             errors=sum(failed for _, failed in recent),
             slow=sum(seconds > SLOW_SECONDS for seconds, _ in recent),
             p90=recent[math.ceil(0.9 * len(recent)) - 1][0] if recent else 0.0,
+            complaints=sum(at >= since for at in self._complained),
         )

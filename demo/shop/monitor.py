@@ -13,6 +13,7 @@ from graph.records.time import Clock
 
 ERRORS = "HighErrorRate"
 LATENCY = "HighLatency"
+COMPLAINTS = "CustomerComplaints"
 EVALUATE_EVERY = 0.1
 PENDING_FOR = timedelta(seconds=0.3)
 GROUP_WAIT = timedelta(seconds=0.5)
@@ -67,7 +68,7 @@ class Monitor:
         now = self.clock()
         for name, deployment in self.deployments.items():
             vitals = deployment.meter.vitals()
-            for rule in (ERRORS, LATENCY):
+            for rule in (ERRORS, LATENCY, COMPLAINTS):
                 self._update(name, rule, _breach(rule, vitals, (name, rule) in self._active), now)
         firing = [alert for alert in self._active.values() if alert.started_at]
         if not self._resolved and all(alert.sent for alert in firing):
@@ -121,6 +122,8 @@ def _breach(rule: str, vitals: Vitals, active: bool) -> str | None:
         return f"errors at {vitals.error_rate:.0%}"
     if rule == LATENCY and vitals.slow >= fewest and vitals.p90 > SLOW_SECONDS:
         return f"p90 latency at {vitals.p90 * 1000:.0f} ms"
+    if rule == COMPLAINTS and vitals.complaints >= fewest:
+        return "customers report wrong prices"
     return None
 
 

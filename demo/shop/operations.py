@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 
 from demo.shop.catalogue import FLAG_OWNERS, OWNERS
 from demo.shop.deployments import Deployment, FeatureFlag, Pool
 from demo.shop.hooks import Hooks
 from demo.shop.meter import Meter
-from demo.shop.services import CONSUMERS
+from demo.shop.services import CONSUMERS, PRICES, QUEUE
 from graph.records.actions import Action, TargetState
 from graph.records.base import BadInput
 from graph.records.services import Target
@@ -17,6 +18,7 @@ from graph.records.time import Clock
 
 MOST_REPLICAS = 20
 _AUTOMATION = "firstcause"
+_NOW = timedelta(0)
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,18 @@ class Operations:
         self._hooks = hooks
         self._clock = clock
 
-    def deploy(self, service: str, *, broken: bool = False, author: str | None = None) -> str:
-        """Release the next version, and return its number."""
+    def deploy(
+        self,
+        service: str,
+        *,
+        broken: bool = False,
+        author: str | None = None,
+        ago: timedelta = _NOW,
+    ) -> str:
+        """Release the next version, and return its number. It is reported as made `ago`."""
         deployment = _find("service", service, self.deployments)
         deployment.release(broken=broken)
-        self._report_rollout(deployment, author)
+        self._report_rollout(deployment, author, ago)
         return deployment.version
 
     def set_flag(self, name: str, *, on: bool, author: str | None = None) -> None:
@@ -54,12 +63,19 @@ class Operations:
     async def exhaust_pool(self, service: str) -> None:
         await _find("service with a pool", service, self.pools).leak()
 
+    def stall_queue(self) -> None:
+        self.deployments[QUEUE].stalled = True
+
+    def corrupt_prices(self) -> None:
+        self.deployments[PRICES].corrupt = True
+
     def undo_faults(self) -> None:
         for name in self.flags:
             self.set_flag(name, on=False)
         for pool in self.pools.values():
             pool.reconnect()
         for deployment in self.deployments.values():
+            deployment.stalled = deployment.corrupt = False
             if deployment.version in deployment.broken:
                 bad = deployment.broken.union(deployment.rolled_back)
                 good = [version for version in deployment.history if version not in bad]
@@ -103,7 +119,8 @@ class Operations:
 
     def _restart(self, service: str) -> None:
         self.deployments[service].restart()
-        # Only a restart frees leaked connections, so that no other fix passes for the right one.
+        # Only a restart mends these, so that no other fix passes for the right one.
+        self.deployments[service].stalled = False
         if service in self.pools:
             self.pools[service].reconnect()
 
@@ -111,12 +128,14 @@ class Operations:
         deployment.roll_back(version)
         self._report_rollout(deployment, author)
 
-    def _report_rollout(self, deployment: Deployment, author: str | None) -> None:
+    def _report_rollout(
+        self, deployment: Deployment, author: str | None, ago: timedelta = _NOW
+    ) -> None:
         versions = {"version": deployment.version, "previous": deployment.history[-2]}
-        self._report({"kind": "deploy", "service": deployment.name, **versions}, author)
+        self._report({"kind": "deploy", "service": deployment.name, **versions}, author, ago)
 
-    def _report(self, change: Mapping[str, str], author: str | None) -> None:
-        body = {**change, "at": self._clock().isoformat()}
+    def _report(self, change: Mapping[str, str], author: str | None, ago: timedelta = _NOW) -> None:
+        body = {**change, "at": (self._clock() - ago).isoformat()}
         self._hooks.send("/hooks/changes", body | {"author": author} if author else body)
 
 

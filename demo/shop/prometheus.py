@@ -5,8 +5,14 @@ from pathlib import Path
 
 import yaml
 
-from demo.shop.meter import CONSUMER_HISTOGRAM, ERROR_LIMIT, HTTP_HISTOGRAM, SLOW_SECONDS
-from demo.shop.monitor import ERRORS, LATENCY
+from demo.shop.meter import (
+    COMPLAINTS_COUNTER,
+    CONSUMER_HISTOGRAM,
+    ERROR_LIMIT,
+    HTTP_HISTOGRAM,
+    SLOW_SECONDS,
+)
+from demo.shop.monitor import COMPLAINTS, ERRORS, LATENCY
 
 
 def scrape_config(urls: Mapping[str, str], rules_file: Path, alertmanager: str) -> str:
@@ -51,6 +57,7 @@ def alert_rules() -> str:
             f"histogram_quantile(0.9, {rate('bucket', by=', le')}) > {SLOW_SECONDS}",
             "p90 latency at {{ $value | humanizeDuration }}",
         ),
+        rule(COMPLAINTS, f"rate({COMPLAINTS_COUNTER}[4s]) > 0", "customers report wrong prices"),
     ]
     return yaml.safe_dump({"groups": [{"name": "shop", "rules": rules}]})
 

@@ -12,6 +12,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from demo.shop.deployments import WORKERS_PER_REPLICA, Deployment, FeatureFlag, Pool
 
+QUEUE = "orders"
+PRICES = "catalog"
 CONSUMERS = ("notify", "accounting")
 SLOW_MODEL_FLAG = "fraud_model_v2"
 VISITS_PER_SECOND = 20
@@ -28,6 +30,7 @@ _TIMEOUTS = {
 }
 _POLL_SECONDS = 0.5
 _BACKLOG = 1000
+_WRONG_PRICE = b"0.00"
 
 
 class Failed(Exception):
@@ -50,7 +53,7 @@ class Services:
         self._pools = pools
         self._session = session
         self._queues = {name: asyncio.Queue[int](_BACKLOG) for name in CONSUMERS}
-        self._work: Mapping[str, Callable[[int], Awaitable[None]]] = {
+        self._work: Mapping[str, Callable[[int], Awaitable[bytes | None]]] = {
             "frontend": self._frontend,
             "checkout": self._checkout,
             "catalog": self._catalog,
@@ -68,13 +71,14 @@ class Services:
             return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
         async def visit(request: web.Request) -> web.Response:
-            return web.Response(status=await self._handle(name, int(request.match_info["visit"])))
+            status, body = await self._handle(name, int(request.match_info["visit"]))
+            return web.Response(status=status, body=body)
 
         app = web.Application()
         app.router.add_get("/metrics", metrics)
         if name not in CONSUMERS:
             app.router.add_post(r"/visits/{visit:\d{1,12}}", visit)
-        if name == "orders":
+        if name == QUEUE:
             app.router.add_post(f"/next/{{consumer:{'|'.join(CONSUMERS)}}}", self._next_order)
         return app
 
@@ -89,7 +93,7 @@ class Services:
         while True:
             began = time.monotonic()
             try:
-                order = await self._post("orders", f"/next/{name}", _POLL_SECONDS + 1)
+                order = await self._post(QUEUE, f"/next/{name}", _POLL_SECONDS + 1)
             except Failed as failure:
                 self._deployments[name].meter.record(failure.status, time.monotonic() - began)
                 await asyncio.sleep(0.1)
@@ -99,28 +103,29 @@ class Services:
 
     async def _customer(self, visit: int) -> None:
         with suppress(Failed):
-            await self._call("frontend", visit)
+            if await self._call("frontend", visit) == _WRONG_PRICE:
+                self._deployments["frontend"].meter.complain()
 
-    async def _handle(self, name: str, visit: int) -> int:
+    async def _handle(self, name: str, visit: int) -> tuple[int, bytes | None]:
         deployment = self._deployments[name]
-        began = time.monotonic()
+        began, body = time.monotonic(), None
         deployment.busy += 1
         try:
             if deployment.busy > deployment.replicas * WORKERS_PER_REPLICA:
                 raise Failed(503)
             if deployment.version in deployment.broken and not _returning(visit):
                 raise Failed(500)
-            await self._work[name](visit)
+            body = await self._work[name](visit)
             status = 200
         except Failed as failure:
             status = failure.status
         finally:
             deployment.busy -= 1
         deployment.meter.record(status, time.monotonic() - began)
-        return status
+        return status, body
 
-    async def _call(self, name: str, visit: int) -> None:
-        await self._post(name, f"/visits/{visit}", _TIMEOUTS[name])
+    async def _call(self, name: str, visit: int) -> bytes:
+        return await self._post(name, f"/visits/{visit}", _TIMEOUTS[name])
 
     async def _post(self, name: str, path: str, seconds: float) -> bytes:
         url = self._deployments[name].url + path
@@ -134,15 +139,16 @@ class Services:
         except aiohttp.ClientError:
             raise Failed(502) from None
 
-    async def _frontend(self, visit: int) -> None:
-        await self._call("checkout" if visit % 5 in (0, 2, 3) else "catalog", visit)
+    async def _frontend(self, visit: int) -> bytes:
+        return await self._call("checkout" if visit % 5 in (0, 2, 3) else "catalog", visit)
 
     async def _checkout(self, visit: int) -> None:
         for name in ("inventory", "payment", "orders"):
             await self._call(name, visit)
 
-    async def _catalog(self, visit: int) -> None:
+    async def _catalog(self, visit: int) -> bytes:
         await self._call("inventory", visit)
+        return _WRONG_PRICE if self._deployments[PRICES].corrupt else b"9.99"
 
     async def _payment(self, visit: int) -> None:
         await self._call("fraud-check", visit)
@@ -164,6 +170,10 @@ class Services:
             queue.put_nowait(visit)
 
     async def _next_order(self, request: web.Request) -> web.Response:
+        if self._deployments[QUEUE].stalled:
+            # The queue measures only what is published, so it goes on looking well.
+            await asyncio.sleep(0.05)
+            return web.Response(status=503)
         try:
             async with asyncio.timeout(_POLL_SECONDS):
                 order = await self._queues[request.match_info["consumer"]].get()
