@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Measure how right and how fast it is.", no_args_is_help=True)
-    for command in (rca,):
+    for command in (rca, scenarios, scale):
         bench.command()(command)
     app.add_typer(bench, name="bench")
 
@@ -27,6 +27,38 @@ def rca(
     from demo.bench.rca import measure, render
 
     _report(lambda: measure(folder), render, as_json=as_json)
+
+
+def scenarios(
+    only: Annotated[
+        list[str] | None, typer.Option("--scenario", help="Play only this one. May be repeated.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, max=4, help="Rounds of each scenario.")] = 4,
+    otel_demo: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A checkout of the OpenTelemetry Demo.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Play every scenario in the demo's shop, and count clean fixes. Takes several minutes."""
+    from demo.bench.scenarios import measure, render
+
+    _report(lambda: measure(only or (), rounds, otel_demo), render, as_json=as_json)
+
+
+def scale(
+    services: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=100, max=50_000, help="May be repeated.", show_default="200, 1000 and 10000"
+        ),
+    ] = None,
+    incidents: Annotated[int, typer.Option(min=1, max=200, help="At each size.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Time the way from a webhook to a posted card, and the ranker, on made-up systems."""
+    from demo.bench.scale import SIZES, measure, render
+
+    _report(lambda: measure(services or SIZES, incidents), render, as_json=as_json)
 
 
 def _report[Figures](

@@ -1,0 +1,86 @@
+"""A made-up system of any size, and faults in it. The same size always gives the same system."""
+
+import random
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from graph.records.catalogue import Catalogue
+from graph.records.facts import Facts, Source
+from graph.records.people import Ownership, Team
+from graph.records.services import Dependency, Service, Target
+from graph.records.signals import Alert, Metrics, Series
+
+DEPENDENCIES = 5
+LAYERS = 12
+ALERTS = 8
+POINTS = 240
+_STEP_SECONDS = 15
+_FAULTY_POINTS = 12
+_SERVICES_A_TEAM = 20
+_NORMAL = {"requests": 20.0, "error_rate": 0.001, "latency": 0.02, "cpu": 0.2, "memory": 300.0}
+
+
+def estate(size: int) -> Facts:
+    """Each service calls five in the next two layers. The lowest layer calls nothing."""
+    chance = random.Random(size)
+    names = [f"service-{number}" for number in range(size)]
+    width = size // LAYERS
+    teams = {name: f"team-{number // _SERVICES_A_TEAM}" for number, name in enumerate(names)}
+    return Facts(
+        source=Source(kind="catalogue", places=("made up",)),
+        services=tuple(
+            Service(name=name, user_facing=number < width) for number, name in enumerate(names)
+        ),
+        dependencies=tuple(
+            Dependency(caller=names[number], callee=names[callee])
+            for number in range((LAYERS - 1) * width)
+            for callee in chance.sample(_below(number, width, size), DEPENDENCIES)
+        ),
+        teams=tuple(Team(name=name) for name in dict.fromkeys(teams.values())),
+        owners=tuple(
+            Ownership(team=team, target=Target(kind="service", name=name))
+            for name, team in teams.items()
+        ),
+    )
+
+
+def failing_chain(catalogue: Catalogue, chance: random.Random) -> list[str]:
+    """Eight services from the top layer down, each calling the next. The last is at fault."""
+    tops = [name for name, service in catalogue.services.items() if service.user_facing]
+    while True:
+        chain = [chance.choice(tops)]
+        while len(chain) < ALERTS and (callees := catalogue.topology.callees[chain[-1]]):
+            chain.append(chance.choice(callees))
+        if len(chain) == ALERTS:
+            return chain
+
+
+def alerts_on(chain: Sequence[str], at: datetime) -> list[Alert]:
+    return [
+        Alert(id=name, fingerprint=name, source="staged", name="Slow", service=name, started_at=at)
+        for name in chain
+    ]
+
+
+def measurements(catalogue: Catalogue, chain: Sequence[str], now: datetime) -> dict[str, Metrics]:
+    """Five noisy series for every service. Those in the chain have just become slow."""
+    noise = np.random.default_rng(len(catalogue.services))
+    first = now - timedelta(seconds=_STEP_SECONDS * (POINTS - 1))
+    times = tuple(first.timestamp() + _STEP_SECONDS * point for point in range(POINTS))
+
+    def series(name: str, metric: str) -> Series:
+        values = _NORMAL[metric] * noise.lognormal(0, 0.1, POINTS)
+        if metric == "latency" and name in chain:
+            values[-_FAULTY_POINTS:] += 1.5
+        return Series(t=times, v=values.tolist())
+
+    return {
+        name: {metric: series(name, metric) for metric in _NORMAL} for name in catalogue.services
+    }
+
+
+def _below(number: int, width: int, size: int) -> range:
+    first = (number // width + 1) * width
+    return range(first, min(first + 2 * width, size))
