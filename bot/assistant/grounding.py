@@ -54,11 +54,12 @@ def evidence_in(steps: Sequence[Step], names: Sequence[str] = ()) -> str:
     for step in steps:
         if step.kind == "tool" and not step.failed:
             text, asked = _flat(" ".join(_strings(json.loads(step.content)))), step.arguments or ""
-            found_nothing = not step.touched
+            touched = " ".join(node.partition(":")[2] for node in step.touched)
             for name in names:
-                if (found_nothing or _is_service_like(name)) and _flat(name) in _flat(asked):
-                    text = text.replace(_flat(name).rstrip(), " ")
-            parts += [text, *(node.partition(":")[2] for node in step.touched)]
+                echo = mentions(asked, name) and not mentions(touched, name)
+                if echo and (not touched or _is_service_like(name)):
+                    text = re.sub(rf"(?<= ){re.escape(_flat(name).strip())}(?= )", "", text)
+            parts += [text, touched]
     return " ".join(parts)
 
 
@@ -96,7 +97,6 @@ def mentions(text: str, name: str) -> bool:
 
 
 def _catalogued(text: str, catalogue: Catalogue) -> Iterator[str]:
-    flat = _flat(text)
     for word in re.finditer(_NAME, text):
         before = text[max(word.start() - 8, 0) : word.start()]
         everyday = word[0].isalpha() and _AS_A_COMMON_NOUN.search(before)
@@ -104,7 +104,7 @@ def _catalogued(text: str, catalogue: Catalogue) -> Iterator[str]:
         if (known and not everyday) or word[0] in catalogue.people:
             yield word[0]
     for person in catalogue.people.values():
-        if person.name and person.name in text and _flat(person.name) in flat:
+        if person.name and person.name in text and mentions(text, person.name):
             yield person.name
 
 

@@ -4,6 +4,9 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime
 
+import structlog
+
+from bot.assistant.answers import Answer
 from bot.assistant.asking import conclude, work_on
 from bot.assistant.chain import Paused
 from bot.assistant.loop import looked_at
@@ -15,8 +18,11 @@ from bot.context import Bot
 from graph.queries import runs
 from graph.records.runs import Run
 from graph.records.work import Message
+from graph.store.errors import StoreDown
 
 PROGRESS_SECONDS = 3
+
+log = structlog.get_logger()
 
 
 async def reply(bot: Bot, run_id: str) -> datetime | None:
@@ -28,6 +34,12 @@ async def reply(bot: Bot, run_id: str) -> datetime | None:
         answer = await work_on(bot, run, progress.show)
     except Paused as pause:
         return pause.until
+    except StoreDown:
+        raise
+    except Exception:  # Retrying would leave whoever asked waiting in silence.
+        log.exception("a question failed", run=run.id)
+        text = "Something went wrong on my side. It is in my log."
+        answer = Answer(shape="not_in_the_graph", text=text)
     if run.progress or progress.shown:
         looked = looked_at(await runs.steps(bot.store, run.id))
         await progress.show(f"Looked at: {looked}." if looked else "Looked into it.")

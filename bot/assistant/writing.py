@@ -1,6 +1,6 @@
 """Prose from given facts, under the same chain, budgets, redaction and check on names."""
 
-from uuid import uuid4
+from itertools import count
 
 from bot.assistant import prompts
 from bot.assistant.endpoints import endpoints
@@ -26,18 +26,19 @@ async def write_prose(
         return None
     instructions = hidden(instructions, bot.environ)
     facts = shorten(hidden(facts, bot.environ), LONGEST_FACTS)
-    fresh = Run(
-        id=f"prose:{digest(instructions, facts, incident)}",
-        kind="prose",
-        began_at=bot.clock(),
-        question=instructions,
-        incident=incident,
-    )
-    run = await runs.begin(bot.store, fresh)
-    if run.answer:
-        return run.answer
-    if run.ended_at:
-        run = await runs.begin(bot.store, fresh.model_copy(update={"id": uuid4().hex}))
+    for attempt in count(1):  # Past those that ended with no text.
+        fresh = Run(
+            id=f"prose:{digest(instructions, facts, incident)}:{attempt}",
+            kind="prose",
+            began_at=bot.clock(),
+            question=instructions,
+            incident=incident,
+        )
+        run = await runs.begin(bot.store, fresh)
+        if run.answer:
+            return run.answer
+        if not run.ended_at:
+            break
     brief = Brief(prompts.WRITING, prompts.prompt(instructions=instructions, facts=facts), facts)
     outcome = await patiently(bot, lambda: converse(bot, run, brief))
     text = hidden(outcome.text, bot.environ) if outcome.text else None
