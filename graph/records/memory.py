@@ -1,5 +1,6 @@
 """What is kept of a resolved incident: its postmortem, its follow-ups and its memory."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from graph.records.base import Record
@@ -43,7 +44,7 @@ class Postmortem(Record):
     """The resolution that it was posted in chat for."""
     posted_cause: str | None = None
     issue_tried_at: Instant | None = None
-    """Set before GitHub is asked for an issue, and kept unless it clearly refused."""
+    """Set before GitHub is asked for an issue."""
     issue_number: int | None = None
     issue_url: str | None = None
     issue_shown: str | None = None
@@ -57,7 +58,8 @@ class Unfinished(Record):
     title: str
     severity: int
     resolved_at: Instant
-    lacks: tuple[Literal["cause", "lesson"], ...]
+    lacks: tuple[str, ...]
+    """`cause`, `lesson`, or both."""
     owner: str | None = None
     """The name of its lead, or else of whoever resolved or acknowledged it."""
     services: tuple[str, ...] = ()
@@ -114,3 +116,26 @@ class Recalled(Record):
     version_now: str | None = None
     worked: tuple[Remedy, ...] = ()
     failed: tuple[Remedy, ...] = ()
+
+
+def track_record(recalled: Sequence[Recalled], playbook: str, service: str) -> int:
+    """How often a fix worked on a service, less how often it did not, in what can be reused."""
+    return sum(
+        worth
+        for each in recalled
+        if each.bearing == "reuse"
+        for worth, fixes in ((1, each.worked), (-1, each.failed))
+        for fix in fixes
+        if (fix.playbook, fix.target.name) == (playbook, service)
+    )
+
+
+type Aging = Literal["alerts", "runs", "memories"]
+
+
+class Doomed(Record):
+    """What a preview has marked to be archived."""
+
+    kind: Aging
+    count: int
+    due: Instant

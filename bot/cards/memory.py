@@ -1,0 +1,66 @@
+"""What the card says of past incidents."""
+
+from collections.abc import Iterator
+
+from bot.cards.card import Line, Link
+from graph.records.catalogue import Catalogue
+from graph.records.incidents import Dossier
+from graph.records.memory import Recalled, Remedy
+from graph.records.text import listed, shorten
+
+_DOING = {
+    "turn": "turning",
+    "set": "setting",
+    "roll": "rolling",
+    "restart": "restarting",
+    "scale": "scaling",
+}
+
+
+def memory_lines(dossier: Dossier, catalogue: Catalogue) -> Iterator[str | Line]:
+    """One line for each kind of match. With none, an imported postmortem on the first suspect."""
+    recalled = dossier.investigation.recalled if dossier.investigation else ()
+    alike: dict[tuple[str, str | None], list[Recalled]] = {}
+    for each in recalled:
+        alike.setdefault((each.bearing, each.cause), []).append(each)
+    for group in alike.values():
+        best = next((each for each in group if each.worked), group[0])
+        others = [each.incident for each in group if each is not best]
+        named = dossier.suspects[:1] and dossier.suspects[0].service != best.cause
+        also = f" · also {listed(others)}" if others else ""
+        yield f"• {citation(best, name_cause=bool(named))}{also}"
+    for each in recalled:
+        if each.failed:
+            fixes = listed(list(dict.fromkeys(map(_doing, each.failed))), 2)
+            yield f"• warning: {fixes} did not help in {each.incident}"
+    if dossier.suspects and not recalled:
+        service = dossier.suspects[0].service
+        written = catalogue.documents_about(service, "postmortem", mainly=True)
+        if last := max(written, key=lambda document: document.date or "", default=None):
+            title = shorten(last.title, 80)
+            yield (f"• a past postmortem on {service}: ", Link(title, last.url or ""))
+
+
+def citation(recalled: Recalled, *, name_cause: bool = False) -> str:
+    """ "same cause as INC-27, fixed then by turning fraud_model_v2 off"."""
+    past, cause = recalled.incident, recalled.cause
+    fixes = listed([_doing(fix) for fix in recalled.worked], 2)
+    tail = f", fixed then by {fixes}" if fixes else ""
+    if recalled.version != recalled.version_now:
+        then, now = (v or "an unknown version" for v in (recalled.version, recalled.version_now))
+        tail += f" (stale: {cause} ran {then} then, and {now} now)"
+    if recalled.lesson:
+        tail += f" · lesson: {shorten(recalled.lesson, 200)}"
+    match recalled.bearing:
+        case "reuse" | "stale":
+            return f"{f'{cause}: ' if name_cause else ''}same cause as {past}{tail}"
+        case "hypothesis":
+            return f"only a hypothesis: {cause} also caused {past}, with another symptom{tail}"
+        case "lookalike":
+            was = cause or shorten(recalled.note or "never confirmed", 120)
+            return f"only a hypothesis: {past} looked alike, and its cause was {was}{tail}"
+
+
+def _doing(fix: Remedy) -> str:
+    verb, _, rest = fix.summary.partition(" ")
+    return f"{_DOING[verb]} {rest}" if verb in _DOING else f"“{fix.summary}”"

@@ -1,0 +1,178 @@
+"""Commands that show and correct a postmortem, and keep its follow-ups."""
+
+import re
+from dataclasses import replace
+
+from bot.cards.card import Card, Link, say, section
+from bot.cards.postmortem import postmortem_cards
+from bot.commands.call import Call, Command, Problem, incident_id, reply
+from bot.commands.conversation import Reply, Usage
+from bot.commands.lifecycle import resolve
+from bot.memory.drafting import TIMELINE, draft, follow_up_line, papers_of
+from bot.memory.scribe import how_to_change
+from graph.queries import incidents, postmortems
+from graph.records.incidents import Dossier
+from graph.records.memory import FollowUp
+from graph.records.text import count, shorten
+
+LONGEST = 300
+MOST_LISTED = 25
+_NUMBER = re.compile(r"(?:(\S+)\.|#)?([0-9]{1,6})")
+_CLOSING = ("done", "close")
+
+
+async def show_postmortem(call: Call) -> Reply:
+    if call.named or await call.here():
+        dossier = await call.dossier()
+    elif last := await incidents.dossiers(call.bot.store, ["resolved"], limit=1):
+        dossier = last[0]
+    else:
+        raise Problem("No incident has been resolved yet.")
+    papers = await papers_of(call.bot, dossier)
+    whole = draft(papers)
+    # A reply is one message, so the longest chapter is left to its own command.
+    brief = replace(whole, chapters=[c for c in whole.chapters if c.heading != TIMELINE])
+    footer = f"{call.slash} timeline {dossier.id} · {how_to_change(call.bot, dossier.id)}"
+    blocks = [block for card in postmortem_cards(brief, footer) for block in card.blocks]
+    if url := papers.postmortem.issue_url:
+        blocks.append(section((Link("The issue on GitHub", url),), small=True))
+    return Reply(Card(tuple(blocks), whole.title))
+
+
+async def correct_cause(call: Call) -> Reply:
+    dossier = await _subject(call, "cause INC-7 SERVICE WHAT HAPPENED")
+    if dossier.is_open:
+        raise Problem(
+            f"{dossier.id} is still open. To end it and give its cause: "
+            f"{call.slash} resolve {dossier.id} SERVICE WHAT HAPPENED"
+        )
+    return await resolve(call)
+
+
+async def set_lesson(call: Call) -> Reply:
+    dossier = await _subject(call, "lesson INC-7 ONE LINE")
+    if not (lesson := _line(call.prose)):
+        kept = (await postmortems.postmortem(call.bot.store, dossier.id)).lesson
+        how = f"{call.slash} lesson {dossier.id} ONE LINE"
+        return reply(
+            f"The lesson of {dossier.id}: {kept}" if kept else f"There is none. Say: {how}"
+        )
+    event = call.event("lesson", f"{call.who} set the lesson of {dossier.id}: {lesson}")
+    await postmortems.set_lesson(call.bot.store, dossier.id, lesson, event)
+    return Reply(say(event.text), echoes=dossier.id)
+
+
+async def follow_up(call: Call) -> Reply:
+    """`followup [add] WHAT [@WHO]`, `assign NUMBER WHO`, `done NUMBER` or `reopen NUMBER`."""
+    verb, *words = call.words or ["list"]
+    verb = verb.lower()
+    if verb == "list" and not words:
+        return await _list(call)
+    # "Close the old pool" is something to do, and "close 2" is not.
+    if verb in (*_CLOSING, "assign", "reopen") and (len(words) < 2 or _NUMBER.fullmatch(words[0])):
+        return await _change(call, verb, words)
+    if verb == "add" and words and (named := incident_id(words[0])):
+        return await _add(replace(call, named=named), words[1:])
+    return await _add(call, words if verb == "add" else call.words)
+
+
+async def _add(call: Call, words: list[str]) -> Reply:
+    dossier, owner = await _subject(call, "followup INC-7 add WHAT @WHO"), None
+    for end in (-1, 0):
+        if not owner and words and words[end].startswith(("@", "<@")):
+            owner = _person(call, words.pop(end))
+    if not (text := _line(replace(call, text=" ".join(words)).prose)):
+        raise Problem(f"Say what is to be done: {call.slash} followup {dossier.id} add WHAT @WHO")
+    given = f" for {call.catalogue.name_of(owner)}" if owner else ""
+    event = call.event("follow_up", f"{call.who} added a follow-up{given}: {text}")
+    told = event.model_copy(update={"direct": _to_tell(call, owner)})
+    added = await postmortems.add_follow_up(call.bot.store, dossier.id, text, owner, told)
+    return reply(f"Added {follow_up_line(added, call.catalogue)}")
+
+
+async def _change(call: Call, verb: str, words: list[str]) -> Reply:
+    dossier, item = await _find(call, verb, words[0] if words else "")
+    values: dict[str, object] = {"closed_at": call.now if verb in _CLOSING else None}
+    did, owner = "closed" if verb in _CLOSING else "reopened", None
+    if verb == "assign":
+        owner = _person(call, " ".join(words[1:]) or "me")
+        values, did = {"owner": owner}, f"gave {call.catalogue.name_of(owner)}"
+    elif bool(item.closed_at) == (verb in _CLOSING):
+        raise Problem(f"{item.id} is {'done' if item.closed_at else 'open'} already.")
+    event = call.event("follow_up", f"{call.who} {did} follow-up {item.id}: {item.text}")
+    told = event.model_copy(update={"direct": _to_tell(call, owner)})
+    await postmortems.change_follow_up(call.bot.store, dossier.id, item, values, told)
+    return Reply(say(event.text), echoes=dossier.id)
+
+
+async def _find(call: Call, verb: str, word: str) -> tuple[Dossier, FollowUp]:
+    found = _NUMBER.fullmatch(word)
+    named = incident_id(found[1]) if found and found[1] else None
+    if not found or (found[1] and not named):
+        raise Problem(f"Which follow-up? For example: {call.slash} followup {verb} INC-7.1")
+    dossier = await _subject(replace(call, named=named or call.named), f"followup {verb} INC-7.1")
+    wanted = f"{named or dossier.id}.{int(found[2])}"
+    for item in await postmortems.follow_ups(call.bot.store, dossier.id):
+        if item.id == wanted:
+            return dossier, item
+    raise Problem(f"There is no {wanted}. To see them: {call.slash} followup {dossier.id}")
+
+
+async def _list(call: Call) -> Reply:
+    if call.named or await call.here():
+        dossier = await call.dossier()
+        title = f"Follow-ups of {dossier.id}"
+        items = await postmortems.follow_ups(call.bot.store, dossier.id)
+    else:
+        title, items = "Open follow-ups", await postmortems.open_follow_ups(call.bot.store)
+    lines = [f"• {follow_up_line(item, call.catalogue)}" for item in items[:MOST_LISTED]]
+    if len(items) > MOST_LISTED:
+        lines.append(f"And {count(len(items) - MOST_LISTED, 'more', 'more')}.")
+    how = f"{call.slash} followup add WHAT @WHO · assign INC-7.1 @WHO · done INC-7.1"
+    return Reply(Card((section(*lines or ["There are none."]), section(how, small=True)), title))
+
+
+async def _subject(call: Call, example: str) -> Dossier:
+    """Never just the open incident: these commands are mostly about one that is over."""
+    if not (call.named or await call.here()):
+        raise Problem(f"Which incident? For example: {call.slash} {example}")
+    return await call.dossier()
+
+
+def _person(call: Call, word: str) -> str:
+    if person := call.person if word.lower().lstrip("@") == "me" else call.person_for(word):
+        return person
+    raise Problem(f"I do not know {shorten(call.name_for(word), 80)}. Add them to the catalogue.")
+
+
+def _to_tell(call: Call, owner: str | None) -> tuple[str, ...]:
+    return (owner,) if owner and owner != call.person else ()
+
+
+def _line(text: str) -> str:
+    if len(line := " ".join(text.split())) > LONGEST:
+        raise Problem(f"That is {len(line):,} characters. Keep it to {LONGEST}.")
+    return line
+
+
+COMMANDS = (
+    Command(
+        Usage("postmortem", "Show an incident's postmortem", ("[incident]",)),
+        show_postmortem,
+        reads_only=True,
+    ),
+    Command(
+        Usage("cause", "Confirm or correct the cause", ("[incident]", "[service]", "[cause]")),
+        correct_cause,
+    ),
+    Command(
+        Usage("lesson", "Say in a line what to remember", ("[incident]", "[text]")), set_lesson
+    ),
+    Command(
+        Usage(
+            "followup", "List, or: add WHAT @WHO, assign N @WHO, done N", ("[incident]", "[text]")
+        ),
+        follow_up,
+        aliases=("followups", "follow-up", "follow-ups", "todo"),
+    ),
+)

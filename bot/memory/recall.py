@@ -1,0 +1,206 @@
+"""Finding the past incidents that bear on this one, and saying how far each can be trusted."""
+
+import asyncio
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from bot.context import Bot
+from bot.memory.remembering import affected, alert_names, signs_of, text_of
+from graph.queries import memory as queries
+from graph.queries.documents import tokens
+from graph.records.diagnosis import Diagnosis, Suspect
+from graph.records.incidents import Dossier
+from graph.records.memory import Bearing, Memory, Recalled, Signs
+from graph.store.connection import Store, WrongQuery
+from integrations.embeddings import Embedder
+
+CANDIDATES = 30
+"""From each way of looking."""
+SUSPECTS = 3
+CITED = 3
+ALIKE = 0.5
+"""Two sets of symptoms, alerts or services that share this much are taken for the same."""
+PATIENCE_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What to look for. Words alone will do."""
+
+    text: str
+    leading: Sequence[Signs] = ()
+    """The first suspect, and any that tie with it or are causes in their own right."""
+    others: Sequence[Signs] = ()
+    services: Sequence[str] = ()
+    alerts: Sequence[str] = ()
+    incident: str | None = None
+
+
+def situation_of(
+    dossier: Dossier, suspects: Sequence[Suspect], versions: Mapping[str, str]
+) -> Situation:
+    suspects = suspects[:SUSPECTS]
+
+    def leads(suspect: Suspect) -> bool:
+        return suspect.cause or suspect.ties_with(suspects[0])
+
+    signs = [(leads(s), signs_of(s.service, s, dossier.alerts, versions)) for s in suspects]
+    first = suspects[0] if suspects else None
+    return Situation(
+        text=text_of(dossier, [first.service, first.headline] if first else []),
+        leading=[each for ahead, each in signs if ahead],
+        others=[each for ahead, each in signs if not ahead],
+        services=affected(dossier, first.service if first else None),
+        alerts=alert_names(dossier.alerts),
+        incident=dossier.id,
+    )
+
+
+async def read_situation(store: Store, dossier: Dossier, suspects: Sequence[Suspect]) -> Situation:
+    names = [suspect.service for suspect in suspects[:SUSPECTS]]
+    versions = await queries.versions(store, names, dossier.incident.opened_at)
+    return situation_of(dossier, suspects, versions)
+
+
+async def recall(bot: Bot, dossier: Dossier, diagnosis: Diagnosis) -> tuple[Recalled, ...]:
+    """What the card is to cite. The card never waits long for it, and never fails with it."""
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            situation = await read_situation(bot.store, dossier, diagnosis.suspects)
+            found = await search(bot.store, situation, bot.embedder)
+    except (TimeoutError, WrongQuery) as error:
+        log.warning("recall was skipped", incident=dossier.id, reason=repr(error))
+        return dossier.investigation.recalled if dossier.investigation else ()
+    open_to = [m for m, _ in found if _cause(m) not in dossier.incident.ruled_out]
+    return worth_citing(open_to, situation, settled=diagnosis.verdict == "cause_found")
+
+
+async def search(
+    store: Store, situation: Situation, embedder: Embedder | None, service: str | None = None
+) -> list[tuple[Memory, float]]:
+    """Best first, each with its score. With `service`, only those that it had a part in."""
+    lookups = [queries.by_text(store, situation.text, CANDIDATES, service)]
+    lookups += [
+        queries.by_cause(store, signs.service, situation.services, CANDIDATES)
+        for signs in (*situation.leading, *situation.others)
+    ]
+    # Loading the model takes seconds, so until that is done the words have to do.
+    model = embedder if embedder and embedder.ready else None
+    if model:
+        [vector] = await asyncio.to_thread(model.embed, [situation.text])
+        lookups.append(queries.by_vector(store, vector, model.name, CANDIDATES))
+    pool = {
+        memory.incident: memory
+        for found in await asyncio.gather(*lookups)
+        for memory in found
+        if memory.incident != situation.incident and service in (None, *memory.services)
+    }
+    text = _shared_words(situation.text, pool)
+    if model:
+        for incident, near in (await queries.closeness(store, [*pool], vector, model.name)).items():
+            text[incident] = (text[incident] + max(near, 0)) / 2
+    scored = [(m, _score(m, situation, text[m.incident])) for m in pool.values()]
+    return sorted(scored, key=lambda pair: (round(pair[1], 2), pair[0].at), reverse=True)
+
+
+def worth_citing(
+    found: Sequence[Memory], situation: Situation, *, settled: bool
+) -> tuple[Recalled, ...]:
+    """Those with a leading suspect's cause. Any other must have hit the same services in the same
+    way, and is still left out once the evidence is `settled`, unless it warns of a fix."""
+    leading = {signs.service for signs in situation.leading}
+    same, alike = [], []
+    for memory in found:
+        recalled = judge(memory, situation)
+        warns = any(fix.suspect in leading or fix.target.name in leading for fix in memory.failed)
+        if recalled.bearing != "lookalike":
+            same.append(recalled)
+        elif (warns or not settled) and _looks_alike(memory, situation):
+            alike.append(recalled)
+    same.sort(key=lambda recalled: ("reuse", "stale", "hypothesis").index(recalled.bearing))
+    alike.sort(key=lambda recalled: not recalled.failed)
+    return (*same[: CITED - len(alike[:1])], *alike[:1])
+
+
+def judge(memory: Memory, situation: Situation) -> Recalled:
+    then = memory.cause
+    now = next((signs for signs in situation.leading if signs.service == _cause(memory)), None)
+    bearing: Bearing = "lookalike"
+    if then and now:
+        bearing = "reuse" if then.version == now.version else "stale"
+        bearing = bearing if _symptom(memory, then, now, situation) >= ALIKE else "hypothesis"
+    return Recalled(
+        incident=memory.incident,
+        bearing=bearing,
+        cause=_cause(memory),
+        note=memory.note,
+        lesson=memory.lesson,
+        version=then.version if then and now else None,
+        version_now=now.version if now else None,
+        worked=memory.worked,
+        failed=memory.failed,
+    )
+
+
+def _score(memory: Memory, situation: Situation, text: float) -> float:
+    """The cause counts most, because every victim of an outage is described in the same words."""
+    score = text + _overlap(memory.services, situation.services) / 2
+    then = memory.cause
+    for weight, suspects in ((1.0, situation.leading), (0.5, situation.others)):
+        for now in suspects:
+            if then and then.service == now.service:
+                symptom = _symptom(memory, then, now, situation)
+                score += weight * (1 + symptom + (then.trigger == now.trigger) / 2)
+    return score
+
+
+def _symptom(memory: Memory, then: Signs, now: Signs, situation: Situation) -> float:
+    """By the best evidence that both have: measurements, the service's alerts, or all alerts."""
+    if then.symptoms and now.symptoms:
+        return _overlap(then.symptoms, now.symptoms)
+    if then.alerts and now.alerts:
+        return _overlap(then.alerts, now.alerts)
+    return _overlap(memory.alerts, situation.alerts)
+
+
+def _looks_alike(memory: Memory, situation: Situation) -> bool:
+    placed = memory.services or situation.services
+    same_place = not placed or _overlap(memory.services, situation.services) >= ALIKE
+    return same_place and _overlap(memory.alerts, situation.alerts) >= ALIKE
+
+
+def _shared_words(text: str, pool: Mapping[str, Memory]) -> dict[str, float]:
+    """From 0 to 1. A word that every candidate has tells them apart least."""
+    wanted = _stems(text)
+    words = {incident: _stems(memory.text) for incident, memory in pool.items()}
+    seen_in = Counter(word for each in words.values() for word in each)
+
+    def weight(some: Collection[str]) -> float:
+        return math.fsum(math.log(1 + len(pool) / (seen_in[word] or 1)) for word in some)
+
+    whole = weight(wanted)
+    return {
+        incident: weight(wanted & each) / (math.sqrt(whole * weight(each)) or 1)
+        for incident, each in words.items()
+    }
+
+
+def _stems(text: str) -> set[str]:
+    """Readings differ each time, so numbers say nothing."""
+    words = {word for word in tokens(text) if not word.isdigit()}
+    return {re.sub(r"(?<=...)(?:ing|ed|es|s|e)$", "", word) for word in words}
+
+
+def _overlap(some: Collection[str], others: Collection[str]) -> float:
+    return len({*some} & {*others}) / (len({*some, *others}) or 1)
+
+
+def _cause(memory: Memory) -> str | None:
+    return memory.cause.service if memory.cause else None

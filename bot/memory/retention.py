@@ -1,0 +1,99 @@
+"""Retention: preview what has aged, wait a day, and move it from the graph to archive files."""
+
+import asyncio
+import gzip
+import json
+import os
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from bot.context import Bot
+from graph.queries import incidents, retention
+from graph.records.base import Record, digest
+from graph.records.memory import Aging, Doomed
+
+WAIT = timedelta(hours=24)
+_BATCH = 1000
+
+log = structlog.get_logger()
+
+
+class Preview(Record):
+    enabled: bool
+    aged: Mapping[str, int]
+    """What is past its period now, and cited by nothing."""
+    waiting: tuple[Doomed, ...]
+    folder: Path
+
+
+async def preview(bot: Bot) -> Preview:
+    """Changes nothing."""
+    in_use = await _in_use(bot)
+    return Preview(
+        enabled=bot.settings.memory.retention.enabled,
+        aged={
+            kind: await retention.aged(bot.store, kind, before, in_use)
+            for kind, before in _cutoffs(bot).items()
+        },
+        waiting=tuple(await retention.marked(bot.store)),
+        folder=_folder(bot),
+    )
+
+
+async def retain(bot: Bot, _: str = "") -> datetime | None:
+    """Archive what was marked a day ago, and mark what has aged since. Returns the next time."""
+    store, now = bot.store, bot.clock()
+    if not bot.settings.memory.retention.enabled:
+        await retention.unmark(store, now + WAIT)
+        return None
+    in_use, cutoffs = await _in_use(bot), _cutoffs(bot)
+    for kind, before in cutoffs.items():
+        while batch := await retention.due(store, kind, before, in_use, now, _BATCH):
+            # On disk first: a crash between the two leaves a copy too many, never too few.
+            path = await asyncio.to_thread(_archive, _folder(bot), kind, now, batch.values())
+            await retention.remove(store, kind, before, in_use, [*batch])
+            log.info("archived", kind=kind, count=len(batch), file=str(path))
+    await retention.unmark(store, now)
+    for kind, before in cutoffs.items():
+        await retention.mark(store, kind, before, in_use, now + WAIT)
+    waiting = await retention.marked(store)
+    for doomed in waiting:
+        log.info("to be archived", kind=doomed.kind, count=doomed.count, due=str(doomed.due))
+    return min((doomed.due for doomed in waiting), default=now + WAIT)
+
+
+def _cutoffs(bot: Bot) -> dict[Aging, datetime]:
+    kept, now = bot.settings.memory.retention, bot.clock()
+    return {"alerts": now - kept.alerts, "runs": now - kept.steps, "memories": now - kept.memories}
+
+
+async def _in_use(bot: Bot) -> list[str]:
+    found = await incidents.dossiers(bot.store, ["open"])
+    cited = [r.incident for d in found if d.investigation for r in d.investigation.recalled]
+    return [*(dossier.id for dossier in found), *cited]
+
+
+def _folder(bot: Bot) -> Path:
+    return bot.settings.data / "archive" / bot.settings.tenant
+
+
+def _archive(folder: Path, kind: str, now: datetime, rows: Iterable[Mapping[str, Any]]) -> Path:
+    text = "".join(json.dumps(row) + "\n" for row in rows)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = folder / f"{kind}-{now:%Y-%m-%d}-{digest(text)}.jsonl.gz"
+    unfinished = path.with_suffix(".part")
+    with unfinished.open("wb") as file:
+        file.write(gzip.compress(text.encode()))
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.replace(path)
+    entry = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(entry)
+    finally:
+        os.close(entry)
+    return path
