@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import digest, graph, tools
+from bot.doors.cli import change, digest, graph, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
 
 
@@ -94,6 +94,7 @@ def build_cli() -> typer.Typer:
     graph.register(app)
     tools.register(app)
     digest.register(app)
+    change.register(app)
     app.command()(serve)
     app.command()(mcp)
     app.command()(manifest)

@@ -1,11 +1,14 @@
 """A webhook request, and making what it holds fit to keep."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import unquote, urlsplit
 
+from graph.records.base import BadInput
 from graph.records.text import clean, redact, shorten
+from graph.records.time import parse_instant
 
 _LONGEST_SECRET = 5000
 _LONGEST_URL = 2000
@@ -43,3 +46,34 @@ def safe_url(url: str | None) -> str | None:
         return None
     decoded = unquote(url)
     return url if redact(decoded) == decoded else None
+
+
+def text_at(body: object, *path: str) -> str:
+    """The text or number at a path into a sender's body, or "" if there is none."""
+    value = part_at(body, *path)
+    return (
+        str(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else ""
+    )
+
+
+def part_at(body: object, *path: str) -> object:
+    for key in path:
+        body = body.get(key) if isinstance(body, dict) else None
+    return body
+
+
+def required_at(body: object, *path: str, where: str) -> str:
+    if not (text := text_at(body, *path)):
+        raise BadInput(f"{where}: {'.'.join(path)}: it is required")
+    return text
+
+
+def time_at(body: object, *path: str, where: str) -> datetime | None:
+    """ISO 8601, Unix seconds or milliseconds, or GitLab's `2021-04-28 21:50:00 +0200`."""
+    if not (text := text_at(body, *path)):
+        return None
+    text = re.sub(r"(?<=\d) (?=[+-]\d{4}$)", "", text.removesuffix(" UTC"))
+    try:
+        return parse_instant(int(text) / 1000 if re.fullmatch(r"[0-9]{13}", text) else text)
+    except ValueError as error:
+        raise BadInput(f"{where}: {'.'.join(path)}: {redact(clean(str(error)))}") from None

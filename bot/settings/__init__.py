@@ -13,6 +13,7 @@ from bot.settings.assistant import AssistantSettings
 from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
 from bot.settings.sources import SourceSettings
+from bot.settings.webhooks import WebhookSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
 from graph.records.time import Duration
@@ -86,6 +87,7 @@ class Settings(Record):
     sources: Mapping[str, SourceSettings] = Field(default_factory=dict)
     folder: Path = Path()
     """Where the sources' relative paths start. By default, the settings file's folder."""
+    webhooks: WebhookSettings = WebhookSettings()
     actions: Policy = Policy()
     digest: DigestSettings = DigestSettings()
     assistant: AssistantSettings = AssistantSettings()

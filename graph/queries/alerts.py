@@ -113,6 +113,28 @@ async def lately_closed(store: Store, fingerprints: Sequence[str], since: dateti
     return [incident for [incident] in rows]
 
 
+async def firings(store: Store, fingerprint: str) -> list[Alert]:
+    """The last few, newest first."""
+    rows = await store.read(
+        """MATCH (a:Alert {fingerprint: $fingerprint})
+           RETURN properties(a) ORDER BY a.started_at DESC LIMIT 10""",
+        fingerprint=fingerprint,
+    )
+    return [decode(Alert, row) for [row] in rows]
+
+
+async def worsen(store: Store, alert: str) -> None:
+    """Make a firing alert critical. One that the settings had filtered out is looked at again."""
+    await store.write(
+        f"""MATCH (a:Alert {{id: $id}}) WHERE a.status = 'firing'
+            SET a.severity = 'critical', a.stage = coalesce(a.stage,
+                CASE a.set_aside WHEN 'filtered' THEN 'new' ELSE 'changed' END)
+            {ENQUEUE}""",
+        id=alert,
+        tasks=jobs([GROUP]),
+    )
+
+
 async def firing_from(store: Store, source: str) -> list[Alert]:
     rows = await store.read(
         "MATCH (a:Alert {status: 'firing'}) WHERE a.source = $source RETURN collect(properties(a))",

@@ -1,5 +1,6 @@
 """What arrives from outside while things run: alerts, changes and measurements."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -33,6 +34,8 @@ class Alert(Record):
     group: str = ""
     """The sender's own grouping. It keeps alerts together that name no known service."""
     environment: str | None = None
+    transition: bool = False
+    """Its sender reports changes of state, so only the fingerprint ties its messages together."""
     inert: bool = False
     """A heartbeat or a test. It opens nothing."""
     service: str | None = None
@@ -62,7 +65,9 @@ class Change(Record):
                 return f"{self.target} turned {self.after}"
             return f"{self.target} set to {self.after}" if self.after else f"{self.target} changed"
         if self.kind == "deploy":
-            return f"{self.after} deployed" if self.after else "deployed"
+            # A commit reads as people write it: by its first seven digits.
+            version = re.sub(r"^([0-9a-f]{7})[0-9a-f]{33}$", r"\1", self.after or "")
+            return f"{version} deployed" if self.after else "deployed"
         if self.kind == "scale":
             return f"scaled to {self.after}" if self.after else "scaled"
         done = {"config": "config changed", "merge": "change merged", "restart": "restarted"}

@@ -49,6 +49,8 @@ class Notice:
     runbook_url: str = ""
     group: str = ""
     """A digest of the sender's key, which may quote secret labels and is only ever compared."""
+    transition: bool = False
+    """See `Alert.transition`."""
 
     def to_alert(self, received_at: datetime) -> Alert:
         # A value of a few characters would be found inside ordinary words.
@@ -68,6 +70,7 @@ class Notice:
         labels = {
             safe_text(key, 100): REDACTED if names_a_secret(key) else text(self.labels[key], 500)
             for key in sorted(sorted(self.labels, key=len)[:_MOST_LABELS])
+            if self.labels[key]
         }
         summary = text(self.summary, 500)
         # The id is made only of what a repeat and the resolution also carry. The labels stand
@@ -76,7 +79,7 @@ class Notice:
         fingerprint = safe_text(self.fingerprint, 200) or digest(self.name, dict(self.labels))
         ended_at = (self.ended_at or received_at) if self.resolved else None
         return Alert(
-            id=digest(fingerprint, self.started_at),
+            id=digest(fingerprint, self.started_at or (received_at if self.transition else None)),
             fingerprint=fingerprint,
             source=self.source,
             name=text(self.name, 200) or _fallback_name(summary, labels),
@@ -91,6 +94,7 @@ class Notice:
             runbook_url=link(self.runbook_url),
             group=self.group,
             environment=_label(labels, _ENVIRONMENT_LABELS),
+            transition=self.transition,
             inert=bool(_INERT.fullmatch(_letters(self.name))),
         )
 

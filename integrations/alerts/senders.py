@@ -5,7 +5,7 @@ from typing import Protocol
 from graph.records.base import BadInput
 from graph.records.signals import Alert
 from graph.records.text import listed
-from integrations.alerts import alertmanager, grafana
+from integrations.alerts import alertmanager, cloudwatch, datadog, grafana, pagerduty, plain, sentry
 from integrations.alerts.notice import Notice
 from integrations.files import decode, parse_json
 from integrations.webhooks import Delivery
@@ -21,6 +21,11 @@ class AlertSender(Protocol):
 SENDERS: dict[str, AlertSender] = {
     "Grafana": grafana,
     "Alertmanager": alertmanager,
+    "PagerDuty": pagerduty,
+    "Datadog": datadog,
+    "Sentry": sentry,
+    "CloudWatch": cloudwatch,
+    "a script": plain,
 }
 
 
@@ -32,5 +37,5 @@ def read_alerts(delivery: Delivery) -> list[Alert]:
             return [notice.to_alert(delivery.received_at) for notice in sender.read(body, delivery)]
     raise BadInput(
         f"alert body: not from {listed(sorted(SENDERS), len(SENDERS), 'or')}; "
-        "expected a JSON object with a list under 'alerts'"
+        "expected a JSON object with a list under 'alerts', or with 'name' and 'service'"
     )

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from graph.records.base import BadInput
 from graph.records.signals import Change
-from integrations.changes import plain
+from integrations.changes import flux, github, gitlab, plain
 from integrations.files import decode, parse_json
 from integrations.webhooks import Delivery
 
@@ -16,7 +16,7 @@ class ChangeSender(Protocol):
 
 
 # The first to recognise a body reads it. `plain` takes any object, so it stays last.
-SENDERS: tuple[ChangeSender, ...] = (plain,)
+SENDERS: tuple[ChangeSender, ...] = (gitlab, github, flux, plain)
 
 
 def read_changes(delivery: Delivery) -> list[Change]:

@@ -1,12 +1,18 @@
 """Who may call, and how much they may send."""
 
+import asyncio
 import hmac
+from base64 import b64decode
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
 from ipaddress import ip_address
 
 from fastapi import HTTPException, Request
 
 from bot.settings import Settings
+from integrations.signatures import SCHEMES, Hook, verify
+from integrations.webhooks import Delivery
 
 LARGEST_BODY = 10 * 1024 * 1024
 
@@ -41,6 +47,39 @@ def require_token(settings: Settings) -> Callable[[Request], Awaitable[None]]:
             )
 
     return check
+
+
+async def admit_webhook(
+    settings: Settings, request: Request, hook: Hook, now: datetime
+) -> Delivery:
+    """The delivery, if it has a token or its sender's own signature."""
+    secrets, headers = settings.webhooks.secrets, dict(request.headers)
+    tokens = [
+        t.get_secret_value().strip() for t in (settings.api_token, settings.webhooks.token) if t
+    ]
+    has_token = any(hmac.compare_digest(_presented(request), t.encode()) for t in tokens if t)
+    if not has_token and any(SCHEMES[sender].header in headers for sender in secrets):
+        delivery = Delivery(await read_body(request), headers, now)
+        if await asyncio.to_thread(verify, delivery, hook, secrets):
+            return delivery
+        raise HTTPException(401, "The signature does not match this sender's secret.")
+    if not tokens:
+        await require_token(settings)(request)
+    elif not has_token:
+        raise HTTPException(
+            401,
+            "Send the token as 'Authorization: Bearer TOKEN', or sign the body.",
+            {"WWW-Authenticate": 'Basic realm="firstcause"'},  # SNS sends none until it is asked.
+        )
+    return Delivery(await read_body(request), headers, now)
+
+
+def _presented(request: Request) -> bytes:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(given).partition(b":")[2]
+    return given.strip().encode() if scheme.lower() == "bearer" else b""
 
 
 async def read_body(request: Request) -> bytes:

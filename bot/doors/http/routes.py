@@ -9,13 +9,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, g
 from starlette.routing import Route
 
 from bot.context import Bot
-from bot.doors.http.guards import read_body, require_token
+from bot.doors.http.guards import admit_webhook, require_token
 from bot.doors.http.tools import Endpoint, tool_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
 from graph.queries import incidents
 from graph.records.base import BadInput
 from graph.store.errors import StoreDown
+from integrations.signatures import Hook
 from integrations.webhooks import Delivery
 
 
@@ -36,24 +37,22 @@ def build_api(bot: Bot) -> FastAPI:
         return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "5"})
 
     async def hook(
-        request: Request, kind: str, take: Callable[[Bot, Delivery], Awaitable[Receipt]]
+        request: Request, kind: Hook, take: Callable[[Bot, Delivery], Awaitable[Receipt]]
     ) -> Receipt:
-        receipt = await take(
-            bot, Delivery(await read_body(request), dict(request.headers), bot.clock())
-        )
+        receipt = await take(bot, await admit_webhook(bot.settings, request, kind, bot.clock()))
         received.labels(kind, "accepted").inc(receipt.accepted)
         received.labels(kind, "set_aside").inc(receipt.set_aside)
         return receipt
 
-    @guarded.post("/hooks/alerts")
+    @api.post("/hooks/alerts")
     async def alerts_hook(request: Request) -> Receipt:
         """Any supported alert body. The answer is 2xx only once it is durable."""
-        return await hook(request, "alert", take_alerts)
+        return await hook(request, "alerts", take_alerts)
 
-    @guarded.post("/hooks/changes")
+    @api.post("/hooks/changes")
     async def changes_hook(request: Request) -> Receipt:
         """A deploy, a flag change or a config change."""
-        return await hook(request, "change", take_changes)
+        return await hook(request, "changes", take_changes)
 
     @guarded.get("/api/incidents")
     async def list_incidents(

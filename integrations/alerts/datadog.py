@@ -1,0 +1,40 @@
+"""Datadog's webhook, with the template in docs/alerts.md. "No data" is not a failure."""
+
+import re
+
+from integrations.alerts.notice import Notice
+from integrations.webhooks import Delivery, required_at, text_at, time_at
+
+_WHERE = "Datadog body"
+_SEVERITY = {"triggered": "critical", "warn": "warning", "recovered": "warning"}
+_PREFIXES = re.compile(r"^(?:\[(?:P\d|(?:Re-)?(?:Triggered|Warn|Recovered)[^\]]*)\] ?)+")
+_WORKLOADS = {"kube_deployment": "deployment", "kube_stateful_set": "statefulset"}
+
+
+def recognises(body: object) -> bool:
+    return bool(text_at(body, "alert_transition"))
+
+
+def read(body: object, delivery: Delivery) -> list[Notice]:
+    transition = text_at(body, "alert_transition").lower().removeprefix("re-")
+    if transition not in _SEVERITY:
+        return []
+    scope = text_at(body, "scopes")
+    pairs = [tag.strip().partition(":") for tag in f"{text_at(body, 'tags')},{scope}".split(",")]
+    labels = {_WORKLOADS.get(key, key): value for key, colon, value in pairs if colon}
+    minor = text_at(body, "severity") in ("P3", "P4", "P5")
+    at = time_at(body, "date", where=_WHERE)
+    return [
+        Notice(
+            source="datadog",
+            name=_PREFIXES.sub("", text_at(body, "title")),
+            labels={**labels, "severity": "warning" if minor else _SEVERITY[transition]},
+            resolved=transition == "recovered",
+            fingerprint=f"{required_at(body, 'monitor_id', where=_WHERE)} {scope}".strip(),
+            started_at=at,
+            ended_at=at,
+            description=text_at(body, "body").replace("%%%", ""),
+            urls=(text_at(body, "url"),),
+            transition=True,
+        )
+    ]

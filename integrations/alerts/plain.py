@@ -1,0 +1,58 @@
+"""Firstcause's own alert body, for scripts and for monitors that can fill in a template."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from graph.records.base import Record, digest
+from graph.records.time import Instant
+from integrations.alerts.notice import Notice
+from integrations.files import validate
+from integrations.webhooks import Delivery
+
+
+class _Body(Record):
+    name: str = ""
+    service: str = ""
+    status: Literal["firing", "resolved"] = "firing"
+    severity: str = "warning"
+    id: str = ""
+    at: Instant | None = None
+    summary: str = ""
+    description: str = ""
+    url: str = ""
+    runbook_url: str = ""
+    environment: str = ""
+    labels: Mapping[str, str] = Field(default_factory=dict)
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
+
+
+def recognises(body: object) -> bool:
+    return isinstance(body, dict) and "kind" not in body and ("name" in body or "service" in body)
+
+
+def read(body: object, delivery: Delivery) -> list[Notice]:
+    alert = validate(_Body, body, "alert body")
+    own = {"service": alert.service, "environment": alert.environment}
+    labels = {**alert.labels, **{key: value for key, value in own.items() if value}}
+    return [
+        Notice(
+            source="plain",
+            name=alert.name,
+            labels={"severity": alert.severity, **labels},
+            resolved=alert.status == "resolved",
+            fingerprint=alert.id or digest(alert.name, labels),
+            started_at=alert.at,
+            ended_at=alert.at,
+            summary=alert.summary,
+            description=alert.description,
+            urls=(alert.url,),
+            runbook_url=alert.runbook_url,
+            transition=True,
+        )
+    ]

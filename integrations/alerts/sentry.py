@@ -1,0 +1,88 @@
+"""Sentry: issues, issue alerts, metric alerts, and the legacy webhook."""
+
+from integrations.alerts.notice import Notice
+from integrations.webhooks import Delivery, part_at, required_at, text_at, time_at
+
+_WHERE = "Sentry body"
+_ISSUE_ENDS = {"created": False, "unresolved": False, "resolved": True, "archived": True}
+_METRIC_ENDS = {"critical": False, "warning": False, "resolved": True}
+
+
+def recognises(body: object) -> bool:
+    legacy = text_at(body, "project_slug") and part_at(body, "event")
+    return bool(legacy or (text_at(body, "action") and text_at(body, "installation", "uuid")))
+
+
+def read(body: object, delivery: Delivery) -> list[Notice]:
+    action = text_at(body, "action").replace("ignored", "archived")
+    if (issue := part_at(body, "data", "issue")) and action in _ISSUE_ENDS:
+        return [_issue(issue, action, delivery)]
+    if (alert := part_at(body, "data", "metric_alert")) and action in _METRIC_ENDS:
+        return [_metric(alert, part_at(body, "data"), action)]
+    if (event := part_at(body, "data", "event")) and action == "triggered":
+        issue_id = required_at(event, "issue_id", where=_WHERE)
+        return [_event(event, issue_id, "", text_at(event, "web_url"))]
+    if event := part_at(body, "event"):
+        issue_id = required_at(body, "id", where=_WHERE)
+        return [_event(event, issue_id, text_at(body, "project_slug"), text_at(body, "url"))]
+    return []
+
+
+def _issue(issue: object, action: str, delivery: Delivery) -> Notice:
+    return Notice(
+        source="sentry",
+        name=text_at(issue, "title"),
+        labels={"service": text_at(issue, "project", "slug"), "severity": _severity(issue)},
+        resolved=_ISSUE_ENDS[action],
+        fingerprint=required_at(issue, "id", where=_WHERE),
+        started_at=time_at(
+            issue, "lastSeen" if action == "unresolved" else "firstSeen", where=_WHERE
+        ),
+        description=text_at(issue, "culprit"),
+        urls=(text_at(issue, "web_url"), text_at(issue, "permalink")),
+        transition=True,
+    )
+
+
+def _metric(alert: object, data: object, action: str) -> Notice:
+    projects = part_at(alert, "projects")
+    only = projects[0] if isinstance(projects, list) and len(projects) == 1 else ""
+    environment = text_at(alert, "alert_rule", "environment")
+    return Notice(
+        source="sentry",
+        name=text_at(alert, "title"),
+        labels={"service": text_at(only), "severity": action, "environment": environment},
+        resolved=_METRIC_ENDS[action],
+        fingerprint=required_at(alert, "id", where=_WHERE),
+        started_at=time_at(alert, "date_started", where=_WHERE),
+        summary=text_at(data, "description_text"),
+        urls=(text_at(data, "web_url"),),
+        transition=True,
+    )
+
+
+def _event(event: object, issue_id: str, project: str, url: str) -> Notice:
+    """An event also holds its user and request. Neither is kept."""
+    pairs = part_at(event, "tags")
+    pairs = (
+        [p for p in pairs if isinstance(p, list) and len(p) == 2] if isinstance(pairs, list) else []
+    )
+    tags = {text_at(key): text_at(value) for key, value in pairs}
+    environment = text_at(event, "environment") or tags.get("environment", "")
+    service = tags.get("service") or project
+    return Notice(
+        source="sentry",
+        name=text_at(event, "title"),
+        labels={"service": service, "severity": _severity(event), "environment": environment},
+        fingerprint=issue_id,
+        started_at=time_at(event, "timestamp", where=_WHERE),
+        description=text_at(event, "culprit"),
+        urls=(url,),
+        transition=True,
+    )
+
+
+def _severity(item: object) -> str:
+    """Nearly every issue has the level `error`, so that alone is no emergency."""
+    level = text_at(item, "level")
+    return {"fatal": "critical", "error": "warning"}.get(level, level)

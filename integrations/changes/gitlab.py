@@ -1,0 +1,62 @@
+"""GitLab's webhooks: successful deployments, and what reached the default branch."""
+
+from functools import partial
+
+from graph.records.signals import Change
+from integrations.changes.reported import reported
+from integrations.webhooks import Delivery, required_at, text_at, time_at
+
+_WHERE = "GitLab body"
+
+
+def recognises(body: object) -> bool:
+    return bool(text_at(body, "object_kind"))
+
+
+def read(body: object, delivery: Delivery) -> list[Change]:
+    text, request = partial(text_at, body), partial(text_at, body, "object_attributes")
+    kind, main = text("object_kind"), text("project", "default_branch")
+    project = partial(required_at, body, "project", "path_with_namespace", where=_WHERE)
+    if kind == "deployment" and text("status") == "success":
+        change = reported(
+            "gitlab",
+            "deploy",
+            project(),
+            key=required_at(body, "deployment_id", where=_WHERE),
+            at=time_at(body, "status_changed_at", where=_WHERE) or delivery.received_at,
+            version=text("short_sha"),
+            summary=text("commit_title"),
+            author=text("user", "username"),
+            url=text("deployable_url"),
+            environment=text("environment"),
+        )
+    elif kind == "merge_request" and (request("action"), request("target_branch")) == (
+        "merge",
+        main,
+    ):
+        commit = request("merge_commit_sha") or request("last_commit", "id")
+        change = reported(
+            "gitlab",
+            "merge",
+            project(),
+            key=commit or request("id"),
+            at=time_at(body, "object_attributes", "updated_at", where=_WHERE)
+            or delivery.received_at,
+            version=commit,
+            summary=f"!{request('iid')} {request('title')}",
+            author=text("user", "username"),
+            url=request("url"),
+        )
+    elif kind == "push" and text("ref") == f"refs/heads/{main}" and text("checkout_sha"):
+        change = reported(
+            "gitlab",
+            "merge",
+            project(),
+            key=text("checkout_sha"),
+            at=delivery.received_at,
+            version=text("checkout_sha"),
+            author=text("user_username"),
+        )
+    else:
+        return []
+    return [change]
