@@ -16,6 +16,8 @@ from integrations.executors.interface import Executor
 from integrations.executors.registry import build_executor
 from integrations.logs.files import LogFiles
 from integrations.logs.interface import LogSource
+from integrations.logs.loki import Loki
+from integrations.prometheus import Prometheus
 from integrations.telemetry.interface import Telemetry
 from integrations.telemetry.scraper import Scraper
 from playbooks.definitions import load_playbooks
@@ -75,9 +77,10 @@ async def open_bot(
             if policy.enabled
         }
         scraper = Scraper(http, clock, interval=settings.health.interval)
-        telemetry = [scraper]
         async with store_for(settings) as store:
             catalogue = CatalogueCache(store)
+            # Prometheus goes first: its history is longer, and outlasts a restart.
+            telemetry = [*_prometheus(settings, http, environ, catalogue), scraper]
             kit = Toolkit(
                 store=store,
                 clock=clock,
@@ -99,10 +102,29 @@ async def open_bot(
                 http=http,
                 scraper=scraper,
                 telemetry=telemetry,
-                logs=[LogFiles(settings.logs.files)],
+                logs=[LogFiles(settings.logs.files), *_loki(settings, http, environ, clock)],
                 kit=kit,
                 chats={chat.platform: chat for chat in chats},
             )
+
+
+def _prometheus(
+    settings: Settings, http: httpx.AsyncClient, environ: Mapping[str, str], cache: CatalogueCache
+) -> list[Telemetry]:
+    if not (server := settings.telemetry.prometheus):
+        return []
+    from integrations.telemetry.prometheus import PrometheusTelemetry  # It loads numpy.
+
+    client = Prometheus(server, http, environ, "telemetry.prometheus")
+    return [PrometheusTelemetry(client, server.producers, cache, server.scrape_interval)]
+
+
+def _loki(
+    settings: Settings, http: httpx.AsyncClient, environ: Mapping[str, str], clock: Clock
+) -> list[LogSource]:
+    if not (server := settings.logs.loki):
+        return []
+    return [Loki(Prometheus(server, http, environ, "logs.loki"), clock, server.label, server.match)]
 
 
 def _platforms(environ: Mapping[str, str]) -> frozenset[str]:

@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import change, digest, graph, tools
+from bot.doors.cli import change, diagnosis, digest, graph, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
+from bot.setup import commands as setup
 
 
 def serve(config: Config = None) -> None:
@@ -91,7 +92,9 @@ def _common(
 def build_cli() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_common)
+    setup.register(app)
     graph.register(app)
+    diagnosis.register(app)
     tools.register(app)
     digest.register(app)
     change.register(app)

@@ -132,7 +132,9 @@ def _findings(scene: Scene, picture: Picture | None) -> Iterator[Block]:
     for number, suspect in enumerate(dossier.suspects[:SUSPECTS], 1):
         if number == 1 or suspect.cause:
             reading = reading_line(dossier, scene.catalogue) if number == 1 else ()
-            yield section(*_in_full(number, suspect, scene.catalogue), reading and ("• ", *reading))
+            logs = [f"• {one}" for one in dossier.investigation.logs_of(suspect.service)[:1]]
+            evidence = _in_full(number, suspect, scene.catalogue)
+            yield section(*evidence, *logs, reading and ("• ", *reading))
         if number == 1 and picture:
             yield picture
     ranked = list(enumerate(dossier.suspects[:SUSPECTS], 1))
@@ -219,3 +221,4 @@ def _freshness(
     elif not investigation.gaps:
         yield "no metrics"
     yield from investigation.gaps
+    yield from investigation.log_gaps

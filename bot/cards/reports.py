@@ -26,7 +26,8 @@ def why_card(scene: Scene) -> Card:
         section(("The trouble began at ", Time(diagnosis.onset), "."), small=True)
     ]
     for number, suspect in enumerate(diagnosis.suspects[:MOST_SUSPECTS], 1):
-        blocks.append(section(*_evidence(number, suspect, scene.catalogue)))
+        logs = map(str, dossier.investigation.logs_of(suspect.service))
+        blocks.append(section(*_evidence(number, suspect, scene.catalogue), *logs))
     ruled_out: dict[str, str | Line] = {
         c.service: f"{c.service}: {c.why}" for c in diagnosis.cleared
     }
@@ -35,7 +36,7 @@ def why_card(scene: Scene) -> Card:
     parts: Mapping[str, Sequence[str | Line]] = {
         "Ruled out as the cause": list(ruled_out.values()),
         "Check next": diagnosis.next_checks,
-        "Missing": dossier.investigation.gaps,
+        "Missing": dossier.investigation.gaps + dossier.investigation.log_gaps,
         "Alerts": list(_alerts(dossier)),
         "Dry run": [s.preview for p in dossier.proposals_in("proposed") for s in p.steps],
         "Authority": [f"{p.summary}: {p.authority}" for p in dossier.proposals if p.authority],

@@ -13,6 +13,7 @@ from bot.settings.assistant import AssistantSettings
 from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
 from bot.settings.sources import SourceSettings
+from bot.settings.telemetry import TelemetrySettings
 from bot.settings.webhooks import WebhookSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
@@ -83,6 +84,7 @@ class Settings(Record):
     alerts: AlertSettings = AlertSettings()
     incidents: IncidentSettings = IncidentSettings()
     health: HealthSettings = HealthSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
     logs: LogSettings = LogSettings()
     sources: Mapping[str, SourceSettings] = Field(default_factory=dict)
     folder: Path = Path()

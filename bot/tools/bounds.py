@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from bot.tools.tool import Result
-from graph.records.text import REDACTED, clean, names_a_secret, redact, shorten
+from graph.records.text import hide, secrets_in, shorten
 
 LARGEST_RESULT = 40_000
 """In characters of JSON."""
@@ -17,7 +17,7 @@ CUT = "This answer was cut to fit. Ask about less to see the rest."
 
 def hidden(text: str, environ: Mapping[str, str]) -> str:
     """Without what looks like a secret, or is the value of one of the bot's own."""
-    return _Trimmer(environ, MOST_ITEMS).hide(text)
+    return hide(text, secrets_in(environ))
 
 
 def bounded[R: Result](result: R, environ: Mapping[str, str]) -> R:
@@ -34,19 +34,14 @@ def bounded[R: Result](result: R, environ: Mapping[str, str]) -> R:
 
 class _Trimmer:
     def __init__(self, environ: Mapping[str, str], most: int) -> None:
-        self._secrets = [v for name, v in environ.items() if names_a_secret(name) and len(v) > 7]
+        self._secrets = secrets_in(environ)
         self._most = most
         self.cut = False
-
-    def hide(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED)
-        return redact(clean(text))
 
     def trim(self, value: Any) -> Any:
         if isinstance(value, str):
             # Hidden first: half a secret is no longer recognised as one.
-            text = self.hide(value)
+            text = hide(value, self._secrets)
             self.cut |= len(text) > LONGEST_TEXT
             return shorten(text, LONGEST_TEXT)
         if isinstance(value, BaseModel):

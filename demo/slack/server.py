@@ -222,7 +222,8 @@ class SlackStandIn:
         if not call.error and call.method in self._lost and request.transport:
             self._lost.remove(call.method)
             request.transport.abort()
-        return web.json_response(body)
+        scopes = {"x-oauth-scopes": ",".join(sorted(self.methods.scopes))}
+        return web.json_response(body, headers=scopes)
 
     def _answer(self, call: Call, token: str) -> Json:
         if self._down:

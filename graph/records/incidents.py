@@ -70,6 +70,23 @@ class Event(Record):
         return bool(self.in_thread or self.in_main or self.direct or self.teams)
 
 
+class NewLog(Record):
+    """A pattern that a suspect has logged since the onset, and did not log before."""
+
+    service: str
+    example: str
+    """One line that fits it, without secrets."""
+    count: int
+    at_least: bool = False
+    """Only the newest lines were read."""
+    compared: bool = True
+    """False if there were no earlier lines, so that it may not be new."""
+
+    def __str__(self) -> str:
+        lead = "new in its logs" if self.compared else "in its logs (none earlier to compare)"
+        return f"{lead}, {self.count:,}{'+' * self.at_least}×: “{self.example}”"
+
+
 class Investigation(Record):
     id: str
     at: Instant
@@ -79,6 +96,12 @@ class Investigation(Record):
     """The newest sample that it saw."""
     gaps: tuple[str, ...] = ()
     """Telemetry sources that were slow or down, in words."""
+    logs: tuple[NewLog, ...] = ()
+    """For the first suspects, worst first. They are shown, and do not rank."""
+    log_gaps: tuple[str, ...] = ()
+
+    def logs_of(self, service: str) -> list[NewLog]:
+        return [one for one in self.logs if one.service == service]
 
 
 class Dossier(Record):

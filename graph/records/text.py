@@ -1,7 +1,7 @@
 """Making outside text safe to store and show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SECRET_WORDS = r"passw(?:or)?d|pwd|secret|token|api[_-]?key|(?:access|private|routing)[_-]?key"
@@ -40,6 +40,17 @@ def redact(text: str) -> str:
 def names_a_secret(key: str) -> bool:
     """Whether a label or variable with this name holds a secret as its whole value."""
     return _SECRET_NAME.search(key) is not None
+
+
+def secrets_in(environ: Mapping[str, str]) -> list[str]:
+    return [value for name, value in environ.items() if names_a_secret(name) and len(value) > 7]
+
+
+def hide(text: str, secrets: Sequence[str]) -> str:
+    """Without what looks like a secret, or is one of these."""
+    for secret in secrets:
+        text = text.replace(secret, REDACTED)
+    return redact(clean(text))
 
 
 def shorten(text: str, limit: int) -> str:

@@ -12,7 +12,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from graph.records.base import BadInput
+from graph.records.base import BadInput, Record
 from graph.store.embedded import EmbeddedServer
 from graph.store.errors import StoreDown
 from graph.store.properties import storable
@@ -25,6 +25,15 @@ _CANNOT_SERVE = ("MISCONF", "OOM", "unknown command", "Max pending", "Query time
 
 WrongQuery = exceptions.ResponseError
 """The server is there, and refused this query."""
+
+
+class Engine(Record):
+    """What the server says of itself."""
+
+    version: tuple[int, int, int] | None
+    keeps_log: bool
+    evicts: bool
+    """It drops whole graphs when its memory is full."""
 
 
 class Store:
@@ -64,6 +73,21 @@ class Store:
 
     async def check(self) -> None:
         await self.read("RETURN 1")
+
+    async def engine(self) -> Engine | None:
+        """None if the server will not tell, as some hosted ones do."""
+        try:
+            info = await self.client.info()
+        except WrongQuery:
+            return None
+        except (exceptions.RedisError, OSError) as error:
+            raise self._down(error) from error
+        number = next((m["ver"] for m in info.get("modules", ()) if m["name"] == "graph"), None)
+        return Engine(
+            version=(number // 10000, number // 100 % 100, number % 100) if number else None,
+            keeps_log=bool(info.get("aof_enabled")),
+            evicts=bool(info.get("maxmemory")) and "allkeys" in info.get("maxmemory_policy", ""),
+        )
 
     async def _prepare(self) -> None:
         if not self._prepared:

@@ -68,7 +68,7 @@ def match_service(alert: Alert, catalogue: Catalogue) -> str | None:
         return catalogue.services[service].collector or bool(_EXPORTER.search(spelling(service)))
 
     for name in [*workloads, *_values(labels, _POD_LABELS)]:
-        service = _first_known(_owners(name), catalogue)
+        service = _first_known(owner_names(name), catalogue)
         # A scrape stamps the exporter's own pod on metrics that have none.
         if service and (name in workloads or service not in reporters or not only_reports(service)):
             return service
@@ -116,7 +116,7 @@ def _other_clues(labels: Mapping[str, str]) -> Iterator[Iterable[str]]:
         yield [name]
 
 
-def _owners(name: str) -> list[str]:
+def owner_names(name: str) -> list[str]:
     """A workload's or pod's name, then the names that it may have been generated from."""
     return [name, *(suffix.sub("", name) for suffix in _GENERATED_SUFFIXES)]
 
@@ -142,7 +142,7 @@ def _host_names(address: str, namespace: str | None) -> list[str]:
     first, _, domain = host.partition(".")
     # `payment.shop.svc` is our payment service; `payment.example.com` could be anybody's.
     if not domain or domain == namespace or _INTERNAL_HOST.search(host):
-        return [host, *_owners(first)]
+        return [host, *owner_names(first)]
     return [host]
 
 
