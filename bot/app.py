@@ -12,6 +12,7 @@ import structlog
 
 from bot.assistant.digging import dig
 from bot.assistant.replying import reply
+from bot.assistant.writing import write_prose
 from bot.cards.chat import Chat
 from bot.commands.conversation import Desk
 from bot.commands.desk import CommandDesk
@@ -25,6 +26,11 @@ from bot.incidents.investigating import investigate, revisit
 from bot.incidents.news import show
 from bot.incidents.reviewing import plan_and_tell, review
 from bot.incidents.syncing import sync
+from bot.memory.filing import file_issue
+from bot.memory.recall import recall
+from bot.memory.remembering import embed
+from bot.memory.retention import retain
+from bot.memory.scribe import write_up
 from bot.settings import Settings
 from bot.sources.directory import find_accounts
 from bot.sources.refreshing import refresh
@@ -39,7 +45,7 @@ from playbooks.execution import run
 from playbooks.paging import page
 from playbooks.verification import verify
 
-AT_START = ("refresh", "digest", "group", "revisit", "find-accounts", "tidy")
+AT_START = ("refresh", "digest", "group", "revisit", "find-accounts", "embed", "retain", "tidy")
 
 log = structlog.get_logger()
 
@@ -62,7 +68,7 @@ def handlers(bot: Bot) -> dict[str, Handler]:
     return {
         "group": partial(group, bot),
         "review": partial(review, bot),
-        "investigate": partial(investigate, bot),
+        "investigate": partial(investigate, bot, recall),
         "show": partial(show, bot),
         **{f"sync-{name}": partial(sync, bot, chat) for name, chat in bot.chats.items()},
         "draw": partial(draw_picture, bot),
@@ -72,6 +78,10 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "verify": partial(verify, bot.kit),
         "dig": partial(dig, bot),
         "answer": partial(reply, bot),
+        "scribe": partial(write_up, bot, partial(write_prose, bot)),
+        "issue": partial(file_issue, bot),
+        "embed": partial(embed, bot),
+        "retain": partial(retain, bot),
         "revisit": partial(revisit, bot),
         "find-accounts": partial(find_accounts, bot),
         "digest": partial(send_digest, bot),

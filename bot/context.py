@@ -12,6 +12,7 @@ from bot.settings import Settings
 from graph.queries.catalogue import CatalogueCache
 from graph.records.time import Clock, system_clock
 from graph.store.connection import Store, open_store
+from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
 from integrations.executors.registry import build_executor
 from integrations.logs.files import LogFiles
@@ -38,6 +39,7 @@ class Bot:
     kit: Toolkit
     chats: Mapping[str, Chat]
     """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
+    embedder: Embedder | None = None
     pictures: dict[str, Picture] = field(default_factory=dict)
     """The last evidence picture drawn for each recent incident. It can always be drawn again."""
     endpoints: dict[str, Callable[..., Awaitable[None]]] = field(default_factory=dict)
@@ -104,6 +106,7 @@ async def open_bot(
                 telemetry=telemetry,
                 logs=[LogFiles(settings.logs.files), *_loki(settings, http, environ, clock)],
                 kit=kit,
+                embedder=_embedder(settings),
                 chats={chat.platform: chat for chat in chats},
             )
 
@@ -125,6 +128,14 @@ def _loki(
     if not (server := settings.logs.loki):
         return []
     return [Loki(Prometheus(server, http, environ, "logs.loki"), clock, server.label, server.match)]
+
+
+def _embedder(settings: Settings) -> Embedder | None:
+    named = settings.memory.model_folder
+    folder = settings.folder / named.expanduser() if named else None
+    return (
+        installed_embedder(settings.data / "models", folder) if settings.memory.embeddings else None
+    )
 
 
 def _platforms(environ: Mapping[str, str]) -> frozenset[str]:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import change, diagnosis, digest, graph, tools
+from bot.doors.cli import change, diagnosis, digest, graph, memory, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
 from bot.setup import commands as setup
 
@@ -96,6 +96,7 @@ def build_cli() -> typer.Typer:
     graph.register(app)
     diagnosis.register(app)
     tools.register(app)
+    memory.register(app)
     digest.register(app)
     change.register(app)
     app.command()(serve)

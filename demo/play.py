@@ -112,7 +112,7 @@ async def _read_back(company: Company, incident: str) -> Round:
     return Round(
         incident=incident,
         suspect=suspects[0].service if suspects else None,
-        recalled=(),
+        recalled=tuple(past.incident for past in ranking.recalled) if ranking else (),
         action=Fixed(playbook=last.playbook, target=last.target.name) if last else None,
         refused=tuple(event.by for event in events if event.kind == "refused" and event.by),
         approved_by=last.decided_by if last else None,

@@ -8,6 +8,7 @@ from graph.queries import changes, incidents, proposals
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
+from graph.records.memory import Recalled, track_record
 from graph.records.proposals import Advice, Proposal
 from graph.records.services import Target
 from graph.records.signals import Alert, Change
@@ -97,9 +98,9 @@ def best_fix(
     """
     if not dossier.firing or dossier.fix_stands or not dossier.investigation:
         return None
-    onset = dossier.investigation.diagnosis.onset
+    onset, recalled = dossier.investigation.diagnosis.onset, dossier.investigation.recalled
     for suspect in _worth_acting_on(dossier):
-        for fix in fixes_for(suspect, onset, dossier.alerts, catalogue, playbooks):
+        for fix in fixes_for(suspect, onset, dossier.alerts, catalogue, playbooks, recalled):
             earlier = [proposal for proposal in dossier.proposals if fix.was(proposal)]
             undoes = fix.reverts.id if fix.reverts else None
             if undoes in spent or any(proposal.state == "rejected" for proposal in earlier):
@@ -118,6 +119,7 @@ def fixes_for(
     alerts: Sequence[Alert],
     catalogue: Catalogue,
     playbooks: Mapping[str, Playbook],
+    recalled: Sequence[Recalled] = (),
 ) -> Iterator[Fix]:
     """Best first: undo a close change, follow the runbook, undo an older one, treat symptoms."""
     undoings = [
@@ -136,7 +138,11 @@ def fixes_for(
             yield Fix(named, Target(kind="service", name=suspect.service), suspect.service)
     yield from (fix for close, fix in undoings if not close)
     service = catalogue.services.get(suspect.service)
-    for playbook in playbooks.values() if service else ():
+    # The evidence has no preference among these, so memory may.
+    proven = sorted(
+        playbooks.values(), key=lambda p: -track_record(recalled, p.name, suspect.service)
+    )
+    for playbook in proven if service else ():
         fits = service and (not playbook.when.kinds or service.kind in playbook.when.kinds)
         if fits and set(playbook.when.symptoms) & set(suspect.symptoms):
             yield Fix(playbook, Target(kind="service", name=suspect.service), suspect.service)

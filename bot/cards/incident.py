@@ -19,6 +19,7 @@ from bot.cards.card import (
     section,
 )
 from bot.cards.fixes import fix_blocks
+from bot.cards.memory import memory_lines
 from bot.cards.phrases import arrows, authorship, change_link, heading, phase
 from bot.cards.reading import reading_line
 from graph.records.catalogue import Catalogue
@@ -128,13 +129,14 @@ def _findings(scene: Scene, picture: Picture | None) -> Iterator[Block]:
             *checks,
         )
     if not dossier.suspects:
-        yield section(*_alert_lines(dossier))
+        yield section(*_alert_lines(dossier), *memory_lines(dossier, scene.catalogue))
     for number, suspect in enumerate(dossier.suspects[:SUSPECTS], 1):
         if number == 1 or suspect.cause:
             reading = reading_line(dossier, scene.catalogue) if number == 1 else ()
             logs = [f"• {one}" for one in dossier.investigation.logs_of(suspect.service)[:1]]
             evidence = _in_full(number, suspect, scene.catalogue)
-            yield section(*evidence, *logs, reading and ("• ", *reading))
+            past = memory_lines(dossier, scene.catalogue) if number == 1 else ()
+            yield section(*evidence, *logs, *past, reading and ("• ", *reading))
         if number == 1 and picture:
             yield picture
     ranked = list(enumerate(dossier.suspects[:SUSPECTS], 1))

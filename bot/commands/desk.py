@@ -12,7 +12,7 @@ import structlog
 from bot.cards.card import Bold, Button, Buttons, Card, Code, Line, section
 from bot.cards.reports import catch_up
 from bot.cards.wire import to_text
-from bot.commands import digest, duty, fixing, lifecycle, looking, muting, responding
+from bot.commands import digest, duty, fixing, lifecycle, looking, muting, postmortem, responding
 from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
 from bot.commands.conversation import Reply, Request, Usage
 from bot.commands.grammar import is_command, take_incident, verb_and_rest
@@ -35,7 +35,7 @@ GROUPS: Mapping[str, Sequence[Command]] = {
     "Open and close": lifecycle.COMMANDS,
     "On call": duty.COMMANDS,
     "Noise": muting.COMMANDS,
-    "Look back": digest.COMMANDS,
+    "Look back": (*postmortem.COMMANDS, *digest.COMMANDS),
 }
 COMMANDS: Sequence[Command] = tuple(command for group in GROUPS.values() for command in group)
 

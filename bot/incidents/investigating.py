@@ -1,7 +1,10 @@
 """Ranking an incident's suspects, again whenever alerts, changes or measurements arrive."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import pairwise
 from uuid import uuid4
 
 from bot.context import Bot
@@ -10,8 +13,11 @@ from graph.queries import incidents, tasks
 from graph.ranking.ranker import rank
 from graph.records.diagnosis import Diagnosis
 from graph.records.incidents import Dossier, Event, Investigation
+from graph.records.memory import Recalled
 from graph.records.work import Task
 from integrations.telemetry.gathering import Readings
+
+type Recall = Callable[[Bot, Dossier, Diagnosis], Awaitable[tuple[Recalled, ...]]]
 
 FIRST_CARD_SECONDS = 0.05
 """How long the first card waits for telemetry. A slower source refines it afterwards."""
@@ -19,7 +25,7 @@ SLOWEST_REFRESH = timedelta(minutes=5)
 REFRESH_FOR = timedelta(hours=6)
 
 
-async def investigate(bot: Bot, incident: str) -> datetime | None:
+async def investigate(bot: Bot, recall: Recall, incident: str) -> datetime | None:
     """Returns when to look at the measurements again."""
     dossier = await incidents.dossier(bot.store, incident)
     if not dossier or not _needs_ranking(dossier):
@@ -28,14 +34,14 @@ async def investigate(bot: Bot, incident: str) -> datetime | None:
     try:
         if not (await asyncio.wait([measuring], timeout=FIRST_CARD_SECONDS))[0]:
             if not dossier.investigation:
-                await _rank(bot, dossier, Readings(gaps=("metrics are on their way",)))
+                await _rank(bot, recall, dossier, Readings(gaps=("metrics are on their way",)))
             await measuring
             dossier = await incidents.dossier(bot.store, incident) or dossier
         readings = measuring.result()
     finally:
         measuring.cancel()
     if _needs_ranking(dossier):
-        await _rank(bot, dossier, readings)
+        await _rank(bot, recall, dossier, readings)
     now = bot.clock()
     age = now - dossier.incident.opened_at
     if age > REFRESH_FOR or not (readings.series or readings.gaps):
@@ -65,8 +71,13 @@ def _needs_ranking(dossier: Dossier) -> bool:
     return bool(dossier.firing) and not dossier.fix_stands
 
 
-async def _rank(bot: Bot, dossier: Dossier, readings: Readings) -> None:
-    diagnosis = await asyncio.to_thread(rank, await case_for(bot, dossier, readings))
+async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) -> None:
+    case = await case_for(bot, dossier, readings)
+    diagnosis = await asyncio.to_thread(rank, case)
+    recalled = await recall(bot, dossier, diagnosis)
+    precedents = frozenset(r.cause for r in recalled if r.cause and r.bearing == "reuse")
+    if any(b.service in precedents and b.ties_with(a) for a, b in pairwise(diagnosis.suspects)):
+        diagnosis = await asyncio.to_thread(rank, replace(case, precedents=precedents))
     last = dossier.investigation
     same = last is not None and _gist(last.diagnosis) == _gist(diagnosis)
     investigation = Investigation(
@@ -76,6 +87,7 @@ async def _rank(bot: Bot, dossier: Dossier, readings: Readings) -> None:
         rechecks=dossier.incident.rechecks,
         measured_at=readings.newest,
         gaps=readings.gaps,
+        recalled=recalled,
     )
     events = []
     if diagnosis.suspects and (not last or _gist(last.diagnosis)[:1] != _gist(diagnosis)[:1]):

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from bot.settings.assistant import AssistantSettings
 from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
+from bot.settings.memory import MemorySettings
 from bot.settings.sources import SourceSettings
 from bot.settings.telemetry import TelemetrySettings
 from bot.settings.webhooks import WebhookSettings
@@ -86,6 +87,7 @@ class Settings(Record):
     health: HealthSettings = HealthSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     logs: LogSettings = LogSettings()
+    memory: MemorySettings = MemorySettings()
     sources: Mapping[str, SourceSettings] = Field(default_factory=dict)
     folder: Path = Path()
     """Where the sources' relative paths start. By default, the settings file's folder."""

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from graph.queries.followups import FOLLOW, GENERAL, SUPERSEDE, following
+from graph.queries.postmortems import scribe
 from graph.records.incidents import Dossier, Event, Incident, Investigation
 from graph.records.proposals import Proposal
 from graph.records.signals import Alert
@@ -210,7 +211,7 @@ async def close(
         cause=cause or "",
         blamed=blamed or "",
         superseded="the incident was resolved",
-        **following(incident.id, [event], []),
+        **following(incident.id, [event], [scribe(incident.id)]),
     )
     return bool(rows)
 
@@ -223,6 +224,7 @@ async def reopen(store: Store, incident: str, event: Event) -> bool:
                 i.quiet_since = CASE WHEN i.quiet_since IS NOT NULL THEN $now END
             {FOLLOW}
             WITH i OPTIONAL MATCH (i)-[earlier:CAUSED_BY|RESOLVED_BY]->() DELETE earlier
+            WITH DISTINCT i OPTIONAL MATCH (i)-[:HAS]->(memory:Memory) DETACH DELETE memory
             RETURN 1""",
         id=incident,
         now=event.at,

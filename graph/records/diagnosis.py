@@ -63,6 +63,10 @@ class Suspect(Record):
     """Its most telling metric, with up to 120 samples of it in `series`."""
     series: Series | None = None
 
+    def ties_with(self, other: "Suspect") -> bool:
+        """The evidence cannot tell them apart."""
+        return abs(self.score - other.score) <= 0.001
+
 
 class Cleared(Record):
     service: str

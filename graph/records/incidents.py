@@ -7,6 +7,7 @@ from pydantic import Field
 
 from graph.records.base import Record
 from graph.records.diagnosis import Diagnosis, Suspect
+from graph.records.memory import Recalled
 from graph.records.proposals import Advice, Proposal
 from graph.records.signals import Alert
 from graph.records.time import Instant
@@ -96,6 +97,8 @@ class Investigation(Record):
     """The newest sample that it saw."""
     gaps: tuple[str, ...] = ()
     """Telemetry sources that were slow or down, in words."""
+    recalled: tuple[Recalled, ...] = ()
+    """The past incidents that the card cites."""
     logs: tuple[NewLog, ...] = ()
     """For the first suspects, worst first. They are shown, and do not rank."""
     log_gaps: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ INDEXES = {
     "Flag": ["name"],
     "Incident": ["id", "number", "status"],
     "Investigation": ["id"],
+    "Memory": ["incident", "cause"],
     "Message": ["key", "lane"],
     "Person": ["id"],
     "Proposal": ["id", "state"],
@@ -36,6 +37,7 @@ INDEXES = {
 
 FULL_TEXT = {
     "Document": ["words"],
+    "Memory": ["words"],
 }
 """Each of these properties holds the words that `graph.queries.documents.tokens` gives."""
 

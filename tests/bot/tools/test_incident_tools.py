@@ -33,6 +33,7 @@ async def test_an_incident_from_its_alerts_to_its_memory(world, call):
     event = Event(at=world.clock(), kind="resolved", text="Resolved.", by="Risk One")
     incident = (await world.dossier()).incident
     await incidents.close(world.store, incident, event, cause="fraud-check", note="slow model")
+    await world.settle()
     assert (
         "Confirmed cause: fraud-check" in (await call("explain_incident", incident="inc 1")).summary
     )
