@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import change, diagnosis, digest, graph, memory, tools
+from bot.doors.cli import asking, change, diagnosis, digest, graph, memory, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
 from bot.setup import commands as setup
 
@@ -99,6 +99,7 @@ def build_cli() -> typer.Typer:
     memory.register(app)
     digest.register(app)
     change.register(app)
+    asking.register(app)
     app.command()(serve)
     app.command()(mcp)
     app.command()(manifest)

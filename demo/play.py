@@ -98,6 +98,17 @@ async def _resolve(company: Company, dossier: Dossier, result: Round, narrator: 
     narrator.reply((await company.app.bot.catalogue()).name_of(person), said.text)
 
 
+async def look_back(company: Company, result: Round, narrator: Narrator) -> None:
+    """What is left afterwards: the incident's postmortem, and a digest."""
+    chat, title = company.stages[0], f"Postmortem: {result.incident}"
+    found = await until(lambda: [p for p in chat.posts() if title in p.text[:60]], "the postmortem")
+    narrator.step("The bot drafts the postmortem, and remembers the cause and the fix:")
+    narrator.card(found[-1])
+    digest = await chat.command(result.approved_by or company.shop.people[0].id, "digest")
+    narrator.step("/incident digest, which is also sent on a schedule:")
+    narrator.card(Post(id="", channel="", text=digest.text))
+
+
 async def _read_back(company: Company, incident: str) -> Round:
     store = company.app.bot.store
     dossier = await _wait(company, lambda _: True, "the incident")

@@ -12,7 +12,7 @@ from bot.app import in_background
 from bot.doors.cli.shell import print_json, warn
 from bot.logs import configure_logs
 from demo.company import Company, company
-from demo.play import play
+from demo.play import look_back, play
 from demo.scenarios.scenario import Scenario, load_scenarios
 from demo.slack.page.routes import Page
 from demo.slack.stage import SlackStage
@@ -88,9 +88,11 @@ async def _play(
     running: Company, scenario: Scenario, rounds: int, terminal: Terminal, *, as_json: bool
 ) -> bool:
     went_well = True
-    for _ in range(rounds):
+    for number in range(1, rounds + 1):
         try:
             result = await play(running, scenario, terminal)
+            if number == rounds:
+                await look_back(running, result, terminal)
         except TimeoutError as stall:
             warn(f"firstcause: the demo stalled: {stall}")
             return False

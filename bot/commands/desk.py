@@ -12,10 +12,20 @@ import structlog
 from bot.cards.card import Bold, Button, Buttons, Card, Code, Line, section
 from bot.cards.reports import catch_up
 from bot.cards.wire import to_text
-from bot.commands import digest, duty, fixing, lifecycle, looking, muting, postmortem, responding
+from bot.commands import (
+    asking,
+    digest,
+    duty,
+    fixing,
+    lifecycle,
+    looking,
+    muting,
+    postmortem,
+    responding,
+)
 from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
 from bot.commands.conversation import Reply, Request, Usage
-from bot.commands.grammar import is_command, take_incident, verb_and_rest
+from bot.commands.grammar import first_word, is_command, take_incident, verb_and_rest
 from bot.context import Bot
 from bot.incidents.rooms import unposted
 from bot.incidents.syncing import scene_of
@@ -30,7 +40,7 @@ from integrations.executors.interface import Refused
 type Act = Callable[[Call], Awaitable[Reply | None]]
 
 GROUPS: Mapping[str, Sequence[Command]] = {
-    "Look": looking.COMMANDS,
+    "Look": (*asking.COMMANDS, *looking.COMMANDS),
     "Respond": (*responding.COMMANDS, *fixing.COMMANDS),
     "Open and close": lifecycle.COMMANDS,
     "On call": duty.COMMANDS,
@@ -94,8 +104,10 @@ class CommandDesk:
         return await self._handle(request, act)
 
     async def mention(self, request: Request, text: str) -> None:
-        """Slash commands do not work in Slack's threads, so a mention can give any command."""
-        if request.actor.bot or not (answer := await self.command(request, text)):
+        """A question. Or a command, since slash commands do not work in Slack's threads."""
+        text = _tidy(text)
+        act: Act = _run if is_command(text, _BY_NAME) else _ask
+        if request.actor.bot or not (answer := await self._handle(request, act, text)):
             return
         place, store = request.place, self._bot.store
         message = Message(
@@ -181,6 +193,12 @@ async def _run(call: Call) -> Reply:
     _admit(call.request.actor, reads_only=command.reads_only)
     named, text = take_incident(command.usage, rest)
     return await command.run(replace(call, text=text, named=named))
+
+
+async def _ask(call: Call) -> None:
+    _admit(call.request.actor, reads_only=True)
+    verb, rest = first_word(call.text)
+    await asking.ask_in_chat(replace(call, text=rest) if verb.lower() == "ask" else call)
 
 
 def _admit(actor: Actor, *, reads_only: bool) -> None:

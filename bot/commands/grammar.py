@@ -64,7 +64,7 @@ def take_incident(usage: Usage, text: str) -> tuple[str | None, str]:
     if usage.arguments[:1] == ("[incident]",) and (named := incident_id(f"#{text}")):
         return named, ""
     *others, last = text.split() or [""]
-    prose = usage.name in ("note", "update", "merge", "lesson", "followup") or (
+    prose = usage.name in ("ask", "note", "update", "merge", "lesson", "followup") or (
         usage.name in ("resolve", "cause", "not", "freeze") and len(others) > 1
     )
     if not prose and (named := incident_id(last)):

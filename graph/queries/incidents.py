@@ -262,7 +262,9 @@ async def save_investigation(
         id=incident,
         investigation=encode(investigation),
         suspects=suspects,
-        **following(incident, events, [Task(kind="plan", subject=incident)]),
+        **following(
+            incident, events, [Task(kind=kind, subject=incident) for kind in ("plan", "dig")]
+        ),
     )
 
 

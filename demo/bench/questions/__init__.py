@@ -15,7 +15,7 @@ from rich.text import Text
 
 from bot.app import handlers
 from bot.assistant.answers import Answer, Question, Shape
-from bot.assistant.plain.answering import answer_plainly
+from bot.assistant.asking import ask
 from bot.context import Bot, open_bot
 from bot.settings import Settings
 from bot.sources.importing import import_paths
@@ -81,10 +81,13 @@ async def measure(
 ) -> QuestionFigures:
     """With ANTHROPIC_API_KEY in `environ`, Claude answers, and its calls and tokens are counted."""
     cases = _read(RootModel[tuple[Asked, ...]], path).root
-    misses = []
+    misses, costs = [], []
     async with company(environ) as bot:
         for case in cases:
-            answer = await answer_plainly(bot, Question(text=case.ask, incident=case.incident))
+            answer = await ask(
+                bot, Question(text=case.ask, incident=case.incident), may_write=False
+            )
+            costs.append(answer.cost)
             if not case.is_met_by(answer):
                 misses.append(Miss(question=case.ask, shape=answer.shape, text=answer.text))
     right = len(cases) - len(misses)
@@ -92,8 +95,8 @@ async def measure(
         questions=len(cases),
         right=right,
         score=right / max(len(cases), 1),
-        model_calls=0,
-        tokens=0,
+        model_calls=sum(cost.calls for cost in costs),
+        tokens=sum(cost.tokens for cost in costs),
         misses=tuple(misses),
     )
 
