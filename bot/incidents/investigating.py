@@ -8,7 +8,8 @@ from itertools import pairwise
 from uuid import uuid4
 
 from bot.context import Bot
-from bot.incidents.evidence import case_for, measure
+from bot.incidents.evidence import case_for, measure, new_logs
+from bot.incidents.replay import keep_case
 from graph.queries import incidents, tasks
 from graph.ranking.ranker import rank
 from graph.records.diagnosis import Diagnosis
@@ -40,11 +41,12 @@ async def investigate(bot: Bot, recall: Recall, incident: str) -> datetime | Non
         readings = measuring.result()
     finally:
         measuring.cancel()
+    logged = False
     if _needs_ranking(dossier):
-        await _rank(bot, recall, dossier, readings)
+        logged = await _read_logs(bot, dossier, await _rank(bot, recall, dossier, readings))
     now = bot.clock()
     age = now - dossier.incident.opened_at
-    if age > REFRESH_FOR or not (readings.series or readings.gaps):
+    if age > REFRESH_FOR or not (readings.series or readings.gaps or logged):
         return None
     return now + min(max(age / 3, bot.settings.health.interval), SLOWEST_REFRESH)
 
@@ -71,13 +73,14 @@ def _needs_ranking(dossier: Dossier) -> bool:
     return bool(dossier.firing) and not dossier.fix_stands
 
 
-async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) -> None:
+async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) -> Investigation:
     case = await case_for(bot, dossier, readings)
     diagnosis = await asyncio.to_thread(rank, case)
     recalled = await recall(bot, dossier, diagnosis)
     precedents = frozenset(r.cause for r in recalled if r.cause and r.bearing == "reuse")
     if any(b.service in precedents and b.ties_with(a) for a, b in pairwise(diagnosis.suspects)):
-        diagnosis = await asyncio.to_thread(rank, replace(case, precedents=precedents))
+        case = replace(case, precedents=precedents)
+        diagnosis = await asyncio.to_thread(rank, case)
     last = dossier.investigation
     same = last is not None and _gist(last.diagnosis) == _gist(diagnosis)
     investigation = Investigation(
@@ -87,6 +90,9 @@ async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) 
         rechecks=dossier.incident.rechecks,
         measured_at=readings.newest,
         gaps=readings.gaps,
+        # Until they have been read again, so that the card does not flicker.
+        logs=last.logs if last else (),
+        log_gaps=last.log_gaps if last else (),
         recalled=recalled,
     )
     events = []
@@ -95,6 +101,17 @@ async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) 
         text = f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
         events.append(Event(at=investigation.at, kind="ranked", text=text))
     await incidents.save_investigation(bot.store, dossier.id, investigation, events)
+    await keep_case(bot.store, dossier, case, diagnosis, readings.gaps)
+    return investigation
+
+
+async def _read_logs(bot: Bot, dossier: Dossier, investigation: Investigation) -> bool:
+    """After the ranking is saved, so that no card waits. Returns whether any source applies."""
+    found = await new_logs(bot, investigation)
+    refined = investigation.model_copy(update={"logs": found.patterns, "log_gaps": found.gaps})
+    if refined != investigation:
+        await incidents.save_investigation(bot.store, dossier.id, refined, [])
+    return found.read or bool(found.gaps)
 
 
 def _gist(diagnosis: Diagnosis) -> list[tuple[object, ...]]:

@@ -19,7 +19,7 @@ type Globs = Annotated[
 class LokiSettings(Endpoint):
     label: Label = "service_name"
     """The stream label that holds a service's name or alias."""
-    match: Match = {}
+    match: Match = Field(default_factory=dict)
 
 
 class LogSettings(Record):

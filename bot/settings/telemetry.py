@@ -53,7 +53,7 @@ class CustomQuery(Record):
 
 class PrometheusSettings(Endpoint):
     presets: Annotated[Mapping[str, Match], BeforeValidator(_by_name)] = {n: {} for n in PRESETS}
-    match: Match = {}
+    match: Match = Field(default_factory=dict)
     """Narrows every preset, such as to one cluster. Values are regular expressions."""
     queries: Mapping[Metric, CustomQuery] = {}
     scrape_interval: Duration | None = Field(default=None, ge=timedelta(seconds=1))

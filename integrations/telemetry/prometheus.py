@@ -35,6 +35,11 @@ def window_for(step: int, interval: int) -> int:
     return max(min(4 * interval, max(60, math.ceil(2.5 * interval))), step + interval)
 
 
+def _usual(seconds: float) -> int:
+    """Scrapes jitter, and the step must not change from one ranking to the next."""
+    return min(USUAL_INTERVALS, key=lambda interval: abs(interval - seconds))
+
+
 class PrometheusTelemetry:
     """Earlier producers win. Without an `interval`, it is read from the samples."""
 
@@ -103,11 +108,7 @@ class PrometheusTelemetry:
             rows = (await self._client.instant(" or ".join(parts), at)).rows if parts else []
         except BadQuery:
             return {}
-        return {
-            row.labels.get("producer", ""): min(USUAL_INTERVALS, key=lambda s: abs(s - seconds))
-            for row in rows
-            if (seconds := row.value)
-        }
+        return {row.labels.get("producer", ""): _usual(row.value) for row in rows if row.value}
 
     async def _ask(
         self, producer: Producer, times: Sequence[float], step: int, window: int, gaps: list[str]

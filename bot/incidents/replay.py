@@ -1,0 +1,240 @@
+"""Cases to rank again: one kept from each incident, or one built from Prometheus's history."""
+
+import asyncio
+import base64
+import hashlib
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from bot.context import Bot
+from bot.incidents.evidence import SERIES_BEFORE, blameable, recent_changes
+from graph.queries import cases, incidents
+from graph.ranking.ranker import rank
+from graph.records.base import BadInput, Record, digest
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Case, Diagnosis
+from graph.records.incidents import Dossier
+from graph.records.services import Dependency, Flag, Service
+from graph.records.signals import Alert, Change, HealthLimits, Series
+from graph.records.text import count, listed
+from graph.records.time import Instant
+from graph.store.connection import Store
+from integrations.cases import CaseFile
+from integrations.telemetry.gathering import gather
+
+MOST_SAMPLES = 400_000
+"""A case with more keeps the series of the services nearest to the alerts and suspects."""
+REPLAY_PATIENCE = timedelta(minutes=2)
+
+type Ranking = tuple[tuple[str, str, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True)
+class Replay:
+    """All that a case file, or any other report of it, is made from."""
+
+    file: CaseFile
+    diagnosis: Diagnosis
+    notes: tuple[str, ...] = ()
+    """What is missing from it, in words."""
+
+
+class _Evidence(Record):
+    now: Instant
+    alerts: tuple[Alert, ...]
+    changes: tuple[Change, ...]
+    flags: tuple[Flag, ...]
+    ruled_out: frozenset[str]
+    precedents: frozenset[str]
+    limits: HealthLimits
+    times: list[tuple[float, ...]]
+    """Series mostly share their times, so each has an index into these."""
+    series: dict[str, dict[str, tuple[int, tuple[float | None, ...]]]]
+    ranking: Ranking
+    notes: tuple[str, ...]
+
+
+async def keep_case(
+    store: Store, dossier: Dossier, case: Case, diagnosis: Diagnosis, gaps: Sequence[str]
+) -> None:
+    """Keep what was just ranked, unless a fix or the end of the alerts has changed the picture."""
+    fixed = any(p.decided_at and p.state != "rejected" for p in dossier.proposals)
+    if dossier.investigation and (fixed or not dossier.firing):
+        return
+    gist = digest(
+        [(s.service, s.strength, s.path, s.headline) for s in diagnosis.suspects],
+        [record.id for record in case.alerts] + [record.id for record in case.changes],
+        [diagnosis.verdict, len(case.series), *gaps],
+    )
+    topology = await asyncio.to_thread(_topology, case.catalogue)
+    layout = hashlib.sha256(topology).hexdigest()
+    same, known = await cases.holds(store, dossier.id, gist, layout)
+    if same:
+        return
+    evidence = await asyncio.to_thread(lambda: _pack(to_json(_evidence(case, diagnosis, gaps))))
+    held = (store, dossier.id, case.now, gist, evidence, layout)
+    if not (known and await cases.keep(*held, None)):
+        await cases.keep(*held, await asyncio.to_thread(_pack, topology))
+
+
+async def recorded(store: Store, incident: str) -> Replay:
+    """The incident as it was last ranked before any fix. Raises BadInput."""
+    number = re.fullmatch(r"(?i)(?:inc-?|#)?(\d{1,9})", incident.strip())
+    dossier = await incidents.dossier(store, f"INC-{int(number[1])}") if number else None
+    if not dossier:
+        raise BadInput(f"There is no incident {incident[:40]!r} in the store at {store.place}.")
+    if not (packed := await cases.kept(store, dossier.id)):
+        if into := dossier.incident.merged_into:
+            raise BadInput(f"{dossier.id} was merged into {into}: record that one.")
+        raise BadInput(
+            f"{dossier.id} has no case: one is kept once it is ranked, for the last {cases.KEPT} "
+            "incidents. Rebuild it from Prometheus: firstcause diagnose --service S --at TIME"
+        )
+    return await asyncio.to_thread(_replay, dossier.id, *packed)
+
+
+async def from_history(bot: Bot, services: Sequence[str], at: datetime, after: timedelta) -> Replay:
+    """As if `services` had alerted `at`, seen `after` later, on today's graph. Raises BadInput."""
+    if not bot.settings.telemetry.prometheus:
+        raise BadInput("No Prometheus is set. Give telemetry.prometheus.url: see docs/replay.md.")
+    if at > bot.clock():
+        raise BadInput(f"--at: {at:%Y-%m-%d %H:%M} UTC is in the future. Give the time's zone.")
+    catalogue, now = await bot.catalogue(), min(at + after, bot.clock())
+    names = list(dict.fromkeys(_known(name, catalogue) for name in services))
+    everyone = list(catalogue.services.values())
+    readings = await gather(bot.telemetry, everyone, at - SERIES_BEFORE, now, REPLAY_PATIENCE)
+    if not readings.series:
+        raise BadInput(f"No metrics for {at:%Y-%m-%d %H:%M} UTC: {'; '.join(readings.gaps)}.")
+    notes = list(readings.gaps)
+    if unmeasured := [name for name in names if name not in readings.series]:
+        notes.append(f"Prometheus has no metrics for {listed(unmeasured)}")
+    case = Case(
+        catalogue=catalogue,
+        alerts=[
+            Alert(id=n, fingerprint=n, source="replay", name="alert", started_at=at, service=n)
+            for n in names
+        ],
+        now=now,
+        changes=blameable(await recent_changes(bot, at, now), at),
+        series=readings.series,
+        limits=bot.settings.health,
+    )
+    diagnosis = await asyncio.to_thread(rank, case)
+    kept, left_out = _bounded(case, diagnosis)
+    name = re.sub(r"[^\w.-]+", "-", f"{names[0]}-{at:%Y%m%dT%H%M%SZ}")
+    return Replay(CaseFile(name, kept), diagnosis, (*notes, *left_out))
+
+
+def _known(name: str, catalogue: Catalogue) -> str:
+    if found := catalogue.service_named(name):
+        return found
+    if not catalogue.services:
+        raise BadInput("The graph is empty. Fill it first: firstcause import PATH")
+    near = catalogue.services_like(name)
+    hint = f"Did you mean {listed(near, last='or')}?" if near else "See: firstcause topology"
+    raise BadInput(f"--service: no service is called {name[:80]!r}. {hint}")
+
+
+def _ranking(diagnosis: Diagnosis) -> Ranking:
+    return tuple((s.service, s.strength, s.path) for s in diagnosis.suspects)
+
+
+def _bounded(case: Case, diagnosis: Diagnosis) -> tuple[Case, list[str]]:
+    sizes = {name: sum(len(s.t) for s in metrics.values()) for name, metrics in case.series.items()}
+    if sum(sizes.values()) <= MOST_SAMPLES:
+        return case, []
+    named = [suspect.service for suspect in diagnosis.suspects]
+    named += [*diagnosis.health, *(alert.service for alert in case.alerts if alert.service)]
+    named += [*(cleared.service for cleared in diagnosis.cleared), *diagnosis.unconnected]
+    topology, far = case.catalogue.topology, len(case.catalogue.services)
+    below, above = topology.below(*named), topology.above(*named)
+    nearest = sorted(sizes, key=lambda name: min(below.get(name, far), above.get(name, far) + 0.5))
+    series, room = {}, MOST_SAMPLES
+    for name in dict.fromkeys([*named, *nearest]):
+        if 0 < sizes.get(name, 0) <= room:
+            series[name], room = case.series[name], room - sizes[name]
+    left_out = count(len(sizes) - len(series), "service")
+    return replace(case, series=series), [f"the case omits the series of {left_out} further away"]
+
+
+def _evidence(whole: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> _Evidence:
+    case, left_out = _bounded(whole, diagnosis)
+    times: dict[tuple[float, ...], int] = {}
+    series = {
+        name: {m: (times.setdefault(s.t, len(times)), s.v) for m, s in metrics.items()}
+        for name, metrics in case.series.items()
+    }
+    changed = {change.target.name for change in case.changes if change.target.kind == "flag"}
+    return _Evidence(
+        now=case.now,
+        alerts=tuple(alert.model_copy(update={"description": ""}) for alert in case.alerts),
+        changes=tuple(case.changes),
+        flags=tuple(flag for name, flag in case.catalogue.flags.items() if name in changed),
+        ruled_out=case.ruled_out,
+        precedents=case.precedents,
+        limits=HealthLimits(**case.limits.model_dump(include=set(HealthLimits.model_fields))),
+        times=list(times),
+        series=series,
+        ranking=_ranking(diagnosis),
+        notes=(*gaps, *left_out),
+    )
+
+
+def _topology(catalogue: Catalogue) -> bytes:
+    """Only what the ranker reads. A service's addresses can hold a password."""
+    links = catalogue.topology.links
+    return to_json(
+        {
+            "kinds": {name: service.kind for name, service in catalogue.services.items()},
+            "edges": list(links),
+            "forms": [link.kind for link in links.values()],
+            "optional": [link.optional for link in links.values()],
+        }
+    )
+
+
+def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay:
+    evidence, topology = (
+        _Evidence.model_validate(_unpack(packed_evidence)),
+        _unpack(packed_topology),
+    )
+    links = zip(topology["edges"], topology["forms"], topology["optional"], strict=True)
+    case = Case(
+        catalogue=Catalogue(
+            services={n: Service(name=n, kind=kind) for n, kind in topology["kinds"].items()},
+            dependencies=[
+                Dependency(caller=caller, callee=callee, kind=kind, optional=optional)
+                for (caller, callee), kind, optional in links
+            ],
+            flags={flag.name: flag for flag in evidence.flags},
+        ),
+        alerts=evidence.alerts,
+        now=evidence.now,
+        changes=evidence.changes,
+        series={
+            name: {m: Series(t=evidence.times[index], v=v) for m, (index, v) in metrics.items()}
+            for name, metrics in evidence.series.items()
+        },
+        ruled_out=evidence.ruled_out,
+        precedents=evidence.precedents,
+        limits=evidence.limits,
+    )
+    diagnosis, notes = rank(case), evidence.notes
+    if _ranking(diagnosis) != evidence.ranking:
+        then = listed([f"{name} ({strength})" for name, strength, _ in evidence.ranking], 3)
+        notes += (f"it does not rank exactly as it did then, which was: {then or 'no suspect'}",)
+    return Replay(CaseFile(incident, case), diagnosis, notes)
+
+
+def _pack(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data, 1)).decode()
+
+
+def _unpack(packed: str) -> Any:
+    return from_json(zlib.decompress(base64.b64decode(packed)))

@@ -1,0 +1,96 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from bot.incidents.evidence import blameable
+from graph.records.services import Target
+from graph.records.signals import Change
+
+FIXED = datetime(2026, 1, 5, 9, tzinfo=UTC)
+
+
+def change(name, seconds, before, after, kind="deploy", **more):
+    target = Target(kind="flag" if kind == "flag" else "service", name="payment")
+    at = FIXED + timedelta(seconds=seconds)
+    return Change(id=name, kind=kind, target=target, at=at, before=before, after=after, **more)
+
+
+BAD = change("bad", -200, "v1", "v2")
+ROLLBACK = change("fix", 0, "v2", "v1", proposal="p")
+RESTART = change("fix", 0, "v2", "v2", "restart", proposal="p")
+
+
+def blamed(*changes, began=-150):
+    ordered = sorted(changes, key=lambda one: one.at)
+    return [one.id for one in blameable(ordered, FIXED + timedelta(seconds=began))]
+
+
+@pytest.mark.parametrize("seconds", [-120, -6, -1, 3, 600])
+@pytest.mark.parametrize("version", ["v1", "1", "shop/p:v1", "hub:5000/shop/p:V1@sha256:0a1b"])
+def test_the_echo_of_a_rollback_is_known_whatever_its_spelling_and_clock(version, seconds):
+    assert blamed(BAD, ROLLBACK, change("echo", seconds, None, version)) == ["bad"]
+
+
+def test_a_short_commit_is_the_long_one():
+    fix = change("fix", 0, "v2", "shop/p:9fceb02", proposal="p")
+    assert blamed(fix, change("echo", 9, None, "main@sha1:9fceb02d0ae598e95dc970b7")) == []
+
+
+def test_an_echo_stamped_before_the_change_that_it_undid_is_known_by_both_versions():
+    assert blamed(BAD, ROLLBACK, change("echo", -300, "shop/p:v2", "shop/p:v1")) == ["bad"]
+
+
+@pytest.mark.parametrize("version", ["v10", "v1.1", "shop/v1:v3", "v2"])
+def test_another_version_after_a_rollback_is_real(version):
+    assert blamed(ROLLBACK, change("real", 30, None, version)) == ["real"]
+
+
+def test_the_first_release_of_the_restored_version_is_no_echo():
+    assert blamed(change("good", -400, None, "v1"), BAD, ROLLBACK) == ["good", "bad"]
+
+
+def test_a_person_going_back_to_the_restored_version_later_is_no_echo():
+    later = [change("v3", 100, "v1", "v3"), change("back", 200, "v3", "v1")]
+    assert blamed(ROLLBACK, change("echo", 2, "v2", "v1"), *later) == ["v3", "back"]
+
+
+@pytest.mark.parametrize(
+    "real",
+    [
+        change("real", 10, None, None),
+        change("real", 600, None, None),
+        change("real", 60, None, "v2", "config"),
+        change("real", -60, "v1", "v2"),
+        change("real", -60, None, "v2"),
+        change("real", -3, "v1", "v2"),
+    ],
+)
+def test_a_restart_hides_no_real_change(real):
+    assert blamed(RESTART, real) == ["real"]
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        change("echo", 20, None, "shop/p:v2"),
+        change("echo", -40, "v2", "v2"),
+        change("echo", -40, None, None, "restart"),
+    ],
+)
+def test_the_echo_of_a_restart_is_left_out(echo):
+    assert blamed(BAD, RESTART, echo) == ["bad"]
+
+
+def test_a_deploy_with_no_version_is_an_echo_only_right_after_a_rollback():
+    bare = [change("echo", 10, None, None), change("real", 400, None, None)]
+    assert blamed(ROLLBACK, *bare) == ["real"]
+
+
+def test_a_flag_turned_on_again_is_real():
+    fix = change("fix", 0, "on", "off", "flag", proposal="p")
+    others = [change("echo", -30, "on", "off", "flag"), change("again", 60, "off", "on", "flag")]
+    assert blamed(fix, *others) == ["again"]
+
+
+def test_what_was_undone_before_the_alerts_is_not_blamed():
+    assert blamed(change("bad", -200, None, "shop/p:v2"), ROLLBACK, began=3000) == []
