@@ -10,6 +10,7 @@ from graph.records.text import listed, shorten
 from graph.records.time import Clock
 from integrations.executors.http import HttpExecutor
 from integrations.executors.interface import Executor
+from integrations.executors.kubernetes import KubernetesExecutor
 
 
 class Builder(Protocol):
@@ -26,6 +27,7 @@ class Builder(Protocol):
 
 KINDS: Mapping[str, Builder] = {
     "http": HttpExecutor.from_options,
+    "kubernetes": KubernetesExecutor.from_options,
 }
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from integrations.sources import files
+from integrations.sources import argocd, files, rollouts
 from integrations.sources.interface import SourceType
 
 TYPES: Mapping[str, SourceType[Any]] = {
     "files": files.SOURCE,
+    "argocd": argocd.SOURCE,
+    "rollouts": rollouts.SOURCE,
 }
