@@ -29,8 +29,10 @@ INDEXES = {
     "Person": ["id"],
     "Proposal": ["id", "state"],
     "Room": ["incident", "channel", "message"],
+    "Run": ["id", "channel"],
     "Seen": ["id"],
     "Service": ["name"],
+    "Step": ["id", "at"],
     "Task": ["key"],
     "Team": ["name"],
 }
