@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from graph.ranking.reach import Reach
 from graph.ranking.readings import FAINT, SICK, UNMEASURED, Reading, read_services
 from graph.ranking.timing import Onset, by_service, find_onset, recent_changes, touched
 from graph.records.diagnosis import Case
@@ -41,12 +42,14 @@ class Scene:
         self.showing = {*self.sick, *self.alerting}
         # Where the search starts: the alerts, or the sick services if no alert names one.
         self.entries = sorted(self.alerting) or self.sick
-        self._masks = self.topology.reached_by(self.entries)
+        self._reach = Reach(self.topology, self.entries)
         on_path = (self._readings[name] for name in self.sick if self.on_path(name))
         self.onset = find_onset(on_path, self.alerted)
         self.recent = recent_changes(case, self.onset, self.alerted)
         self.changes = by_service(self.recent, case.catalogue)
         self._below: dict[str, dict[str, float]] = {}
+        self._trails = dict.fromkeys(self.entries, 1.0)
+        self._trail_ends = [(-1.0, name) for name in self.entries]
 
     def reading(self, name: str) -> Reading:
         return self._readings.get(name, UNMEASURED)
@@ -55,15 +58,15 @@ class Scene:
         return "sick" if name in self.showing else self.reading(name).state
 
     def on_path(self, name: str) -> bool:
-        return name in self._masks
+        return self._reach.mask(name) != 0
 
     def entries_above(self, name: str) -> list[str]:
-        mask = self._masks.get(name, 0)
+        mask = self._reach.mask(name)
         return [entry for bit, entry in enumerate(self.entries) if mask >> bit & 1]
 
     def coverage(self, name: str) -> float:
         """The share of the alerting services that depend on it, itself included."""
-        return self._masks.get(name, 0).bit_count() / max(len(self.entries), 1)
+        return self._reach.mask(name).bit_count() / max(len(self.entries), 1)
 
     def onset_of(self, name: str) -> Onset:
         """A second fault has its own start."""
@@ -108,7 +111,12 @@ class Scene:
 
     def trail(self, name: str) -> float:
         """From 0 to 1: how unbroken the best line of symptoms from an alert to it is."""
-        return self._trails.get(name, _FAINTEST) if self.on_path(name) else 0.0
+        if not self.on_path(name):
+            return 0.0
+        # Best first, and only as far as is asked for: most suspects are next to an alert.
+        while self._trail_ends and -self._trail_ends[0][0] > self._trails.get(name, _FAINTEST):
+            self._extend_trail()
+        return self._trails.get(name, _FAINTEST)
 
     def path_to(self, name: str) -> tuple[str, ...]:
         """From the outermost alert down to it, keeping to services with symptoms where it can."""
@@ -128,7 +136,7 @@ class Scene:
                 if hops > outermost[0]:
                     outermost = (hops, callee)
             for caller in self.callers(callee):
-                if caller not in towards and caller in self._masks:
+                if caller not in towards and self.on_path(caller):
                     towards[caller] = callee
                     heapq.heappush(queue, (quiet + (caller not in self.showing), hops + 1, caller))
         path = [outermost[1]]
@@ -154,22 +162,17 @@ class Scene:
         before = change.at.timestamp() <= self.onset.at
         return change if before and change.target.name in self.case.catalogue.flags else None
 
-    @cached_property
-    def _trails(self) -> Mapping[str, float]:
-        best = dict.fromkeys(self.entries, 1.0)
-        queue = [(-1.0, name) for name in self.entries]
-        while queue:
-            negative, name = heapq.heappop(queue)
-            onward = -negative * self._passes(name)
-            if -negative < best[name] or onward <= _FAINTEST:
-                continue
-            for callee in self.callees(name):
-                if onward > best.get(callee, _FAINTEST):
-                    weight = onward * self.carries(name, callee)
-                    if weight > best.get(callee, _FAINTEST):
-                        best[callee] = weight
-                        heapq.heappush(queue, (-weight, callee))
-        return best
+    def _extend_trail(self) -> None:
+        best = self._trails
+        negative, name = heapq.heappop(self._trail_ends)
+        onward = -negative * self._passes(name)
+        if -negative < best[name] or onward <= _FAINTEST:
+            return
+        for callee in self.callees(name):
+            weight = onward * self.carries(name, callee)
+            if weight > best.get(callee, _FAINTEST):
+                best[callee] = weight
+                heapq.heappush(self._trail_ends, (-weight, callee))
 
     def _passes(self, name: str) -> float:
         if name in self.showing:

@@ -30,7 +30,13 @@ def weigh_dependents(scene: Scene, candidate: Candidate, showing: Mapping[str, C
     if scene.state(name) == "healthy":
         # A queue can stall, and a network can delay, unseen by the service's own metrics.
         alerting = sum(caller in scene.alerting for caller in candidate.dependents) > 1
-        together, alone = together * (0.85 if alerting else 0.6), alone * 0.5
+        # Either would hurt all its dependents in the same way.
+        kinds = [set(found) for c in candidate.dependents if (found := scene.reading(c).symptoms)]
+        alike = not kinds or set.intersection(*kinds)
+        together, alone = (
+            together * (0.85 if alerting else 0.6) * (1 if alike else 0.3),
+            alone * 0.5,
+        )
     candidate.shared = max(together, alone, _delay(scene, candidate, showing))
     if candidate.shown:
         candidate.shared *= candidate.own / candidate.shown

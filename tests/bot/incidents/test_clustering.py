@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bot.incidents.clustering import Group, cluster
+from demo.slack.stage import SlackStage
+from graph.queries.incidents import dossiers
 from graph.records.services import Dependency
 from graph.records.signals import Alert
 from graph.records.topology import Topology
@@ -169,3 +171,28 @@ def test_live_alerts_follow_the_rules_in_any_order(topology, drawn):
         expected = expected - touched | {frozenset().union(*touched)}
     assert parts(play([alerts], topology)) == expected
     assert parts(play([[each] for each in reversed(alerts)], topology)) == expected
+
+
+@pytest.mark.parametrize(
+    ("label", "services", "apart", "incidents"),
+    [("node", 4, 0, 1), ("node", 3, 0, 3), ("zone", 4, 0, 4), ("zone", 5, 0, 1), ("node", 4, 6, 4)],
+)
+def test_a_crowd_on_one_node_or_zone_is_one_incident(label, services, apart, incidents):
+    batches = [[alert(f"s{i}", i * apart, labels={label: "n7"})] for i in range(services)]
+    assert len(play(batches)) == incidents
+
+
+async def test_sixty_services_on_one_node_get_one_card_that_names_it(world):
+    names = [f"unit-{i}" for i in range(60)]
+    await world.open(SlackStage())
+    await world.reimport(lambda file: file["services"].extend({"name": name} for name in names))
+    await world.post("/hooks/changes", {"kind": "deploy", "service": names[0], "version": "v2"})
+    await world.fire(*names[:2], node="n7")
+    await world.fire(*names[2:], node="n7")
+    await world.fire(None, name="NodeNotReady", node="n7")
+
+    [dossier] = await dossiers(world.store, ["open"])
+    assert len(dossier.alerts) == 61
+    assert [suspect.service for suspect in dossier.suspects if suspect.cause] == ["n7"]
+    assert not dossier.proposals_in("proposed")
+    assert "60 services alert on this node" in world.card(dossier.id).text

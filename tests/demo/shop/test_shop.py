@@ -189,5 +189,6 @@ async def test_reset_cures_every_fault_and_the_next_release_is_new(shop, inbox):
     await shop.reset()
 
     assert shop.healthy()
-    assert shop.operations.deploy("payment") == "v1.2.2"
+    released = set(shop.operations.deployments["payment"].history)
+    assert shop.operations.deploy("payment") not in released
     assert inbox.alerts == {}

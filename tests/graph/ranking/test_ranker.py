@@ -324,3 +324,27 @@ def test_any_case_gets_a_sound_diagnosis_whatever_its_order(
         assert 0 <= suspect.score < 10
     backwards = replace(case, alerts=case.alerts[::-1], series=dict(reversed(case.series.items())))
     assert rank(backwards).model_dump_json() == diagnosis.model_dump_json()
+
+
+@pytest.mark.parametrize(("kind", "to"), [("deploy", "v1"), ("scale", "8"), ("restart", None)])
+def test_what_a_responder_does_after_the_alert_is_not_blamed(system, kind, to):
+    shop = system().alert(*CALLERS).change("deploy", "payment", -200, "v2", before="v1")
+    first = rank(shop.change(kind, "payment", 65, to).case()).suspects[0]
+    assert [change.after for change in first.changes] == ["v2"]
+
+
+def test_a_lone_flag_in_the_graph_is_tied_to_the_root_by_its_timing(system):
+    shop = system(flags={"new": [], "other": []}).measure(BAD_PAYMENT).alert(*CALLERS)
+    diagnosis = rank(shop.change("flag", "new", -5, "on").case())
+    first, *victims = diagnosis.suspects
+    assert (first.service, first.strength, first.cause) == ("payment", "moderate", True)
+    assert [change.target.name for change in first.changes] == ["new"]
+    assert said(first)[-1].startswith("only its timing points at flag new")
+    assert not diagnosis.off_path
+    assert not any(victim.changes for victim in victims)
+    assert rank(shop.change("flag", "other", -9, "on").case()).suspects[0].changes == ()
+
+
+def test_a_healthy_dependency_is_not_blamed_for_unlike_symptoms(system):
+    shop = system("a>db b>db").measure({"a": SLOW, "b": FAILING}).alert("a", "b")
+    assert sorted(causes(rank(shop.case()))) == ["a", "b"]
