@@ -1,12 +1,14 @@
 """`firstcause bench NAME`. Each benchmark is loaded only when it is run."""
 
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bot.doors.cli.shell import Json, print_json, run
+from bot.doors.cli.shell import Json, print_json, run, warn
+from graph.records.base import BadInput
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Measure how right and how fast it is.", no_args_is_help=True)
-    for command in (rca, scenarios, scale):
+    for command in (rca, scenarios, scale, memory, questions):
         bench.command()(command)
     app.add_typer(bench, name="bench")
 
@@ -39,10 +41,13 @@ def scenarios(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Play every scenario in the demo's shop, and count clean fixes. Takes several minutes."""
+    """Play every scenario in the demo's shop, and count clean fixes. Takes several minutes.
+
+    With ANTHROPIC_API_KEY set, it also puts each scenario to Claude twice, at your cost.
+    """
     from demo.bench.scenarios import measure, render
 
-    _report(lambda: measure(only or (), rounds, otel_demo), render, as_json=as_json)
+    _report(lambda: measure(only or (), rounds, otel_demo, os.environ), render, as_json=as_json)
 
 
 def scale(
@@ -61,8 +66,22 @@ def scale(
     _report(lambda: measure(services or SIZES, incidents), render, as_json=as_json)
 
 
+def memory(as_json: Json = False) -> None:
+    """Score and time the recall of past incidents, on a made-up history."""
+    from demo.bench.memory import measure, render
+
+    _report(measure, render, as_json=as_json)
+
+
+def questions(as_json: Json = False) -> None:
+    """Score the answers to labelled questions. With ANTHROPIC_API_KEY set, Claude answers."""
+    from demo.bench.questions import measure, render
+
+    _report(measure, render, as_json=as_json)
+
+
 def _report[Figures](
-    measure: Callable[[], Awaitable[Figures] | Figures],
+    measure: Callable[[], Coroutine[Any, Any, Figures] | Figures],
     render: Callable[[Figures], "RenderableType"],
     *,
     as_json: bool,
@@ -73,12 +92,13 @@ def _report[Figures](
 
     from bot.logs import configure_logs
 
-    async def work() -> Figures:
-        figures = measure()
-        return await figures if isinstance(figures, Awaitable) else figures
-
     configure_logs({}, logging.WARNING)
-    figures = run(work())
+    try:  # Outside any event loop, since a plain `measure` may start its own.
+        measured = measure()
+    except BadInput as error:
+        warn(f"firstcause: {error}")
+        raise typer.Exit(2) from None
+    figures = run(measured) if isinstance(measured, Coroutine) else measured
     if as_json:
         print_json(figures)
     else:

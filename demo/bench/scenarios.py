@@ -1,7 +1,7 @@
 """How often an incident ends in the right fix and no other, live and on replay."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +12,7 @@ from rich.text import Text
 from bot.context import Bot
 from bot.doors.cli.shell import warn
 from bot.incidents import evidence
-from demo.bench import otel
+from demo.bench import claude, otel
 from demo.bench.replay import METHODS, Trial
 from demo.company import Company, company
 from demo.play import play
@@ -50,13 +50,17 @@ class Score(Record):
 class ScenarioFigures(Record):
     live: tuple[Played, ...]
     replayed: tuple[Score, ...]
+    by_model: tuple[claude.Choice, ...]
     skipped: tuple[str, ...]
 
 
 async def measure(
-    only: Sequence[str] = (), rounds: int = len(PACES), otel_demo: Path | None = None
+    only: Sequence[str] = (),
+    rounds: int = len(PACES),
+    otel_demo: Path | None = None,
+    environ: Mapping[str, str] = {},
 ) -> ScenarioFigures:
-    """Raises BadInput before anything is played."""
+    """Raises BadInput before anything is played. With a key in `environ`, Claude is asked too."""
     scenarios = {name: scenario_named(name) for name in only} or load_scenarios()
     staged = otel.staged(otel_demo, rounds) if otel_demo else {}
     skipped = [] if staged else ["The OpenTelemetry Demo: give a checkout of it with --otel-demo."]
@@ -76,7 +80,16 @@ async def measure(
         for suite, trials in {SHOP: recorded, **staged}.items()
         for method, choose in METHODS.items()
     ]
-    return ScenarioFigures(live=tuple(live), replayed=tuple(scores), skipped=tuple(skipped))
+    by_model = []
+    if environ.get(claude.KEY, "").strip():
+        for name, scenario in scenarios.items():
+            warn(f"Asking Claude about {name}.")
+            by_model += await claude.compare(name, scenario, environ)
+    else:
+        skipped.append(f"Claude with and without the graph's tools: set {claude.KEY}.")
+    return ScenarioFigures(
+        live=tuple(live), replayed=tuple(scores), by_model=tuple(by_model), skipped=tuple(skipped)
+    )
 
 
 def score(method: str, suite: str, trials: Sequence[Trial], chosen: Sequence[Fix | None]) -> Score:
@@ -100,7 +113,15 @@ def render(figures: ScenarioFigures) -> Group:
     cells = {(row.method, row.suite): f"{row.clean} of {row.cases}" for row in figures.replayed}
     for method in dict.fromkeys(row.method for row in figures.replayed):
         replayed.add_row(method, *(cells.get((method, suite), "-") for suite in suites))
-    return Group(live, replayed, *(Text(f"Skipped: {why}") for why in figures.skipped))
+    notes = [f"Skipped: {why}" for why in figures.skipped]
+    for tools, how in ((True, "with"), (False, "without")):
+        if choices := [choice for choice in figures.by_model if choice.tools == tools]:
+            right = sum(choice.right for choice in choices)
+            notes.append(f"Claude {how} the graph's tools: {right} of {len(choices)} right.")
+            notes += [
+                f"  No answer for {c.scenario}: {c.unanswered}" for c in choices if c.unanswered
+            ]
+    return Group(live, replayed, *map(Text, notes))
 
 
 class _Recorder:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from graph.store.connection import Store, WrongQuery
 
-_WALK = """MATCH p = (a:Service)-[:DEPENDS_ON*0..6]->(s:Service) WHERE a.name IN $alerting
+_WALK = """UNWIND $alerting AS name MATCH (a:Service {name: name})
+           MATCH p = (a)-[:DEPENDS_ON*0..6]->(s)
            WITH s, a, min(length(p)) AS hops
            RETURN s.name, count(a) AS reached, min(hops) AS nearest
            ORDER BY reached DESC, nearest, s.name LIMIT 10"""

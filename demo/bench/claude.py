@@ -1,0 +1,96 @@
+"""Whether the graph's tools help a model choose the fix. It is told the same facts either way."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+from bot.assistant import prompts
+from bot.assistant.loop import Brief, converse, patiently
+from bot.context import Bot
+from bot.incidents import evidence
+from demo.company import Company, company
+from demo.play import BASELINE_SECONDS, READING_SECONDS
+from demo.scenarios.scenario import Fix, Scenario, stage
+from demo.slack.stage import SlackStage
+from graph.queries import incidents, runs
+from graph.records.base import Record
+from graph.records.incidents import Dossier
+from graph.records.runs import Run
+
+KEY = "ANTHROPIC_API_KEY"
+_SYSTEM = """\
+You are on call. Choose the one fix most likely to end the incident, or none if the evidence
+supports none. Use any tools that you have. End with a line of its own, one of:
+Fix: rollback SERVICE
+Fix: restart SERVICE
+Fix: set-flag FLAG
+Fix: none"""
+_FIX = re.compile(r"(?im)^[* ]*fix:\s*(?:none|([a-z-]+) +([\w-]+))\W*\Z")
+
+
+class Choice(Record):
+    scenario: str
+    tools: bool
+    fix: Fix | None
+    right: bool
+    unanswered: str | None = None
+    """Why there is no choice. That is never right, even where no fix is."""
+
+
+async def compare(name: str, scenario: Scenario, environ: Mapping[str, str]) -> list[Choice]:
+    """Stage the fault once, and ask twice while it lasts."""
+    keys = {k: environ[k] for k in (KEY, "ANTHROPIC_BASE_URL") if k in environ}
+    with TemporaryDirectory(prefix="firstcause-bench-") as folder:
+        async with SlackStage() as chat, company([chat], Path(folder)) as running:
+            await asyncio.sleep(BASELINE_SECONDS)
+            await stage(scenario, running.shop)
+            facts = await _facts(running, await _incident(running.app.bot))
+            # The running bot has no key, so it spends nothing of its own accord.
+            bot = replace(running.app.bot, environ=keys)
+            return [await _ask(bot, name, scenario, facts, tools=tools) for tools in (False, True)]
+
+
+async def _incident(bot: Bot) -> Dossier:
+    async with asyncio.timeout(40):
+        while not await incidents.dossiers(bot.store, ["open"], limit=1):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    await asyncio.sleep(READING_SECONDS)
+    return (await incidents.dossiers(bot.store, ["open"], limit=1))[0]
+
+
+async def _facts(running: Company, dossier: Dossier) -> str:
+    """What someone with a dashboard and a deploy log has."""
+    bot = running.app.bot
+    case = await evidence.case_for(bot, dossier, await evidence.measure(bot, dossier))
+    vitals = {name: d.meter.vitals() for name, d in running.shop.operations.deployments.items()}
+    return prompts.prompt(
+        now=f"{case.now:%H:%M:%S}",
+        incident=dossier.id,
+        alerts=[f"{a.started_at:%H:%M:%S} {a.service}: {a.name}, {a.summary}" for a in case.alerts],
+        changes=[f"{change.at:%H:%M:%S} {change.target.name}: {change}" for change in case.changes],
+        health={
+            name: f"errors {now.error_rate:.0%}, p90 latency {now.p90 * 1000:.0f} ms"
+            for name, now in vitals.items()
+        },
+        playbooks=list(bot.kit.playbooks),
+    )
+
+
+async def _ask(bot: Bot, name: str, scenario: Scenario, facts: str, *, tools: bool) -> Choice:
+    run = Run(id=uuid4().hex, kind="question", began_at=bot.clock(), question=facts)
+    await runs.begin(bot.store, run)
+    brief = Brief(_SYSTEM, facts, facts=None if tools else facts)
+    outcome = await patiently(bot, lambda: converse(bot, run, brief))
+    said = _FIX.search((outcome.text or "").replace("`", ""))
+    fix = Fix(playbook=said[1].lower(), target=said[2]) if said and said[1] else None
+    return Choice(
+        scenario=name,
+        tools=tools,
+        fix=fix,
+        right=bool(said) and fix == scenario.expected.fix,
+        unanswered=None if said else outcome.shortfall or "it did not end with a fix",
+    )
