@@ -189,3 +189,64 @@ def workload(name, image, kind="Deployment", replicas=1, **metadata):
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     metadata = {"name": name, **metadata}
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+class Deployed:
+    """One workload in a namespace of its own, and a kubeconfig with only the shipped Role."""
+
+    def __init__(self, kubernetes, *tags, name="payment", **details):
+        self.cluster, self.name, self.namespace = kubernetes, name, kubernetes.namespace()
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "firstcause"}}
+        kubernetes.create(account, self.namespace)
+        role = (TOOLS.parent / "deploy/kubernetes/role.yaml").read_text()
+        role = role.replace("namespace: firstcause", f"namespace: {self.namespace}")
+        for manifest in yaml.safe_load_all(role):
+            kubernetes.create(manifest, self.namespace)
+        token = kubernetes.token_for(self.namespace, "firstcause")
+        self.kubeconfig = kubernetes.kubeconfig(self.namespace, token=token)
+        manifest = workload(name, self.image(tags[0]), **details)
+        self.path = kubernetes.create(manifest, self.namespace)
+        kubernetes.rolled_out(self.path)
+        for tag in tags[1:]:
+            self.deploy(tag)
+
+    def image(self, tag):
+        return f"registry.example:5000/shop/{self.name}:{tag}"
+
+    def get(self):
+        return self.cluster.get(self.path)
+
+    @property
+    def tag(self):
+        return self.get()["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
+
+    def edit(self, *, finish=True, **spec):
+        generation = self.cluster.patch(self.path, {"spec": spec})["metadata"]["generation"]
+        if finish:
+            self.cluster.rolled_out(self.path)
+        eventually(lambda: self.get()["status"]["observedGeneration"] >= generation)
+
+    def deploy(self, tag, *, finish=True, **container):
+        containers = [{"name": self.name, "image": self.image(tag), **container}]
+        self.edit(template={"spec": {"containers": containers}}, finish=finish)
+
+    def restart(self):
+        notes = {"kubectl.kubernetes.io/restartedAt": uuid4().hex}
+        self.edit(template={"metadata": {"annotations": notes}})
+
+
+def define(kubernetes, group, version, kind):
+    """A custom resource with no schema, and no controller."""
+    plural = f"{kind.lower()}s"
+    name = f"{plural}.{group}"
+    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    if not kubernetes.http.get(f"{definitions}/{name}").is_success:
+        kubernetes.call("POST", definitions, {"metadata": {"name": name}, "spec": spec})
+    eventually(lambda: kubernetes.http.get(f"/apis/{group}/{version}/{plural}").is_success)

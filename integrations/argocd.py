@@ -1,0 +1,155 @@
+"""A small client for Argo CD's API, and what an application's history says."""
+
+import asyncio
+import json
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from pydantic import Field
+
+from graph.records.base import Record, digest
+from graph.records.text import REDACTED, clean, redact, shorten
+from graph.records.time import Duration
+from integrations.kubernetes.client import ClusterError, Object
+from integrations.kubernetes.versions import History, Release, tag_of
+from integrations.sources.asking import LARGEST_REPLY, ServerUrl
+
+WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
+_COMMIT = re.compile(r"[0-9a-f]{40,64}")
+
+
+class ArgoOptions(Record):
+    url: ServerUrl
+    token_env: str
+    applications: Mapping[str, str] = Field(default_factory=dict)
+    """A service's application, as NAME or NAMESPACE/NAME, where their names differ."""
+    timeout: Duration = Field(
+        default=timedelta(seconds=20), gt=timedelta(0), le=timedelta(minutes=2)
+    )
+
+
+class ArgoCD:
+    """Every request is sent once, and raises ClusterError."""
+
+    def __init__(self, options: ArgoOptions, token: str, http: httpx.AsyncClient) -> None:
+        self.url = str(options.url).rstrip("/")
+        self._name = f"Argo CD at {options.url.host}"
+        self._timeout = options.timeout.total_seconds()
+        self._token = token
+        self._http = http
+
+    async def applications(self) -> list[Object]:
+        return list((await self._ask("GET", "applications")).get("items") or ())
+
+    async def application(self, place: str) -> Object:
+        home, _, name = place.rpartition("/")
+        path = f"applications/{quote(name, safe='')}"
+        try:
+            found = await self._ask("GET", path, params={"appNamespace": home} if home else None)
+        except ClusterError as error:
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise
+            why = f"Argo CD has no application {place} that this token may see"
+            raise ClusterError(f"{why}: check `applications`", error.status) from None
+        if "metadata" not in found or "spec" not in found:
+            raise ClusterError(f"{self._name} sent no application: check `url`")
+        return found
+
+    async def may_sync(self, application: Object, place: str) -> bool:
+        subject = quote(f"{application['spec']['project']}/{place}", safe="")
+        answer = await self._ask("GET", f"account/can-i/applications/sync/{subject}")
+        return answer.get("value") == "yes"
+
+    async def roll_back(self, application: Object, entry: Object) -> None:
+        """Only queues the operation."""
+        metadata = application["metadata"]
+        body = {"id": entry.get("id", 0), "appNamespace": metadata["namespace"], "prune": False}
+        await self._ask("POST", f"applications/{metadata['name']}/rollback", json=body)
+
+    async def _ask(self, method: str, path: str, **request: Any) -> Object:
+        # A kept connection that has gone stale would leave a rollback's outcome unknown.
+        headers = {"Authorization": f"Bearer {self._token}", "Connection": "close"}
+        body = bytearray()
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._http.stream(
+                    method,
+                    f"{self.url}/api/v1/{path}",
+                    headers=headers,
+                    timeout=httpx.Timeout(None, connect=self._timeout / 2),
+                    follow_redirects=False,
+                    **request,
+                ) as response,
+            ):
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > LARGEST_REPLY:
+                        raise ClusterError(f"{self._name} sent over {LARGEST_REPLY // 2**20} MiB")
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
+            raise ClusterError(f"could not connect to {self._name}{trust}", sent=False) from None
+        except TimeoutError:
+            raise ClusterError(f"{self._name} did not answer in {self._timeout:g} s") from None
+        except httpx.HTTPError as error:
+            raise ClusterError(f"{self._name} broke off ({type(error).__name__})") from None
+        try:
+            reply = await asyncio.to_thread(json.loads, body)
+        except (ValueError, RecursionError):
+            reply = None
+        if not isinstance(reply, dict):
+            why = f"{self._name} answered {response.status_code} without JSON: check `url`"
+            raise ClusterError(why, response.status_code)
+        if response.status_code != HTTPStatus.OK:
+            why = (
+                f"{self._name} answered {response.status_code}: {self.shown(reply.get('message'))}"
+            )
+            raise ClusterError(why, response.status_code)
+        return reply
+
+    def shown(self, said: object) -> str:
+        text = clean(str(said or "no reason given")).replace(self._token, REDACTED)
+        return shorten(" ".join(redact(text[:2000]).split()), 200)
+
+
+def syncs_automatically(application: Object) -> bool:
+    automated = ((application.get("spec") or {}).get("syncPolicy") or {}).get("automated")
+    return automated is not None and automated.get("enabled") is not False
+
+
+def workloads_in(application: Object) -> list[str]:
+    resources = (application.get("status") or {}).get("resources") or ()
+    return [found["name"] for found in resources if found.get("kind") in WORKLOADS]
+
+
+def sync_history(application: Object) -> History[Object]:
+    """Argo CD adds an entry only once a whole sync has succeeded."""
+    entries = (application.get("status") or {}).get("history") or ()
+    return History([release_of(entry) for entry in sorted(entries, key=lambda e: e.get("id", 0))])
+
+
+def release_of(entry: Object) -> Release[Object]:
+    """`entry` is from the history, or is an operation's `sync`, which has the same fields."""
+    revisions = entry.get("revisions") or [entry.get("revision", "")]
+    sources = entry.get("sources") or [entry.get("source") or {}]
+    tags = [tag for source in sources for tag in _image_tags(source)]
+    commits = [found[:7] if _COMMIT.fullmatch(found) else found for found in revisions]
+    tag = tags[0] if len(tags) == 1 else ",".join(dict.fromkeys(commits))
+    # The branch that was followed does not matter once the commit is known.
+    settings = [source | {"targetRevision": None} for source in sources]
+    return Release(tag, digest(revisions, settings), entry)
+
+
+def _image_tags(source: Object) -> list[str]:
+    images = (source.get("kustomize") or {}).get("images") or ()
+    parameters = (source.get("helm") or {}).get("parameters") or ()
+    return [tag_of(image.rpartition("=")[2]) for image in images] + [
+        found["value"]
+        for found in parameters
+        if found.get("name", "").endswith("image.tag") and found.get("value")
+    ]

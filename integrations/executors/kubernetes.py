@@ -1,0 +1,300 @@
+"""Rollback, restart and scale for Deployments and StatefulSets. See docs/kubernetes.md."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from http import HTTPStatus
+from typing import Annotated, Self
+
+import httpx
+from pydantic import Field
+
+from graph.records.actions import Action, TargetState
+from graph.records.base import digest
+from graph.records.services import Target
+from graph.records.text import count, listed
+from graph.records.time import Clock
+from integrations.executors.interface import NoAnswer, Refused
+from integrations.files import validate
+from integrations.kubernetes.client import Cluster, ClusterError, Object, path_of
+from integrations.kubernetes.controllers import autoscaler, reverter
+from integrations.kubernetes.kubeconfig import ClusterOptions
+from integrations.kubernetes.versions import History
+from integrations.kubernetes.workloads import (
+    PLURALS,
+    RESTARTED_AT,
+    Revision,
+    Workload,
+    containers_of,
+    differences,
+    edit_times,
+    read_history,
+)
+
+APPLIED = "firstcause/applied"
+CANCELLED = "firstcause/cancelled"
+KEYS_KEPT = 10
+ATTEMPTS = 6
+
+_Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]
+_Place = Annotated[str, Field(pattern=r"^([a-z0-9][a-z0-9-]*/)?[a-z0-9][a-z0-9.-]*$")]
+
+
+class KubernetesOptions(ClusterOptions):
+    namespaces: tuple[_Name, ...] = ()
+    workloads: Mapping[str, _Place] = Field(default_factory=dict)
+    argocd_namespace: _Name = "argocd"
+    despite_gitops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    workload: Workload
+    history: History[Revision]
+    autoscaler: str | None
+
+    @property
+    def state(self) -> TargetState:
+        """Not bound to `resourceVersion`, which moves whenever a pod's readiness does."""
+        workload = self.workload
+        revision = str(workload.body["metadata"]["generation"])
+        if self.autoscaler:  # It edits the count all through an incident, which is no news.
+            numbers = [release.source.number for release in self.history.releases[-1:]]
+            revision = "spec-" + digest(workload.spec | {"replicas": None}, numbers)
+        return self.history.state(workload.uid, revision)
+
+    def is_in(self, state: TargetState) -> bool:
+        now = self.state
+        return (now.identity, now.revision, now.value) == (
+            state.identity,
+            state.revision,
+            state.value,
+        )
+
+    def expect(self, state: TargetState) -> None:
+        if not self.is_in(state):
+            raise Refused(f"{self.workload} has changed since it was read: ask for the fix again")
+
+    def earlier(self, version: str) -> Revision:
+        release = self.history.named(version)
+        if not release or version not in self.state.choices:
+            raise Refused(f"{self.workload} keeps no earlier revision {version}: deploy it anew")
+        return release.source
+
+    def progress(self, since: datetime | None, *, updating: bool = True) -> str | None:
+        """Raises Refused if the rollout that began at `since` will not finish."""
+        workload = self.workload
+        words = workload.unfinished(updating=updating)
+        if words and workload.spec.get("paused"):
+            raise Refused(f"it was paused midway: run `kubectl rollout resume {workload.kubectl}`")
+        if words and workload.timed_out(since):
+            raise Refused(
+                f"the change was made, but its rollout passed its deadline ({words}): "
+                f"see `kubectl describe {workload.kubectl}`"
+            )
+        return words and words + _stuck_pods(workload)
+
+
+@contextmanager
+def answering(failure: type[Exception] | None = None) -> Iterator[None]:
+    try:
+        yield
+    except ClusterError as error:
+        refused = error.changed_nothing and error.status not in (None, HTTPStatus.TOO_MANY_REQUESTS)
+        raise (failure or (Refused if refused else NoAnswer))(str(error)) from None
+
+
+class KubernetesExecutor:
+    """A fix is one patch, which holds its precondition and writes its key beside the change."""
+
+    def __init__(self, options: KubernetesOptions, cluster: Cluster, clock: Clock) -> None:
+        self._options = options
+        self._cluster = cluster
+        self._clock = clock
+
+    @classmethod
+    def from_options(
+        cls,
+        options: Mapping[str, object],
+        *,
+        where: str,
+        http: httpx.AsyncClient,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> Self:
+        checked = validate(KubernetesOptions, dict(options), where)
+        return cls(checked, Cluster(checked, environ, clock, where), clock)
+
+    async def look(self, target: Target, failure: type[Exception] | None = None) -> Reading:
+        """`failure` is what the cluster's errors become, where the caller knows better."""
+        with answering(failure):
+            workload = await self._find(target)
+            history = await read_history(self._cluster, workload)
+            return Reading(workload, history, await autoscaler(self._cluster, workload))
+
+    async def read(self, target: Target) -> TargetState:
+        return (await self.look(target)).state
+
+    async def dry_run(self, action: Action, state: TargetState) -> str:
+        return await self._change(action, state, "dry-run", dry_run=True)
+
+    async def apply(self, action: Action, state: TargetState, key: str) -> str:
+        return await self._change(action, state, key, dry_run=False)
+
+    async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
+        for _ in range(ATTEMPTS):
+            reading = await self.look(action.target, NoAnswer)
+            workload, now = reading.workload, reading.state
+            if _marked(workload, APPLIED, key):
+                return True
+            if _marked(workload, CANCELLED, key):
+                return False
+            if not reading.is_in(state):
+                # After two edits, the second may have wiped the key that the first wrote.
+                one_edit = state.revision.isdecimal() and now.revision == str(
+                    int(state.revision) + 1
+                )
+                return False if one_edit and now.identity == state.identity else None
+            try:  # The patch may still be on its way. After this write, its precondition fails.
+                await self._cluster.patch(workload.path, _marking(workload, CANCELLED, key))
+                return False
+            except ClusterError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise NoAnswer(str(error)) from None
+        return None
+
+    async def pending(self, action: Action, state: TargetState, key: str) -> str | None:
+        reading = await self.look(action.target, NoAnswer)
+        workload, to = reading.workload, action.parameters.get("to")
+        if workload.uid != state.identity:
+            raise Refused(f"{workload} was replaced during the rollout")
+        now = {"rollback": reading.state.value, "scale": str(workload.replicas)}.get(action.verb)
+        # A name gains or loses its suffix as revisions with the same tag come and go.
+        same = now == to or (now or "").partition("+")[0] == to or now == str(to).partition("+")[0]
+        if workload.observed and now and not same:
+            raise Refused(f"the change was made, but {workload} was then changed again, to {now}")
+        since = max(edit_times(workload.body, "firstcause"), default=None)
+        return reading.progress(since, updating=action.verb != "scale")
+
+    async def _find(self, target: Target) -> Workload:
+        if target.kind != "service":
+            raise Refused(f"Kubernetes cannot change {target}: give flags an executor of their own")
+        namespaces = self._options.namespaces or (self._cluster.namespace,)
+        home, _, name = self._options.workloads.get(target.name, target.name).rpartition("/")
+        if home and home not in namespaces and target.name not in self._options.workloads:
+            raise Refused(f"{target} is outside this executor's `namespaces`: add {home} to them")
+        found, forbidden = [], None
+        for namespace in [home] if home else namespaces:
+            for kind, plural in PLURALS.items():
+                try:
+                    body = await self._cluster.get(path_of("apps/v1", plural, namespace, name))
+                    found.append(Workload(kind, body))
+                except ClusterError as error:
+                    if error.status == HTTPStatus.FORBIDDEN:  # A Role may leave out a kind.
+                        forbidden = forbidden or error
+                    elif error.status != HTTPStatus.NOT_FOUND:
+                        raise
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise Refused(f"{target} could be {listed([*map(str, found)], last='or')}: {_MAP_IT}")
+        places = listed([home] if home else namespaces, last="or")
+        raise forbidden or Refused(f"no Deployment or StatefulSet {name} is in {places}: {_MAP_IT}")
+
+    async def _change(self, action: Action, state: TargetState, key: str, *, dry_run: bool) -> str:
+        # Whatever fails before the patch has changed nothing.
+        failure = None if dry_run else Refused
+        for _ in range(ATTEMPTS):
+            reading = await self.look(action.target, failure)
+            workload = reading.workload
+            if _marked(workload, APPLIED, key):
+                return f"{workload}: already applied"
+            if _marked(workload, CANCELLED, key):
+                raise Refused("it came too late, and was called off")
+            reading.expect(state)
+            path, value, said = self._edit(action, reading)
+            with answering(failure):
+                await self._check_nobody_reverts(action, reading)
+            patch = [*_marking(workload, APPLIED, key), {"op": "add", "path": path, "value": value}]
+            try:
+                await self._cluster.patch(workload.path, patch, dry_run=dry_run)
+                return f"{workload}: {said}"
+            except ClusterError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise (Refused if error.changed_nothing else NoAnswer)(str(error)) from None
+        raise Refused(f"{workload} keeps changing: try again in a moment")
+
+    def _edit(self, action: Action, reading: Reading) -> tuple[str, object, str]:
+        """The field to set, its value, and that in words."""
+        workload, to = reading.workload, action.parameters.get("to", "")
+        if workload.spec.get("paused"):
+            resume = f"kubectl rollout resume {workload.kubectl}"
+            raise Refused(f"{workload} is paused, so nothing would roll out: first run `{resume}`")
+        if action.verb == "scale":
+            if not (to.isascii() and to.isdecimal() and len(to) < 7):
+                raise Refused("scale needs a whole number as its parameter `to`")
+            if int(to) == workload.replicas:
+                raise Refused(f"{workload} already has {count(int(to), 'replica')}")
+            return "/spec/replicas", int(to), f"{workload.replicas} → {count(int(to), 'replica')}"
+        if action.verb not in ("rollback", "restart"):
+            raise Refused(f"Kubernetes can do rollback, restart and scale, but not {action.verb}")
+        partition = workload.spec.get("updateStrategy", {}).get("rollingUpdate", {})
+        if workload.updates_by_hand or partition.get("partition"):
+            raise Refused(
+                f"{workload} does not update all its pods by itself (OnDelete, or a partition): "
+                "make the change by hand, and delete its pods one at a time"
+            )
+        template = workload.spec["template"]
+        if action.verb == "restart":
+            notes = template["metadata"].get("annotations") or {}
+            notes = notes | {RESTARTED_AT: self._clock().isoformat()}
+            said = f"restart {count(workload.replicas, 'pod')}{_stuck_pods(workload)}"
+            return "/spec/template/metadata/annotations", notes, said
+        earlier = reading.earlier(to)
+        running = reading.history.releases[-1].source
+        others = differences(running.template, earlier.template) + [
+            f"{new['name']} image"
+            for new in containers_of(earlier.template)
+            for old in containers_of(running.template)
+            if old["name"] == new["name"] and new["image"] not in (old["image"], earlier.image)
+        ]
+        said = f"{reading.state.value} → {to} (revision {earlier.number})"
+        said += f", which also restores {listed(others)}" if others else ""
+        return "/spec/template", earlier.template, said + _stuck_pods(workload)
+
+    async def _check_nobody_reverts(self, action: Action, reading: Reading) -> None:
+        if action.verb == "scale" and reading.autoscaler:
+            raise Refused(
+                f"the autoscaler {reading.autoscaler} sets the replicas of {reading.workload} "
+                "and would revert this: change its minReplicas or maxReplicas instead"
+            )
+        # A restart only adds an annotation that Git does not hold, so a sync leaves it be.
+        if action.verb == "restart" or action.target.name in self._options.despite_gitops:
+            return
+        if why := await reverter(self._cluster, reading.workload, self._options.argocd_namespace):
+            raise Refused(why)
+
+
+_MAP_IT = "name its workload in this executor's `workloads`, as NAMESPACE/NAME"
+
+
+def _stuck_pods(workload: Workload) -> str:
+    waits = workload.kind == "StatefulSet" and workload.spec["podManagementPolicy"] != "Parallel"
+    unready = workload.status.get("readyReplicas", 0) < workload.status.get("replicas", 0)
+    return "; a pod that stays unready holds it up until you delete it" if waits and unready else ""
+
+
+def _marked(workload: Workload, annotation: str, key: str) -> bool:
+    return digest(key) in workload.annotations.get(annotation, "").split()
+
+
+def _marking(workload: Workload, annotation: str, key: str) -> list[Object]:
+    """A patch that notes the key, and is refused with 409 if anything was written since."""
+    keys = [*workload.annotations.get(annotation, "").split(), digest(key)][-KEYS_KEPT:]
+    version = workload.body["metadata"]["resourceVersion"]
+    notes = workload.annotations | {annotation: " ".join(keys)}
+    return [
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+        {"op": "add", "path": "/metadata/annotations", "value": notes},
+    ]

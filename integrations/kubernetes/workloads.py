@@ -1,0 +1,225 @@
+"""A Deployment or StatefulSet: what it has run, and how far its rollout has come."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from graph.records.base import digest
+from integrations.kubernetes.client import Cluster, Object, path_of
+from integrations.kubernetes.versions import History, Release, tag_of
+
+type Kind = Literal["Deployment", "StatefulSet"]
+
+PLURALS: dict[Kind, str] = {"Deployment": "deployments", "StatefulSet": "statefulsets"}
+REVISIONS: dict[Kind, str] = {"Deployment": "replicasets", "StatefulSet": "controllerrevisions"}
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+NUMBER = "deployment.kubernetes.io/revision"
+_SIDECARS = ("istio-proxy", "linkerd-proxy", "envoy", "cloud-sql-proxy", "vault-agent")
+
+
+@dataclass(frozen=True)
+class Revision:
+    number: int | None
+    """None where a StatefulSet has forgotten it."""
+    template: Object
+    image: str
+    """The main container's."""
+    at: datetime | None
+    """None for a return to an old ReplicaSet, whose own age says nothing of that."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    kind: Kind
+    body: Object
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
+    def path(self) -> str:
+        return path_of("apps/v1", PLURALS[self.kind], self.namespace, self.name)
+
+    @property
+    def kubectl(self) -> str:
+        """Its name in a command."""
+        return f"{self.kind.lower()}/{self.name} -n {self.namespace}"
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return dict(self.body["metadata"].get("annotations") or {})
+
+    @property
+    def spec(self) -> Object:
+        return dict(self.body["spec"])
+
+    @property
+    def status(self) -> Object:
+        return dict(self.body.get("status") or {})
+
+    @property
+    def replicas(self) -> int:
+        return int(self.spec.get("replicas", 1))
+
+    @property
+    def observed(self) -> bool:
+        """Until its controller has seen the last edit, status and revisions tell of the past."""
+        return bool(self.status.get("observedGeneration", 0) >= self.body["metadata"]["generation"])
+
+    @property
+    def progressing(self) -> Object:
+        conditions = self.status.get("conditions") or ()
+        return next((c for c in conditions if c["type"] == "Progressing"), {})
+
+    @property
+    def updates_by_hand(self) -> bool:
+        return bool(self.spec.get("updateStrategy", {}).get("type") == "OnDelete")
+
+    def unfinished(self, *, updating: bool = True) -> str | None:
+        """How far its rollout has come, or None if it is over."""
+        if not self.observed:
+            return "waiting for Kubernetes to start the rollout"
+        wanted, status = self.replicas, self.status
+        if updating and (updated := status.get("updatedReplicas", 0)) < wanted:
+            return f"rolling out: {updated} of {wanted} updated"
+        if (extra := status.get("replicas", 0) - wanted) > 0:
+            return f"rolling out: {extra} old still running"
+        if (available := status.get("availableReplicas", 0)) < wanted:
+            return f"rolling out: {available} of {wanted} available"
+        return None
+
+    def timed_out(self, since: datetime | None) -> bool:
+        """The verdict on an earlier rollout lingers into the next, so its time is checked."""
+        condition = self.progressing
+        return condition.get("reason") == "ProgressDeadlineExceeded" and (
+            since is None or datetime.fromisoformat(condition["lastUpdateTime"]) > since
+        )
+
+
+async def read_history(cluster: Cluster, workload: Workload) -> History[Revision]:
+    labels = workload.spec["selector"].get("matchLabels") or {}
+    path = path_of("apps/v1", REVISIONS[workload.kind], workload.namespace)
+    found = await cluster.list(path, ",".join(f"{key}={value}" for key, value in labels.items()))
+    return history_of(workload, [item for item in found if owner_of(item) == workload.uid])
+
+
+def owner_of(item: Object) -> str | None:
+    owners = item["metadata"].get("ownerReferences") or ()
+    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+
+
+def history_of(workload: Workload, owned: Sequence[Object]) -> History[Revision]:
+    """`owned` are its ReplicaSets or ControllerRevisions."""
+    runs = _of_deployment(owned) if workload.kind == "Deployment" else _of_stateful_set(owned)
+    releases = []
+    for number, stored, at in runs:
+        template = _as_written(stored)
+        image = main_image(template, workload.name)
+        revision = Revision(number, template, image, at)
+        releases.append(Release(tag_of(image), digest(without_restart(template)), revision))
+    return History(releases)
+
+
+def main_image(template: Object, workload: str) -> str:
+    containers = template["spec"]["containers"]
+    annotations = template["metadata"].get("annotations") or {}
+    default = annotations.get("kubectl.kubernetes.io/default-container")
+    main = min(
+        containers,
+        key=lambda c: (c["name"] != default, c["name"] != workload, c["name"] in _SIDECARS),
+    )
+    return str(main.get("image", ""))
+
+
+def without_restart(template: Object) -> Object:
+    annotations = template["metadata"].get("annotations") or {}
+    kept = {key: value for key, value in annotations.items() if key != RESTARTED_AT}
+    return template | {"metadata": template["metadata"] | {"annotations": kept}}
+
+
+def differences(old: Object, new: Object) -> list[str]:
+    """What differs besides the images, by name alone, since a value can be a secret."""
+
+    def parts(template: Object) -> dict[str, object]:
+        found: dict[str, object] = {**without_restart(template)["metadata"], **template["spec"]}
+        del found["containers"]
+        found.pop("initContainers", None)
+        for container in containers_of(template):
+            name = container["name"]
+            found |= {f"{name} {k}": v for k, v in container.items() if k not in ("env", "image")}
+            found |= {f"{name} env {entry['name']}": entry for entry in container.get("env") or ()}
+        return found
+
+    before, after = parts(old), parts(new)
+    return [key for key in before | after if before.get(key) != after.get(key)]
+
+
+def containers_of(template: Object) -> list[Object]:
+    return [*template["spec"]["containers"], *(template["spec"].get("initContainers") or ())]
+
+
+def edit_times(item: Object, manager: str | None = None) -> list[datetime]:
+    """When each of its writers, or one of them, last changed more than its status."""
+    return [
+        datetime.fromisoformat(entry["time"])
+        for entry in item["metadata"].get("managedFields") or ()
+        if entry.get("time") and entry.get("subresource") != "status"
+        if manager in (None, entry.get("manager"))
+    ]
+
+
+type _Run = tuple[int | None, Object, datetime | None]
+
+
+def _created(item: Object) -> datetime:
+    return datetime.fromisoformat(item["metadata"]["creationTimestamp"])
+
+
+def _of_deployment(replica_sets: Sequence[Object]) -> list[_Run]:
+    """Going back to a ReplicaSet renumbers it, and its former numbers are kept beside."""
+    runs: list[_Run] = []
+    for item in replica_sets:
+        notes = item["metadata"].get("annotations") or {}
+        written = [*notes.get(f"{NUMBER}-history", "").split(","), notes.get(NUMBER, "")]
+        numbers = sorted({int(number) for number in written if number.isdecimal()})
+        template = item["spec"]["template"]
+        runs += [(n, template, _created(item) if n == numbers[0] else None) for n in numbers]
+    return sorted(runs, key=lambda run: run[0] or 0)
+
+
+def _of_stateful_set(revisions: Sequence[Object]) -> list[_Run]:
+    """No former number is kept, but one that is older than a lower number has run before it."""
+    placed: list[tuple[tuple[int, int, datetime], _Run]] = []
+    for item in revisions:
+        number, created = item["revision"], _created(item)
+        template = item["data"]["spec"]["template"]
+        passed = [r["revision"] for r in revisions if _created(r) > created]
+        if min(passed, default=number) < number:
+            placed.append(((min(passed), 0, created), (None, template, created)))
+        at = max([created, *edit_times(item)])
+        placed.append(((number, 1, created), (number, template, at)))
+    return [run for _, run in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _as_written(stored: Object) -> Object:
+    """Without what the controller added to its copy."""
+    template = copy.deepcopy(stored)
+    template.pop("$patch", None)
+    metadata = template.setdefault("metadata", {})
+    metadata.pop("creationTimestamp", None)
+    (metadata.get("labels") or {}).pop("pod-template-hash", None)
+    return template

@@ -1,0 +1,132 @@
+"""Deploys, config changes and restarts, from the revisions that Kubernetes keeps."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Literal
+
+from graph.records.base import digest
+from graph.records.services import Target
+from graph.records.signals import Change
+from graph.records.text import listed
+from integrations.kubernetes.client import Cluster, ClusterError, Object, path_of
+from integrations.kubernetes.kubeconfig import ClusterOptions
+from integrations.kubernetes.versions import History, Release
+from integrations.kubernetes.workloads import (
+    NUMBER,
+    PLURALS,
+    REVISIONS,
+    Kind,
+    Revision,
+    Workload,
+    containers_of,
+    differences,
+    edit_times,
+    history_of,
+    owner_of,
+)
+from integrations.sources.interface import Fetched, Run, SourceFailed, SourceType
+
+LOOKBACK = timedelta(days=7)
+
+
+class Options(ClusterOptions):
+    namespaces: tuple[str, ...] = ()
+    """All of them, if none is named."""
+
+
+async def fetch(options: Options, run: Run) -> Fetched:
+    if options.kubeconfig:
+        kubeconfig = run.folder / options.kubeconfig.expanduser()
+        options = options.model_copy(update={"kubeconfig": kubeconfig})
+    cluster = Cluster(options, run.environ, run.clock, run.where)
+    changes: list[Change] = []
+    state: dict[str, str] = {}
+    try:
+        for namespace in options.namespaces or ("",):
+            for kind, plural in PLURALS.items():
+                found = await cluster.list(path_of("apps/v1", plural, namespace))
+                workloads = [Workload(kind, body) for body in found]
+                state |= {w.uid: run.state.get(w.uid, "0 ") for w in workloads}
+                # Revisions far outnumber workloads, so they are listed only when there is news.
+                moved = [w for w in workloads if _has_moved(w, state[w.uid].partition(" ")[2])]
+                owned = await _revisions(cluster, kind, {w.namespace for w in moved}, namespace)
+                for workload in moved:
+                    history = history_of(workload, owned[workload.uid])
+                    seen = int(state[workload.uid].partition(" ")[0])
+                    changes += _changes(workload, history, seen, run)
+                    last = max((r.source.number or 0 for r in history.releases), default=seen)
+                    state[workload.uid] = f"{last} {_mark(workload)}"
+    except ClusterError as error:
+        raise SourceFailed(str(error)) from None
+    warnings = () if state else ("found no Deployment or StatefulSet: check `namespaces`",)
+    return Fetched(changes=tuple(changes), state=state, warnings=warnings)
+
+
+def _mark(workload: Workload) -> str:
+    if workload.kind == "Deployment":
+        return workload.annotations.get(NUMBER, "")
+    return f"{workload.status.get('updateRevision')} {workload.body['metadata']['generation']}"
+
+
+def _has_moved(workload: Workload, mark: str) -> bool:
+    """A revision that no pod is to run has not taken effect."""
+    waiting = workload.updates_by_hand and not workload.status.get("updatedReplicas")
+    return workload.observed and _mark(workload) != mark and workload.replicas > 0 and not waiting
+
+
+async def _revisions(
+    cluster: Cluster, kind: Kind, namespaces: set[str], scope: str
+) -> defaultdict[str | None, list[Object]]:
+    owned = defaultdict(list)
+    for namespace in namespaces if len(namespaces) < 5 else [scope]:
+        for item in await cluster.list(path_of("apps/v1", REVISIONS[kind], namespace)):
+            owned[owner_of(item)].append(item)
+    return owned
+
+
+def _changes(
+    workload: Workload, history: History[Revision], seen: int, run: Run
+) -> Iterator[Change]:
+    name = run.catalogue.service_named(f"{workload.namespace}/{workload.name}") or workload.name
+    for before, release in zip([None, *history.releases], history.releases, strict=False):
+        number, at = release.source.number or 0, release.source.at
+        if at is None and release is history.releases[-1]:
+            at = _returned_at(workload, history, run)
+        if number <= seen or at is None or at < run.clock() - LOOKBACK:
+            continue
+        kind, summary = _what_changed(before, release)
+        yield Change(
+            id=digest("rollout", workload.uid, number),
+            kind=kind,
+            target=Target(kind="service", name=name),
+            at=at,
+            before=history.name(before) if before and kind != "restart" else None,
+            after=history.name(release) if kind != "restart" else None,
+            summary=summary,
+            source=run.name,
+        )
+
+
+def _what_changed(
+    before: Release[Revision] | None, release: Release[Revision]
+) -> tuple[Literal["deploy", "config", "restart"], str]:
+    if before is None:
+        return "deploy", ""
+    if before.fingerprint == release.fingerprint:
+        return "restart", ""
+    templates = before.source.template, release.source.template
+    old, new = ([container.get("image") for container in containers_of(t)] for t in templates)
+    return "config" if old == new else "deploy", listed(differences(*templates), 3)
+
+
+def _returned_at(workload: Workload, history: History[Revision], run: Run) -> datetime | None:
+    """When it went back to an old ReplicaSet. Kubernetes records only times that come after."""
+    known = [release.source.at for release in history.releases if release.source.at]
+    after = [max(edit_times(workload.body), default=None), run.clock() if run.since else None]
+    if progressed := workload.progressing.get("lastUpdateTime"):
+        after.append(datetime.fromisoformat(progressed))
+    return min((at for at in after if at and at >= max(known, default=at)), default=None)
+
+
+SOURCE = SourceType(Options, fetch, every=timedelta(seconds=30))

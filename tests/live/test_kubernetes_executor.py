@@ -1,0 +1,309 @@
+"""A real API server and controllers. The bot has only deploy/kubernetes/role.yaml."""
+
+import asyncio
+import time
+
+import pytest
+
+from demo.slack.stage import SlackStage
+from graph.records.actions import Action
+from graph.records.services import Target
+from graph.records.time import system_clock
+from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.kubernetes import KubernetesExecutor
+from integrations.kubernetes.client import Cluster, ClusterError
+from tests.live.kubernetes import Deployed, define, workload
+from tests.live.kubernetes import kubernetes as kubernetes
+from tests.processes import eventually
+
+pytestmark = pytest.mark.live
+PAYMENT = Target(kind="service", name="payment")
+RESTART = Action(verb="restart", target=PAYMENT)
+
+
+def rollback(to):
+    return Action(verb="rollback", target=PAYMENT, parameters={"to": to})
+
+
+def scale(to):
+    return Action(verb="scale", target=PAYMENT, parameters={"to": str(to)})
+
+
+def executor(kubeconfig, **options):
+    options = {"kubeconfig": str(kubeconfig), **options}
+    return KubernetesExecutor.from_options(
+        options, where="test", http=None, clock=system_clock, environ={}
+    )
+
+
+async def preview(kube, action):
+    return await kube.dry_run(action, await kube.read(PAYMENT))
+
+
+class OnCall:
+    """An incident on payment, with the bot's fixes going to the cluster."""
+
+    def __init__(self, world, payment):
+        self.world, self.payment = world, payment
+
+    async def paged(self, deploy=None):
+        world = self.world
+        route = {"type": "kubernetes", "kubeconfig": str(self.payment.kubeconfig)}
+        executors = {"shop": {"services": ["notify"]}, "cluster": route}
+        await world.open(SlackStage(), actions={"executors": executors})
+        self.person = (await world.bot.kit.first_on_call("payment", "INC-1"))[0]
+        if deploy:
+            await world.post("/hooks/changes", {"kind": "deploy", "service": "payment", **deploy})
+        await world.fire("checkout", "payment")
+        return self
+
+    async def click(self, verdict="Approve"):
+        reply = await self.world.chat.click(self.person, self.world.card(), verdict)
+        await self.world.settle()
+        return reply
+
+    async def applied(self, playbook):
+        await asyncio.to_thread(self.payment.cluster.rolled_out, self.payment.path)
+        await self.world.advance(seconds=30)
+        [done] = [p for p in (await self.world.dossier()).proposals if p.playbook == playbook]
+        assert done.applied_at, done.outcome
+        return done
+
+
+async def test_a_click_rolls_back_past_a_restart(world, kubernetes):
+    payment = Deployed(kubernetes, "v1.1.0", "v1.2.0", "v1.2.1")
+    payment.restart()
+    on_call = await OnCall(world, payment).paged({"version": "v1.2.1"})
+    assert "roll payment back to v1.2.0" in world.card().text
+    assert payment.tag == "v1.2.1"
+
+    await on_call.click()
+
+    await on_call.applied("rollback")
+    assert payment.tag == "v1.2.0"
+    assert payment.get()["spec"]["template"]["metadata"]["labels"] == {"app": "payment"}
+    sets = kubernetes.get(f"/apis/apps/v1/namespaces/{payment.namespace}/replicasets")["items"]
+    assert len(sets) == 4
+
+
+async def test_a_click_restarts(world, kubernetes):
+    payment = Deployed(kubernetes, "v1")
+    on_call = await OnCall(world, payment).paged()
+    await world.chat.command(on_call.person, "fix restart payment")
+    await world.settle()
+
+    await on_call.click()
+
+    await on_call.applied("restart")
+    after = payment.get()
+    assert after["metadata"]["annotations"]["deployment.kubernetes.io/revision"] == "2"
+    assert (payment.tag, after["metadata"]["generation"]) == ("v1", 2)
+
+
+async def test_a_click_scales(world, kubernetes):
+    payment = Deployed(kubernetes, "v1")
+    on_call = await OnCall(world, payment).paged()
+    if (await world.dossier()).proposals_in("proposed"):
+        await on_call.click("Reject")
+    await world.chat.command(on_call.person, "fix scale payment replicas=3")
+    await world.settle()
+
+    await on_call.click()
+
+    await on_call.applied("scale")
+    assert payment.get()["status"]["availableReplicas"] == 3
+
+
+async def test_a_target_that_changed_between_card_and_click_is_refused(world, kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2")
+    on_call = await OnCall(world, payment).paged({"version": "v2"})
+    payment.deploy("v3")
+
+    reply = await on_call.click()
+
+    assert "payment has changed since it was proposed (v2 → v3)" in reply.text
+    assert payment.tag == "v3"
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+async def test_each_fix_applies_once_and_waits_for_its_rollout(kubernetes, kind):
+    payment = Deployed(kubernetes, "v1", kind=kind)
+    time.sleep(1)  # Kubernetes dates a revision to the second.
+    payment.deploy("v2")
+    kube = executor(payment.kubeconfig)
+    for action in (rollback("v1"), RESTART, scale(2)):
+        state, key = await kube.read(PAYMENT), action.verb
+        await kube.dry_run(action, state)
+        assert await kube.read(PAYMENT) == state
+        await kube.apply(action, state, key)
+        assert await kube.pending(action, state, key)
+        generation = kubernetes.rolled_out(payment.path)["metadata"]["generation"]
+        assert await kube.pending(action, state, key) is None
+
+        reborn = executor(payment.kubeconfig)
+        assert await reborn.applied(action, state, key) is True
+        assert "already applied" in await reborn.apply(action, state, key)
+        assert payment.get()["metadata"]["generation"] == generation
+    state = await kube.read(PAYMENT)
+    assert (state.value, state.choices, state.rolled_back) == ("v1", ("v2",), ("v2",))
+
+
+async def test_releases_with_one_tag_get_names_of_their_own(kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2")
+    payment.deploy("v2", env=[{"name": "POOL", "value": "hunter2"}])
+    kube = executor(payment.kubeconfig)
+    state = await kube.read(PAYMENT)
+    plain, first = state.choices
+    assert (state.value[:3], plain[:3], first) == ("v2+", "v2+", "v1")
+
+    said = await kube.apply(rollback(plain), state, "key")
+
+    assert said.endswith("(revision 2), which also restores payment env POOL")
+    assert "env" not in payment.get()["spec"]["template"]["spec"]["containers"][0]
+
+
+async def test_health_is_no_change_but_an_edit_is(kubernetes):
+    payment = Deployed(kubernetes, "v1")
+    payment.deploy("v2", finish=False)
+    kube = executor(payment.kubeconfig)
+    state = await kube.read(PAYMENT)
+    kubernetes.rolled_out(payment.path)
+    await kube.dry_run(rollback("v1"), state)
+    payment.edit(replicas=2)
+    with pytest.raises(Refused, match="has changed since"):
+        await kube.apply(rollback("v1"), state, "key")
+    assert await kube.applied(rollback("v1"), state, "key") is False
+    payment.edit(replicas=1)
+    assert await kube.applied(rollback("v1"), state, "key") is None
+
+
+async def test_an_edit_just_before_the_patch_is_not_overwritten(kubernetes, monkeypatch):
+    payment = Deployed(kubernetes, "v1", "v2")
+    kube, patch = executor(payment.kubeconfig), Cluster.patch
+
+    async def overtaken(*arguments, **options):
+        payment.deploy("v3")
+        return await patch(*arguments, **options)
+
+    monkeypatch.setattr(Cluster, "patch", overtaken)
+    with pytest.raises(Refused, match="has changed since"):
+        await kube.apply(rollback("v1"), await kube.read(PAYMENT), "key")
+    assert payment.tag == "v3"
+
+
+async def test_a_patch_reported_as_not_applied_cannot_land_later(kubernetes, monkeypatch):
+    payment = Deployed(kubernetes, "v1", "v2")
+    kube, delayed = executor(payment.kubeconfig), []
+    state = await kube.read(PAYMENT)
+
+    async def held_up(cluster, path, body, **_):
+        delayed.append(lambda: cluster.patch(path, body))
+        raise ClusterError("no answer")
+
+    with monkeypatch.context() as network, pytest.raises(NoAnswer):
+        network.setattr(Cluster, "patch", held_up)
+        await kube.apply(rollback("v1"), state, "key")
+
+    assert [await kube.applied(rollback("v1"), state, "key") for _ in "12"] == [False, False]
+    with pytest.raises(ClusterError, match="409"):
+        await delayed[0]()
+    with pytest.raises(Refused, match="too late"):
+        await kube.apply(rollback("v1"), state, "key")
+    assert payment.tag == "v2"
+
+
+async def test_only_its_own_rollout_can_pass_the_deadline(kubernetes):
+    payment = Deployed(kubernetes, "v1")
+    payment.edit(progressDeadlineSeconds=1)
+    kube = executor(payment.kubeconfig)
+    state = await kube.read(PAYMENT)
+    await kube.apply(RESTART, state, "restart")
+    eventually(lambda: "ProgressDeadlineExceeded" in str(payment.get()["status"]))
+    with pytest.raises(Refused, match="the change was made, but its rollout passed its deadline"):
+        await kube.pending(RESTART, state, "restart")
+
+    payment.edit(progressDeadlineSeconds=600, finish=False)
+    state = await kube.read(PAYMENT)
+    await kube.apply(scale(2), state, "scale")
+    payment.edit(finish=False)
+    assert "rolling out" in await kube.pending(scale(2), state, "scale")
+
+
+async def test_a_fix_that_someone_reverts_is_not_reported_as_rolled_out(kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2")
+    kube = executor(payment.kubeconfig)
+    state = await kube.read(PAYMENT)
+    await kube.apply(rollback("v1"), state, "key")
+    payment.deploy("v2")
+    with pytest.raises(Refused, match="changed again, to v2"):
+        await kube.pending(rollback("v1"), state, "key")
+
+
+async def test_a_paused_deployment_is_refused(kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2")
+    payment.edit(paused=True)
+    with pytest.raises(Refused, match="kubectl rollout resume deployment/payment -n test-"):
+        await preview(executor(payment.kubeconfig), rollback("v1"))
+
+
+async def test_an_autoscaler_stops_a_scale_but_not_a_rollback(kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2")
+    spec = {
+        "maxReplicas": 9,
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "payment"},
+    }
+    manifest = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "spec": spec}
+    kubernetes.create(manifest | {"metadata": {"name": "auto"}}, payment.namespace)
+    kube = executor(payment.kubeconfig)
+    state = await kube.read(PAYMENT)
+    with pytest.raises(Refused, match="minReplicas"):
+        await kube.dry_run(scale(3), state)
+    payment.edit(replicas=2)
+    await kube.apply(rollback("v1"), state, "key")
+    assert (payment.tag, payment.get()["spec"]["replicas"]) == ("v1", 2)
+
+
+async def test_what_argo_cd_would_revert_is_refused(kubernetes):
+    tracking = {"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:shop/payment"}
+    payment = Deployed(kubernetes, "v1", "v2", annotations=tracking)
+    with pytest.raises(Refused, match=r"application shop manages .* cannot be read"):
+        await preview(executor(payment.kubeconfig), rollback("v1"))
+    assert await preview(executor(payment.kubeconfig), RESTART)
+    assert await preview(executor(payment.kubeconfig, despite_gitops=["payment"]), rollback("v1"))
+
+    define(kubernetes, "argoproj.io", "v1alpha1", "Application")
+    manifest = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application"}
+    manifest |= {"metadata": {"name": "shop"}, "spec": {"syncPolicy": {"automated": {}}}}
+    application = kubernetes.create(manifest, payment.namespace)
+    kube = executor(kubernetes.kubeconfig(payment.namespace), argocd_namespace=payment.namespace)
+    with pytest.raises(Refused, match="argocd app set shop --sync-policy none"):
+        await preview(kube, rollback("v1"))
+    kubernetes.patch(application, {"spec": {"syncPolicy": {"automated": {"enabled": False}}}})
+    assert "v2 → v1" in await preview(kube, rollback("v1"))
+
+
+async def test_what_flux_would_revert_is_refused_and_plain_helm_is_not(kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2", labels={"app.kubernetes.io/instance": "payment"})
+    assert await preview(executor(payment.kubeconfig), rollback("v1"))
+
+    group = "kustomize.toolkit.fluxcd.io"
+    define(kubernetes, group, "v1", "Kustomization")
+    manifest = {"apiVersion": f"{group}/v1", "kind": "Kustomization", "metadata": {"name": "apps"}}
+    kustomization = kubernetes.create(manifest, payment.namespace)
+    kubernetes.patch(payment.path, {"metadata": {"labels": {f"{group}/name": "apps"}}})
+    kube = executor(kubernetes.kubeconfig(payment.namespace))
+    with pytest.raises(Refused, match="flux suspend kustomization apps"):
+        await preview(kube, scale(2))
+    kubernetes.patch(kustomization, {"spec": {"suspend": True}})
+    assert "1 → 2 replicas" in await preview(kube, scale(2))
+
+
+async def test_a_name_is_never_guessed_and_the_role_reaches_no_further(kubernetes):
+    payment, other = Deployed(kubernetes, "v1"), kubernetes.namespace()
+    kubernetes.create(workload("payment", "payment:v9"), other)
+    with pytest.raises(Refused, match=r"could be Deployment .* or Deployment"):
+        await executor(kubernetes.kubeconfig(), namespaces=[payment.namespace, other]).read(PAYMENT)
+    with pytest.raises(Refused, match="grant that in the bot's Role"):
+        await executor(payment.kubeconfig, workloads={"payment": f"{other}/payment"}).read(PAYMENT)
+    with pytest.raises(Refused, match="no Deployment or StatefulSet cart"):
+        await executor(payment.kubeconfig).read(Target(kind="service", name="cart"))

@@ -1,0 +1,61 @@
+import time
+from datetime import timedelta
+
+import pytest
+
+from graph.records.time import system_clock
+from integrations.sources.interface import Run, SourceFailed
+from integrations.sources.rollouts import Options, fetch
+from tests.live.kubernetes import Deployed
+from tests.live.kubernetes import kubernetes as kubernetes
+
+pytestmark = pytest.mark.live
+
+
+async def poll(payment, last=None, **options):
+    since = {"state": last.state, "since": system_clock()} if last else {}
+    options = {"namespaces": [payment.namespace], **options}
+    run = Run("cluster", None, system_clock, **since)
+    return await fetch(Options(kubeconfig=payment.kubeconfig, **options), run)
+
+
+def told(fetched):
+    return [(change.kind, change.before, change.after) for change in fetched.changes]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+async def test_rollouts_are_told_once_and_an_undo_is_dated_when_it_happened(kubernetes, kind):
+    payment = Deployed(kubernetes, "v1", "v2", kind=kind)
+    first = await poll(payment)
+    assert told(first) == [("deploy", None, "v1"), ("deploy", "v1", "v2")]
+    assert (await poll(payment)).changes == first.changes
+    payment.edit(replicas=2)
+    assert told(await poll(payment, first)) == []
+
+    time.sleep(1)  # Kubernetes dates things to the second.
+    undone = system_clock().replace(microsecond=0)
+    payment.deploy("v1")
+    payment.restart()
+    payment.deploy("v1", env=[{"name": "POOL", "value": "hunter2"}])
+    *_, restart, config = (later := await poll(payment, first)).changes
+    assert (restart.kind, str(config)) == ("restart", "config changed (payment env POOL)")
+
+    payment.deploy("v1")
+    [undo] = (await poll(payment, later)).changes
+    assert (undo.before, undo.after) == (config.after, config.before)
+    assert undone <= undo.at <= system_clock() + timedelta(seconds=1)
+
+
+async def test_an_edit_to_a_paused_deployment_counts_only_once_it_is_resumed(kubernetes):
+    payment = Deployed(kubernetes, "v1")
+    payment.edit(paused=True)
+    payment.deploy("v2", finish=False)
+    first = await poll(payment)
+    assert told(first) == [("deploy", None, "v1")]
+    payment.edit(paused=False)
+    assert told(await poll(payment, first)) == [("deploy", "v1", "v2")]
+
+
+async def test_a_role_that_is_too_narrow_is_named(kubernetes):
+    with pytest.raises(SourceFailed, match=r"cannot list resource .* at the cluster scope"):
+        await poll(Deployed(kubernetes, "v1"), namespaces=[])
