@@ -58,7 +58,7 @@ def init(
         for line in found:
             tell(f"Found {line}")
         for path in written:
-            tell(f"Wrote {os.path.relpath(path)}")
+            tell(f"Wrote {path}")
         if kept:
             tell(f"{kept} is there already, so nothing was written. Add folders to its `sources`.")
         elif services:

@@ -8,7 +8,8 @@ from bot.setup.chats import check_chats
 from bot.setup.findings import Finding, fault
 from bot.setup.fixes import check_approvers, check_executors
 from bot.setup.knowledge import check_gaps, check_sources, check_telemetry
-from bot.setup.running import check_listener, check_store, check_tasks
+from bot.setup.options import check_issues, check_logs, check_models
+from bot.setup.running import check_listener, check_store, check_tasks, check_webhooks
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
 from graph.store.errors import StoreDown
@@ -29,6 +30,9 @@ async def examine(
                 check_sources(bot),
                 check_telemetry(bot),
                 check_executors(bot, off if settings.shadow else policy),
+                check_logs(bot),
+                check_models(bot),
+                check_issues(bot),
                 check_gaps(bot),
                 check_approvers(bot),
             ):
@@ -42,5 +46,7 @@ async def examine(
     except BadInput as error:
         yield fault("settings", str(error), "The checks that need the store wait for this.")
     yield await check_listener(settings)
+    for finding in check_webhooks(settings):
+        yield finding
     async for finding in check_chats(settings, environ, catalogue, test_card):
         yield finding

@@ -1,7 +1,8 @@
 """Checking what the bot knows: its sources, its measurements and its gaps."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,6 +21,10 @@ from integrations.telemetry.gathering import gather
 PATIENCE = timedelta(seconds=30)
 MOST_WARNINGS = 5
 
+_FORGET = "To drop what came from there: firstcause import --forget PATH"
+_IMPORT = "Import each again, or list it under `sources` to have that done for you."
+_SERVE = "The running bot reads it shortly. Until then, the checks below see the old facts."
+
 
 async def check_sources(bot: Bot) -> AsyncIterator[Finding]:
     """Each is read from the start, and nothing is stored."""
@@ -28,7 +33,7 @@ async def check_sources(bot: Bot) -> AsyncIterator[Finding]:
     for findings in await asyncio.gather(*(_source(bot, n, fared.get(n)) for n in names)):
         for finding in findings:
             yield finding
-    for finding in await asyncio.to_thread(list, _imported(catalogue)):
+    for finding in await asyncio.to_thread(list, _stale(catalogue, fared)):
         yield finding
     if catalogue.services:
         edges = sum(link.kind != "telemetry" for link in catalogue.dependencies)
@@ -69,24 +74,24 @@ async def _source(bot: Bot, name: str, feed: Feed | None) -> list[Finding]:
     return found
 
 
-def _imported(catalogue: Catalogue) -> Iterator[Finding]:
-    """Nothing reads a file again that was imported by hand."""
-    gone, edited = [], []
+def _stale(catalogue: Catalogue, fared: Mapping[str, Feed]) -> Iterator[Finding]:
+    """Where the graph, and so every check that reads it, is behind the files."""
+    found: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for source in catalogue.sources:
-        for path in () if source.feed else filter(Path.is_absolute, map(Path, source.places)):
+        feed = fared.get(source.feed or "")
+        read_at = (feed.good_at if feed else None) or source.seen_at
+        for path in filter(Path.is_absolute, map(Path, source.places)):
             try:
                 saved = datetime.fromtimestamp(path.stat().st_mtime, UTC)
             except OSError:
-                gone.append(str(path))
+                if not source.feed:
+                    found["Imported, and now gone", _FORGET].append(str(path))
                 continue
-            if source.seen_at and saved > source.seen_at:
-                edited.append(str(path))
-    if gone:
-        fix = "To drop what came from there: firstcause import --forget PATH"
-        yield warning("imports", f"Imported, and now gone: {listed(gone)}", fix, tuple(gone))
-    if edited:
-        fix = "Import each again, or list it under `sources` to have that done for you."
-        yield warning("imports", f"Edited since the import: {listed(edited)}", fix, tuple(edited))
+            if read_at and saved > read_at:
+                fix = _SERVE if source.feed else _IMPORT
+                found["Edited since it was read into the graph", fix].append(str(path))
+    for (what, fix), paths in found.items():
+        yield warning("graph", f"{what}: {listed(paths)}", fix, tuple(paths))
 
 
 async def check_telemetry(bot: Bot) -> AsyncIterator[Finding]:
@@ -99,7 +104,8 @@ async def check_telemetry(bot: Bot) -> AsyncIterator[Finding]:
         readings = await gather([source], services, now - timedelta(minutes=10), now, PATIENCE)
         measured |= set(readings.series)
         for gap in readings.gaps:
-            yield fault("telemetry", gap, "Check its address and token: docs/telemetry.md.")
+            fix = "Check its address, token and queries: docs/telemetry.md."
+            yield (warning if readings.series else fault)("telemetry", gap, fix)
         if source is bot.scraper:
             up = {name for name, m in readings.series.items() if "up" in m and m["up"].v[-1]}
             watched = {s.name for s in services if s.metrics_url or s.health_url}

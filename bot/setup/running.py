@@ -1,4 +1,4 @@
-"""Checking what the bot itself runs on: its store, its tasks and its address."""
+"""Checking what the bot itself runs on: its store, its tasks, its address and its secrets."""
 
 import errno
 from collections.abc import AsyncIterator, Iterator
@@ -11,10 +11,12 @@ from bot.settings import Settings
 from bot.setup.findings import Finding, fault, ok, warning
 from graph.queries import tasks
 from graph.records.base import BadInput
+from graph.records.text import listed
 from graph.store.connection import Engine
 
 OLDEST_ENGINE = (4, 22, 0)
 MOST_TASKS = 10
+SHORTEST_SECRET = 16
 
 
 async def check_store(bot: Bot) -> AsyncIterator[Finding]:
@@ -96,6 +98,32 @@ async def _ask_the_bot(settings: Settings) -> Finding:
         text = f"The bot is running, but is not connected to: {', '.join(down)}."
         return fault("http", text, "Its log says why.")
     return ok("http", f"The bot is running and ready on {settings.listen}.")
+
+
+def check_webhooks(settings: Settings) -> Iterator[Finding]:
+    """Only a delivery shows whether a sender has the same secret, so that is not checked."""
+    api, hooks = (
+        token.get_secret_value().strip() if token else ""
+        for token in (settings.api_token, settings.webhooks.token)
+    )
+    signed = settings.webhooks.secrets
+    ways = ["with a token" if api or hooks else "from this machine"]
+    ways += [f"signed by {sender}" for sender in signed]
+    yield ok("webhooks", f"Alerts and changes are taken {listed(ways, 10, 'or')}.")
+    if signed and not (api or hooks):
+        yield warning(
+            "webhooks",
+            "With no token, unsigned local posts are taken too, and a proxy's can look local.",
+            "Set FIRSTCAUSE_API_TOKEN.",
+        )
+    if api and api in (hooks, *signed.values()):
+        text = "A webhook secret is also the API token, so that sender can read everything."
+        yield warning("webhooks", text, "Give it one of its own.")
+    named = {"api_token": api, "webhooks.token": hooks}
+    named |= {f"webhooks.{sender}_secret": secret for sender, secret in signed.items()}
+    if short := [name for name, secret in named.items() if 0 < len(secret) < SHORTEST_SECRET]:
+        text = f"Short enough to guess: {listed(short, 10)}."
+        yield warning("webhooks", text, "Make one with: openssl rand -hex 32")
 
 
 def own_url(settings: Settings) -> str:

@@ -50,7 +50,7 @@ def write_files(folder: Path, settings_file: Path) -> tuple[list[str], list[Path
         paths=_quoted([_from(home, path) for path in paths]),
     )
     _create(texts)
-    return lines, list(texts)
+    return lines, [settings_file.with_name(path.name) for path in texts]
 
 
 def _create(texts: dict[Path, str]) -> None:
@@ -128,4 +128,4 @@ receivers:
           authorization:
             credentials_file: /etc/alertmanager/firstcause-token
 """
-    return snippet + token if settings.api_token else snippet
+    return snippet + token if settings.api_token or settings.webhooks.token else snippet
