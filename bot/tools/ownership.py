@@ -1,5 +1,6 @@
 """Who owns a thing and is on call for it, and who has worked on it."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from bot.context import Bot
+from bot.sources.rotas import Staff, on_call_at
 from bot.tools.arguments import Limit, Moment, ServiceName, Since, target_in
 from bot.tools.changes import SKEW, bearing_on
 from bot.tools.documents import DocumentView
@@ -81,12 +83,13 @@ async def get_owner(
     claims = [] if owner else [claim.team for claim in catalogue.owners if claim.target == target]
     details = catalogue.teams.get(owner or "")
     above = details.escalates_to if details else None
-    holders = await _on_call(bot, catalogue, owner, instant)
-    escalation = await _on_call(bot, catalogue, above, instant)
+    own, higher = await asyncio.gather(*(on_call_at(bot, t or "", instant) for t in (owner, above)))
+    holders = await _on_call(bot, catalogue, own, instant)
+    escalation = await _on_call(bot, catalogue, higher, instant)
     about = target.name if target and target.kind == "service" else ""
     written = catalogue.documents_about(about, "runbook", mainly=True)
     runbooks = tuple(DocumentView.of(one) for one in written if not one.retired)
-    channel, unread = (details.channel, details.unread_levels) if details else (None, ())
+    channel, unread = details.channel if details else None, own.unread_levels
 
     when = f"at {instant:%Y-%m-%d %H:%M} UTC" if at else "now"
     where = f" ({channel})" if channel else ""
@@ -102,6 +105,7 @@ async def get_owner(
         said = [f"{target} has no owner in the graph."]
     if unread:
         said.append(f"The rota for level {listed(list(map(str, unread)))} could not be read.")
+    said += [f"Rota, {problem}" for problem in (*own.problems, *higher.problems)]
     if above:
         said.append(f"Escalates to team {above}: {', '.join(map(str, escalation)) or 'nobody'}.")
     said += [f"Runbook: {runbook}" for runbook in runbooks[:3]]
@@ -193,14 +197,15 @@ def _team_in(catalogue: Catalogue, name: str) -> str:
 
 
 async def _on_call(
-    bot: Bot, catalogue: Catalogue, team: str | None, at: datetime
+    bot: Bot, catalogue: Catalogue, staff: Staff, at: datetime
 ) -> tuple[OnCall, ...]:
-    if not team:
+    if not staff.shifts:
         return ()
+    team = staff.shifts[0].team
     # A handover records when it ends but not when it began, so the past is the rota's alone.
     rota = await authority.rota(bot.store, team, at) if at >= bot.clock() - SKEW else None
     found = []
-    for shift in catalogue.on_call(team, at):
+    for shift in staff.shifts:
         holder = holder_of(shift, rota, at).person if rota else shift.person
         found.append(
             OnCall(

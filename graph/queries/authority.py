@@ -5,9 +5,11 @@ from typing import Any
 
 from graph.queries.catalogue import alive
 from graph.queries.followups import FOLLOW, GENERAL, following
+from graph.queries.rotas import on_rota
 from graph.records.incidents import Event
 from graph.records.people import Account, Ownership, Shift, Team
 from graph.records.proposals import Cover, Freeze, Rota, Standing
+from graph.records.rotas import Reading, staffed
 from graph.records.services import Target
 from graph.records.work import Task
 from graph.store.connection import Store
@@ -17,17 +19,19 @@ _REVISIT = [Task(kind="revisit")]
 
 # From a team, to its shifts and covers, to its people's accounts, and to everyone who claims those.
 _ROTA = f"""
-    OPTIONAL MATCH (team)<-[shift:ON_CALL_FOR]-(:Person) WHERE {alive("shift")}
+    OPTIONAL MATCH (team)<-[shift:ON_CALL_FOR]-(holder:Person) WHERE {on_rota("shift", "holder")}
         AND coalesce(shift.start, $now) <= $now AND coalesce(shift.end, $now + 1) > $now
     WITH team, collect(properties(shift)) AS shifts
     OPTIONAL MATCH (team)<-[cover:COVERS]-(:Person) WHERE cover.until > $now
     WITH team, shifts, collect(properties(cover)) AS covers
-    OPTIONAL MATCH (team)<-[tie:ON_CALL_FOR|MEMBER_OF]-(person:Person) WHERE {alive("tie")}
+    OPTIONAL MATCH (team)<-[tie:ON_CALL_FOR|MEMBER_OF]-(person:Person) WHERE {on_rota("tie", "person")}
     WITH DISTINCT team, shifts, covers, person
     OPTIONAL MATCH (person)<-[own:IS]-(account:Account) WHERE {alive("own")}
     WITH DISTINCT team, shifts, covers, account
     OPTIONAL MATCH (account)-[claim:IS]->(:Person) WHERE {alive("claim")}
-    RETURN properties(team), shifts, covers, collect(properties(claim))
+    WITH team, shifts, covers, collect(properties(claim)) AS claims
+    OPTIONAL MATCH (team)<-[:READ_FOR]-(reading:Reading)
+    RETURN properties(team), shifts, covers, claims, collect(properties(reading))
 """
 
 
@@ -105,10 +109,16 @@ async def _rota(store: Store, team: str, generation: int, now: datetime) -> Rota
     )
     if not rows:
         return None
-    [[found, shifts, covers, accounts]] = rows
+    [[found, shifts, covers, accounts, readings]] = rows
+    known, counting = staffed(
+        decode(Team, found),
+        [decode(Shift, row) for row in shifts],
+        [decode(Reading, row) for row in readings],
+        now,
+    )
     return Rota(
-        team=decode(Team, found),
-        shifts=tuple(decode(Shift, row) for row in shifts),
+        team=known,
+        shifts=tuple(counting),
         covers=tuple(decode(Cover, row) for row in covers),
         accounts=tuple(decode(Account, row) for row in accounts),
     )

@@ -1,7 +1,10 @@
 """People, teams, who owns what, and who is on call when."""
 
 from datetime import datetime, timedelta
+from typing import Literal
 from zoneinfo import ZoneInfo
+
+from pydantic import Field
 
 from graph.records.base import Record
 from graph.records.services import Target
@@ -41,6 +44,23 @@ class Actor(Record):
     bot: bool = False
 
 
+class RotaLink(Record):
+    """An entry of a team's `oncall` that is read from a calendar or from PagerDuty."""
+
+    key: str
+    """Changes with the entry, so that what an earlier one said never counts."""
+    level: int
+    kind: Literal["file", "url", "variable", "pagerduty"]
+    place: str
+    """A file, the catalogue file that holds the address, a variable's name, or a policy's id."""
+    address: str = Field(default="", repr=False)
+    """A digest of the address, which is a secret."""
+    imported: str = Field(default="", repr=False)
+    """A file's events as they were imported, packed."""
+    timezone: str | None = None
+    source: str = ""
+
+
 class Team(Record):
     name: str
     channel: str | None = None
@@ -51,6 +71,9 @@ class Team(Record):
     members_may_take: bool = False
     unread_levels: tuple[int, ...] = ()
     """Levels whose rota could not be read. They are not known to be empty."""
+    rotas: tuple[RotaLink, ...] = ()
+    routing_key_env: str | None = None
+    """The variable that holds its PagerDuty routing key."""
 
 
 class Ownership(Record):
@@ -92,6 +115,18 @@ class Shift(Record):
     end: Instant | None = None
     turn: Turn | None = None
     source: str = ""
+    rota: str | None = None
+    """The key of the calendar or policy that it was read from."""
+    as_of: Instant | None = None
+    """When it was fetched, if its rota could not be read since."""
+
+    @property
+    def standing(self) -> str:
+        """For a decision's recorded path."""
+        if not self.as_of:
+            return f"level {self.level}"
+        fetched = f"as fetched at {self.as_of:%Y-%m-%d %H:%M:%S} UTC"
+        return f"level {self.level}, {fetched}; the rota could not be read again"
 
     def covers(self, at: datetime) -> bool:
         if (self.start and at < self.start) or (self.end and at >= self.end):

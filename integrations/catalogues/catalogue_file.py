@@ -8,17 +8,19 @@ from difflib import get_close_matches
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from graph.records.base import BadInput
 from graph.records.catalogue import spelling
 from graph.records.facts import Facts
-from graph.records.people import Account, Ownership, Person, Shift, Team, Turn
+from graph.records.people import Account, Ownership, Person, RotaLink, Shift, Team, Turn
 from graph.records.services import Dependency, DependencyKind, Flag, Target
 from graph.records.time import Duration, parse_instant
+from graph.records.trust import FETCHED
 from integrations.catalogues.entries import Entry, Name, Names, OneOrMany, ServiceDetails
 from integrations.catalogues.interface import Context, File, Importer, source_of
 from integrations.files import place_of, validate
+from integrations.rotas.links import link_to
 
 _NAME = re.compile(r"(?i)(?:.*[._-])?catalogue\.(?:ya?ml|json)")
 _SECTION_OF_ENTRIES = re.compile(
@@ -30,6 +32,30 @@ _SECTION_OF_ENTRIES = re.compile(
 
 def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str | int) else value)
+
+
+def _known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError("unknown time zone: use a name like Europe/Lisbon or UTC") from None
+
+
+def _variable(name: str) -> str:
+    # A routing key is 32 letters and digits. Pasted here, it would be stored.
+    if not re.fullmatch(r"(?![A-Za-z0-9]{32})[A-Za-z_][A-Za-z0-9_]{0,63}", name):
+        raise ValueError("expected the name of a variable, like RISK_ROTA, and not its value")
+    return name
+
+
+def _policy(id_: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]{1,16}", id_):
+        raise ValueError("expected an escalation policy's id, like PT20YPA, which ends its address")
+    return id_
+
+
+_Zone = Annotated[str, AfterValidator(_known_zone)]
+_Variable = Annotated[Name, AfterValidator(_variable)]
 
 
 class _Person(Entry):
@@ -45,7 +71,7 @@ class _Rotation(Entry):
     people: Names = Field(min_length=1)
     start: datetime
     every: Duration
-    timezone: str = "UTC"
+    timezone: _Zone = "UTC"
 
     @field_validator("start", mode="before")
     @classmethod
@@ -65,14 +91,6 @@ class _Rotation(Entry):
             raise ValueError("a turn lasts at least a minute: write it like 12h, 1d or 1w")
         return every
 
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            return ZoneInfo(name).key
-        except (KeyError, ValueError, OSError):
-            raise ValueError("unknown time zone: use a name like Europe/Lisbon or UTC") from None
-
     def shifts(self, team: str, level: int) -> Iterator[Shift]:
         start = self.start.replace(tzinfo=self.start.tzinfo or ZoneInfo(self.timezone))
         seconds = self.every.total_seconds()
@@ -84,13 +102,19 @@ class _Rotation(Entry):
 class _Level(Entry):
     person: Name | None = None
     rotation: _Rotation | None = None
-    ical: str | None = None
-    pagerduty: str | None = None
+    ical: str | None = Field(default=None, pattern=r"\S")
+    ical_env: _Variable | None = None
+    pagerduty: Annotated[Name, AfterValidator(_policy)] | None = None
+    timezone: _Zone | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if len(self.model_fields_set) != 1:
-            raise ValueError("a level has exactly one of person, rotation, ical and pagerduty")
+        if len(self.model_fields_set - {"timezone"}) != 1:
+            raise ValueError(
+                "a level has exactly one of person, rotation, ical, ical_env and pagerduty"
+            )
+        if self.timezone and not (self.ical or self.ical_env):
+            raise ValueError("timezone goes beside ical or ical_env, or inside a rotation")
         return self
 
 
@@ -102,6 +126,7 @@ class _Team(Entry):
     escalates_to: Name | None = None
     escalation_may_approve: bool = False
     members_may_take: bool = False
+    routing_key_env: _Variable | None = None
     oncall: tuple[Annotated[_Level, _short_for("person")], ...] = ()
 
 
@@ -185,10 +210,10 @@ def _resembles(file: File) -> bool:
 
 
 def _read(files: Sequence[File], context: Context) -> Iterator[Facts]:
-    return map(_facts, files)
+    return (_facts(file, context) for file in files)
 
 
-def _facts(file: File) -> Facts:
+def _facts(file: File, context: Context) -> Facts:
     where = str(file.path)
     catalogue = validate(_Catalogue, _content(file), where)
     _refuse_repeats(file, catalogue)
@@ -202,8 +227,8 @@ def _facts(file: File) -> Facts:
             for platform in ("slack", "discord", "github")
             if (account := getattr(person, platform))
         ),
-        teams=tuple(_claimed(Team, team) for team in catalogue.teams),
-        shifts=tuple(shift for team in catalogue.teams for shift in _shifts(team, where, warnings)),
+        teams=tuple(_team(team, file, context) for team in catalogue.teams),
+        shifts=tuple(shift for team in catalogue.teams for shift in _shifts(team)),
         services=tuple(
             entry.service(entry.name, file.path, warnings) for entry in catalogue.services
         ),
@@ -232,18 +257,37 @@ def _claimed[R: (Person, Team, Flag, Dependency)](record: type[R], entry: Entry,
     return record.model_validate({field: getattr(entry, field) for field in written} | more)
 
 
-def _shifts(team: _Team, where: str, warnings: list[str]) -> Iterator[Shift]:
+def _team(entry: _Team, file: File, context: Context) -> Team:
+    team, links = _claimed(Team, entry), tuple(_links(entry, file, context))
+    return team.model_copy(update={"rotas": links}) if links else team
+
+
+def _links(team: _Team, file: File, context: Context) -> Iterator[RotaLink]:
+    for number, level in enumerate(team.oncall, start=1):
+        if level.person or level.rotation:
+            continue
+        try:
+            yield link_to(
+                team.name,
+                number,
+                ical=level.ical,
+                variable=level.ical_env,
+                policy=level.pagerduty,
+                timezone=level.timezone,
+                catalogue=file.path,
+                within=context.within,
+                source=f"{FETCHED if context.within else ''}catalogue",
+            )
+        except BadInput as error:
+            raise BadInput(f"{file.path}: level {number} of team {team.name}: {error}") from None
+
+
+def _shifts(team: _Team) -> Iterator[Shift]:
     for number, level in enumerate(team.oncall, start=1):
         if level.person:
             yield Shift(person=level.person, team=team.name, level=number)
         elif level.rotation:
             yield from level.rotation.shifts(team.name, number)
-        else:
-            warnings.append(
-                f"{where}: level {number} of team {team.name} uses "
-                f"{'ical' if level.ical else 'pagerduty'}, which is not read yet, "
-                "so nobody is on call at that level"
-            )
 
 
 def _refuse_repeats(file: File, catalogue: _Catalogue) -> None:

@@ -41,7 +41,7 @@ def test_every_section_is_read(imported):
     }
     assert got.catalogue.flags["model"].affects == ("fraud-check",)
     assert got.services["fraud-check"].health_url == "http://fraud/health"
-    assert "level 3 of team risk uses ical, which is not read yet" in got.warnings
+    assert [(link.level, link.kind) for link in got.catalogue.teams["risk"].rotas] == [(3, "url")]
     assert "metrics_url of fraud-check holds credentials" in got.warnings
     assert "hunter2" not in "".join(got.stored)
 

@@ -1,0 +1,149 @@
+"""PagerDuty: who is on call for an escalation policy, and events that wake them."""
+
+import asyncio
+import re
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import httpx
+from pydantic import BaseModel, Field, ValidationError
+
+from graph.records.base import Record
+from graph.records.rotas import Span
+from graph.records.time import Instant
+from integrations.rotas.duties import Attendee, Duty, Unread, Who
+
+PAGE = 100
+MOST_ENTRIES = 10_000
+"""PagerDuty pages no further."""
+TIMEOUT_SECONDS = 10
+_ADDRESS = r"^https?://[^\s/]+"
+
+
+class PagerDutySettings(Record):
+    url: str = Field(default="https://api.pagerduty.com", pattern=_ADDRESS)
+    events_url: str = Field(default="https://events.pagerduty.com", pattern=_ADDRESS)
+    token_env: str = Field(default="PAGERDUTY_TOKEN", pattern=r"^[A-Z_][A-Z0-9_]{0,63}$")
+
+
+class NotSent(Exception):
+    def __init__(self, why: str, *, passing: bool) -> None:
+        super().__init__(why)
+        self.passing = passing
+        """It may work if it is tried again as it is."""
+
+
+class _User(BaseModel):
+    id: str = ""
+    name: str | None = None
+    summary: str | None = None
+    email: str | None = None
+
+
+class _OnCall(BaseModel):
+    user: _User
+    escalation_level: int = Field(ge=1, le=100)
+    start: Instant | None = None
+    end: Instant | None = None
+
+    @property
+    def duty(self) -> Duty:
+        user = self.user
+        named = Attendee(email=user.email or "", name=user.name or user.summary or user.id)
+        span = Span(start=self.start, end=self.end, step=self.escalation_level - 1)
+        return Duty(who=Who(summary=user.id, attendees=(named,)), span=span)
+
+
+class _Page(BaseModel):
+    oncalls: list[_OnCall]
+    more: bool = False
+
+
+class PagerDuty:
+    def __init__(
+        self, settings: PagerDutySettings, http: httpx.AsyncClient, environ: Mapping[str, str]
+    ) -> None:
+        self._settings, self._http, self._environ = settings, http, environ
+        self._quiet_until = 0.0
+        """The rate limit is the token's, so every caller waits it out."""
+
+    async def on_call(self, policy: str, start: datetime, end: datetime, by: float) -> list[Duty]:
+        """Every level's shifts. `by` is a deadline on the monotonic clock. Raises Unread."""
+        asked = {"escalation_policy_ids[]": policy, "include[]": "users", "limit": PAGE}
+        asked |= {"since": start.isoformat(), "until": end.isoformat(), "time_zone": "UTC"}
+        duties: list[Duty] = []
+        while len(duties) + PAGE <= MOST_ENTRIES:
+            try:
+                body = await self._get("/oncalls", {**asked, "offset": len(duties)}, by)
+                page = _Page.model_validate_json(body)
+            except ValidationError:
+                raise Unread("the reply is not PagerDuty's: check rotas.pagerduty.url") from None
+            duties += [entry.duty for entry in page.oncalls]
+            if not page.more:
+                if not duties:  # A misspelt id must not look like a rota with nobody on it.
+                    await self._get(f"/escalation_policies/{policy}", {}, by)
+                return duties
+            if not page.oncalls:
+                break
+        raise Unread("PagerDuty did not give all of the policy's shifts")
+
+    async def trigger(self, variable: str, key: str, summary: str, severity: str) -> None:
+        """Raises NotSent. PagerDuty drops a repeat of `key` while its alert is open."""
+        payload = {"summary": summary, "source": "firstcause", "severity": severity}
+        await self._send(variable, event_action="trigger", dedup_key=key, payload=payload)
+
+    async def resolve(self, variable: str, key: str) -> None:
+        await self._send(variable, event_action="resolve", dedup_key=key)
+
+    async def _send(self, variable: str, **event: object) -> None:
+        if not (routing_key := self._environ.get(variable, "").strip()):
+            raise NotSent(f"the variable {variable} is not set", passing=False)
+        try:
+            reply = await self._http.post(
+                f"{self._settings.events_url.rstrip('/')}/v2/enqueue",
+                json={"routing_key": routing_key, **event},
+                timeout=TIMEOUT_SECONDS,
+            )
+        except (httpx.HTTPError, httpx.InvalidURL):
+            raise NotSent("PagerDuty did not answer", passing=True) from None
+        if not reply.is_success:
+            passing = reply.status_code in (408, 429) or reply.is_server_error
+            advice = "" if passing else f": check the routing key in {variable}"
+            raise NotSent(f"PagerDuty answered {reply.status_code}{advice}", passing=passing)
+
+    async def _get(self, path: str, query: Mapping[str, Any], by: float) -> bytes:
+        variable = self._settings.token_env
+        token = self._environ.get(variable, "").strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise Unread(f"set {variable} to a read-only PagerDuty API key")
+        headers = {
+            "Authorization": f"Token token={token}",
+            "Accept": "application/vnd.pagerduty+json;version=2",
+        }
+        pause = 1.0
+        while True:
+            if self._quiet_until > by:
+                raise Unread("PagerDuty's rate limit is used up")
+            await asyncio.sleep(max(self._quiet_until - time.monotonic(), 0))
+            url = self._settings.url.rstrip("/") + path
+            try:
+                reply = await self._http.get(url, params=query, headers=headers, timeout=None)
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                raise Unread(f"PagerDuty did not answer ({type(error).__name__})") from None
+            if reply.status_code != 429:
+                break
+            said = reply.headers.get("ratelimit-reset") or reply.headers.get("retry-after", "")
+            wait = float(said) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", said) else pause
+            self._quiet_until, pause = time.monotonic() + min(max(wait, 0.1), 60), pause * 2
+        if not reply.is_success:
+            advice = {
+                400: ": check the policy's id, and that the time is within PagerDuty's reach",
+                401: f": check {variable}",
+                403: f": the key in {variable} may not read this policy",
+                404: ": check the policy's id",
+            }
+            status = reply.status_code
+            raise Unread(f"PagerDuty answered {status}{advice.get(status, '')}")
+        return reply.content

@@ -1,0 +1,1 @@
+"""Who is on call, from calendars and PagerDuty."""

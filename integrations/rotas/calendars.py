@@ -1,0 +1,200 @@
+"""iCalendar: from bytes to the shifts in any stretch of time. Everything raises BadInput."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import icalendar
+import recurring_ical_events
+from icalendar.timezone.windows_to_olson import WINDOWS_TO_OLSON
+
+from graph.records.base import BadInput, digest
+from graph.records.rotas import Span
+from graph.records.text import redact, shorten
+from integrations.files import decode
+from integrations.rotas.duties import Attendee, Duty, Who
+
+_TIMES = ("DTSTART", "DTEND", "RDATE", "EXDATE", "RECURRENCE-ID")
+_KEPT = {
+    "VCALENDAR": {"X-WR-TIMEZONE"},
+    "VEVENT": {*_TIMES, "DURATION", "RRULE", "UID", "SEQUENCE", "STATUS"}
+    | {"SUMMARY", "ATTENDEE", "ORGANIZER"},
+    "VTIMEZONE": {"TZID"},
+    **{
+        part: {"DTSTART", "RRULE", "RDATE", "TZOFFSETFROM", "TZOFFSETTO"}
+        for part in ("STANDARD", "DAYLIGHT")
+    },
+}
+_PROPERTY = re.compile(r"([A-Za-z0-9-]+)([:;].*)")
+_ZONE = re.compile(r"(?s)BEGIN:VTIMEZONE\n.*?END:VTIMEZONE\n")
+_ZONE_USED = re.compile(rf'(?im)^((?:{"|".join(_TIMES)})[^:\n]*?;TZID=)("[^"\n]*"|[^:;\n]*)')
+_MARGIN = timedelta(days=2)
+"""All-day and floating events are found by their local time, which may be a day from UTC."""
+
+
+def essentials(data: bytes, where: str) -> str:
+    """Only the lines that say who and when: descriptions hold meeting links and passcodes."""
+    if b"\0" not in data:  # A line may be folded in the middle of a character.
+        data = re.sub(rb"\r?\n[ \t]", b"", data)
+    text = re.sub(r"\n[ \t]", "", decode(data, where)).strip()
+    if not text[:15].upper().startswith("BEGIN:VCALENDAR"):
+        what = "a web page, perhaps for signing in" if text.startswith("<") else "not a calendar"
+        raise BadInput(f"{where}: {what if text else 'empty'}; expected iCalendar (.ics)")
+    lines: list[str] = []
+    inside: list[str] = []
+    for found in filter(None, map(_PROPERTY.fullmatch, map(str.strip, text.split("\n")))):
+        name, rest = found[1].upper(), found[2]
+        if name not in ("BEGIN", "END"):
+            if inside and name in _KEPT.get(inside[-1], ()):
+                lines.append(name + (rest.upper() if name == "RRULE" else rest))
+            continue
+        part = rest[1:].strip().upper()
+        if name == "BEGIN":
+            inside.append(part)
+        elif not inside or inside.pop() != part:
+            raise BadInput(f"{where}: END:{shorten(part, 20)} does not match the BEGIN before it")
+        if part in _KEPT and part != "VCALENDAR":
+            lines.append(f"{name}:{part}")
+    if inside:
+        raise BadInput(f"{where}: cut short, before END:{shorten(inside[-1], 20)}; export it again")
+    return "\n".join(["BEGIN:VCALENDAR", *lines, "END:VCALENDAR\n"])
+
+
+class Calendar:
+    def __init__(self, text: str, where: str, timezone: str | None = None) -> None:
+        """`text` is from `essentials`. `timezone` is for events that name none."""
+        self._where = where
+        text, used = _with_own_zones(text, where)
+        stated = re.search(r"(?m)^X-WR-TIMEZONE[^:\n]*:(.*)", text)
+        home = timezone or (_standard_zone(stated[1]) if stated else None)
+        text = re.sub(r"(?m)^X-WR-TIMEZONE.*\n", "", text)
+        try:
+            self._calendar: Any = icalendar.Calendar.from_ical(text)
+            local = used - {"UTC", "Etc/UTC", "Etc/GMT"}
+            zone = home or (local.pop() if len(local) == 1 else "UTC")
+            self._zone: tzinfo = icalendar.timezone.tzp.timezone(zone) or UTC
+        except Exception as error:  # The parser raises many kinds.
+            raise self._fault(error) from None
+        if home:
+            self._calendar["X-WR-TIMEZONE"] = home
+        self._events = self._calendar.walk("VEVENT")
+        for event in self._events:
+            if why := self._wrong_with(event):
+                raise BadInput(f"{where}: the event {quoted(str(event.get('SUMMARY', '')))} {why}")
+
+    @property
+    def everyone(self) -> list[Who]:
+        """Whom its events name, at whatever time."""
+        return list(dict.fromkeys(_who(event) for event in self._events if _stands(event)))
+
+    def between(self, start: datetime, end: datetime) -> list[Duty]:
+        try:
+            query = recurring_ical_events.of(self._calendar)
+            events = filter(_stands, query.between(start - _MARGIN, end + _MARGIN))
+            spans = [(e, self._instant(e.start), self._instant(e.end)) for e in events]
+        except Exception as error:  # So does the expansion of a rule.
+            raise self._fault(error) from None
+        return [
+            Duty(who=_who(event), span=Span(start=first, end=last))
+            for event, first, last in spans
+            if first < last and first < end and start < last
+        ]
+
+    def _instant(self, at: date) -> datetime:
+        moment = at if isinstance(at, datetime) else datetime.combine(at, time())
+        return moment.replace(tzinfo=moment.tzinfo or self._zone).astimezone(UTC)
+
+    def _wrong_with(self, event: Any) -> str | None:
+        if broken := [name for name, _ in event.errors]:
+            return f"has a {broken[0] or 'line'} that cannot be read"
+        if "DTSTART" not in event:
+            return "has no DTSTART"
+        for rule in _each(event, "RRULE"):
+            if not rule.get("FREQ") or any(int(n) < 1 for n in rule.get("INTERVAL", ())):
+                return "has an RRULE that cannot be read"
+            if rule["FREQ"][0] in ("SECONDLY", "MINUTELY"):
+                return "repeats more often than hourly, which no shift does"
+        try:
+            first, last = (event.get(name, event["DTSTART"]).dt for name in ("DTSTART", "DTEND"))
+            return "ends before it starts" if self._instant(last) < self._instant(first) else None
+        except (AttributeError, TypeError, ValueError, OverflowError):
+            return "needs one DTSTART and at most one DTEND, each a date or a time"
+
+    def _fault(self, error: Exception) -> BadInput:
+        return BadInput(f"{self._where}: not valid iCalendar: {shorten(redact(str(error)), 150)}")
+
+
+def quoted(text: str) -> str:
+    return f'"{shorten(redact(" ".join(text.split())), 80)}"'
+
+
+def _standard_zone(name: str) -> str | None:
+    """By its usual name, its Windows name, or a name behind a vendor's prefix."""
+    name = name.strip()
+    windows = {key.casefold(): zone for key, zone in WINDOWS_TO_OLSON.items()}
+    parts = name.split("/")
+    tails = ["/".join(parts[n:]) for n in range(1, len(parts))] if name.startswith("/") else []
+    for candidate in (windows.get(name.casefold(), name), *tails):
+        try:
+            return ZoneInfo(candidate).key
+        except (KeyError, ValueError, OSError):
+            continue
+    return None
+
+
+def _with_own_zones(text: str, where: str) -> tuple[str, set[str]]:
+    """Rename each zone to a standard name, or to one that only this definition has.
+
+    The parser keeps zones by name for the whole process, and Outlook calls every zone that it
+    cannot name "Customized Time Zone". It also reads an unknown zone as no zone, without a word.
+    """
+    names: dict[str, str] = {}
+    blocks = []
+    for block in _ZONE.findall(text):
+        if found := re.search(r"(?m)^TZID[^:\n]*:(.*)", block):
+            name = found[1].replace("\\", "").strip('" ')
+            names[name] = _standard_zone(name) or f"own-{digest(block)}"
+            if names[name].startswith("own-"):
+                blocks.append(block.replace(found[0], f"TZID:{names[name]}"))
+
+    def renamed(found: re.Match[str]) -> str:
+        name = found[2].replace("\\", "").strip('" ')
+        if not (zone := names.get(name) or _standard_zone(name)):
+            raise BadInput(
+                f"{where}: the time zone {quoted(name)} is unknown, and no VTIMEZONE defines it"
+            )
+        names[name] = zone
+        return found[1] + zone
+
+    head, _, rest = _ZONE_USED.sub(renamed, _ZONE.sub("", text)).partition("\n")
+    return f"{head}\n{''.join(blocks)}{rest}", set(names.values())
+
+
+def _each(event: Any, name: str) -> list[Any]:
+    found = event.get(name, [])
+    return found if isinstance(found, list) else [found]
+
+
+def _stands(event: Any) -> bool:
+    return str(event.get("STATUS", "")).upper() != "CANCELLED"
+
+
+def _who(event: Any) -> Who:
+    return Who(summary=str(event.get("SUMMARY", "")), attendees=tuple(_attendees(event)))
+
+
+def _attendees(event: Any) -> Iterator[Attendee]:
+    def email(address: object) -> str:
+        return re.sub(r"(?i)^mailto:", "", str(address).strip()).casefold()
+
+    for one in _each(event, "ATTENDEE"):
+        traits = {str(one.params.get(key, "")).upper() for key in ("PARTSTAT", "ROLE", "CUTYPE")}
+        absent = {"DECLINED", "DELEGATED", "NON-PARTICIPANT", "OPT-PARTICIPANT", "ROOM", "RESOURCE"}
+        if not traits & absent:
+            yield Attendee(
+                email=email(one.params.get("EMAIL", one)),
+                name=str(one.params.get("CN", "")),
+                organiser=email(one) == email(event.get("ORGANIZER", "")),
+            )
