@@ -19,16 +19,21 @@ _DOING = {
 
 def memory_lines(dossier: Dossier, catalogue: Catalogue) -> Iterator[str | Line]:
     """One line for each kind of match. With none, an imported postmortem on the first suspect."""
-    recalled = dossier.investigation.recalled if dossier.investigation else ()
+    if not dossier.investigation:
+        return
+    recalled = dossier.investigation.recalled
+    unsure = dossier.investigation.diagnosis.verdict == "insufficient_evidence"
     alike: dict[tuple[str, str | None], list[Recalled]] = {}
     for each in recalled:
         alike.setdefault((each.bearing, each.cause), []).append(each)
     for group in alike.values():
         best = next((each for each in group if each.worked), group[0])
         others = [each.incident for each in group if each is not best]
-        named = dossier.suspects[:1] and dossier.suspects[0].service != best.cause
+        first = [suspect.service for suspect in dossier.suspects[:1]]
+        # Memory must not sound surer than the evidence is.
+        doubt = best.bearing in ("reuse", "stale") and (unsure or best.cause not in first)
         also = f" · also {listed(others)}" if others else ""
-        yield f"• {citation(best, name_cause=bool(named))}{also}"
+        yield f"• {f'if it is {best.cause}: ' if doubt else ''}{_citation(best)}{also}"
     for each in recalled:
         if each.failed:
             fixes = listed(list(dict.fromkeys(map(_doing, each.failed))), 2)
@@ -41,7 +46,7 @@ def memory_lines(dossier: Dossier, catalogue: Catalogue) -> Iterator[str | Line]
             yield (f"• a past postmortem on {service}: ", Link(title, last.url or ""))
 
 
-def citation(recalled: Recalled, *, name_cause: bool = False) -> str:
+def _citation(recalled: Recalled) -> str:
     """ "same cause as INC-27, fixed then by turning fraud_model_v2 off"."""
     past, cause = recalled.incident, recalled.cause
     fixes = listed([_doing(fix) for fix in recalled.worked], 2)
@@ -53,7 +58,7 @@ def citation(recalled: Recalled, *, name_cause: bool = False) -> str:
         tail += f" · lesson: {shorten(recalled.lesson, 200)}"
     match recalled.bearing:
         case "reuse" | "stale":
-            return f"{f'{cause}: ' if name_cause else ''}same cause as {past}{tail}"
+            return f"same cause as {past}{tail}"
         case "hypothesis":
             return f"only a hypothesis: {cause} also caused {past}, with another symptom{tail}"
         case "lookalike":

@@ -11,7 +11,8 @@ MESSAGE_LENGTH = 2800
 """Leaves room for escapes within Discord's 4,000 characters, the tighter limit."""
 CHAT_LINES = 20
 LONGEST_LINE = 1200
-_MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_NUMBERED = re.compile(r"^(\d+)([.)])(?!\S)")
 
 
 @dataclass(frozen=True)
@@ -70,4 +71,4 @@ def _for_chat(chapter: Chapter) -> Iterator[str]:
 
 
 def _literal(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", " ".join(text.split())))

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -19,12 +19,14 @@ from graph.records.memory import Bearing, Memory, Recalled, Signs
 from graph.store.connection import Store, WrongQuery
 from integrations.embeddings import Embedder
 
-CANDIDATES = 30
-"""From each way of looking."""
+CANDIDATES = 20
+COMMON = 100
+"""For an incident, a word in more memories than this is not worth looking up by itself."""
 SUSPECTS = 3
 CITED = 3
 ALIKE = 0.5
 """Two sets of symptoms, alerts or services that share this much are taken for the same."""
+REPEATED = 0.8
 PATIENCE_SECONDS = 1.0
 
 log = structlog.get_logger()
@@ -35,6 +37,7 @@ class Situation:
     """What to look for. Words alone will do."""
 
     text: str
+    title: str = ""
     leading: Sequence[Signs] = ()
     """The first suspect, and any that tie with it or are causes in their own right."""
     others: Sequence[Signs] = ()
@@ -55,6 +58,7 @@ def situation_of(
     first = suspects[0] if suspects else None
     return Situation(
         text=text_of(dossier, [first.service, first.headline] if first else []),
+        title=dossier.incident.title,
         leading=[each for ahead, each in signs if ahead],
         others=[each for ahead, each in signs if not ahead],
         services=affected(dossier, first.service if first else None),
@@ -86,10 +90,13 @@ async def search(
     store: Store, situation: Situation, embedder: Embedder | None, service: str | None = None
 ) -> list[tuple[Memory, float]]:
     """Best first, each with its score. With `service`, only those that it had a part in."""
-    lookups = [queries.by_text(store, situation.text, CANDIDATES, service)]
-    lookups += [
-        queries.by_cause(store, signs.service, situation.services, CANDIDATES)
-        for signs in (*situation.leading, *situation.others)
+    services = situation.services
+    limits = {"commonest": COMMON} if situation.title else {}
+    lookups = [
+        queries.by_text(store, situation.text, CANDIDATES, service=service, **limits),
+        queries.by_title(store, situation.title, services, CANDIDATES // 2),
+        *(queries.by_cause(store, s.service, services, 2 * CANDIDATES) for s in situation.leading),
+        *(queries.by_cause(store, s.service, services, CANDIDATES // 2) for s in situation.others),
     ]
     # Loading the model takes seconds, so until that is done the words have to do.
     model = embedder if embedder and embedder.ready else None
@@ -107,7 +114,7 @@ async def search(
         for incident, near in (await queries.closeness(store, [*pool], vector, model.name)).items():
             text[incident] = (text[incident] + max(near, 0)) / 2
     scored = [(m, _score(m, situation, text[m.incident])) for m in pool.values()]
-    return sorted(scored, key=lambda pair: (round(pair[1], 2), pair[0].at), reverse=True)
+    return _in_order(_varied(_in_order(scored)))
 
 
 def worth_citing(
@@ -149,6 +156,20 @@ def judge(memory: Memory, situation: Situation) -> Recalled:
     )
 
 
+def _in_order(scored: Iterable[tuple[Memory, float]]) -> list[tuple[Memory, float]]:
+    return sorted(scored, key=lambda pair: (round(pair[1], 2), pair[0].at), reverse=True)
+
+
+def _varied(scored: Iterable[tuple[Memory, float]]) -> Iterator[tuple[Memory, float]]:
+    """A second telling of the same story gives way to another story that fits nearly as well."""
+    told = set()
+    for memory, score in scored:
+        cause = memory.cause
+        story = (cause.service, cause.symptoms, cause.trigger) if cause else memory.incident
+        yield memory, score * (REPEATED if story in told else 1)
+        told.add(story)
+
+
 def _score(memory: Memory, situation: Situation, text: float) -> float:
     """The cause counts most, because every victim of an outage is described in the same words."""
     score = text + _overlap(memory.services, situation.services) / 2
@@ -157,12 +178,14 @@ def _score(memory: Memory, situation: Situation, text: float) -> float:
         for now in suspects:
             if then and then.service == now.service:
                 symptom = _symptom(memory, then, now, situation)
-                score += weight * (1 + symptom + (then.trigger == now.trigger) / 2)
+                # That no change was seen either time says less than the same change does.
+                trigger = (then.trigger == now.trigger) * (1 if now.trigger else 0.5)
+                score += weight * (1.5 + symptom + trigger)
     return score
 
 
 def _symptom(memory: Memory, then: Signs, now: Signs, situation: Situation) -> float:
-    """By the best evidence that both have: measurements, the service's alerts, or all alerts."""
+    """By the best evidence that both have: its symptoms, its own alerts, or all alerts."""
     if then.symptoms and now.symptoms:
         return _overlap(then.symptoms, now.symptoms)
     if then.alerts and now.alerts:

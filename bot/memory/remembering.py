@@ -1,12 +1,14 @@
 """Turning a resolved incident into a memory, and memories into vectors."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from bot.context import Bot
 from graph.queries import memory as queries
 from graph.queries import tasks
+from graph.queries.documents import tokens
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier
 from graph.records.memory import Memory, Remedy, Signs
@@ -20,6 +22,14 @@ from integrations.embeddings import DIMENSIONS, Embedder
 MOST_NAMES = 50
 LONGEST_TEXT = 2000
 _BATCH = 32
+# Two rules for one symptom seldom share a name, and many services have alerts but no metrics.
+_NAMED = {
+    "errors": r"error|5xx|fail|exception",
+    "latency": r"latency|slow|duration",
+    "down": r"\bdown\b|unreachable|unavailable|crash",
+    "cpu": r"cpu",
+    "memory": r"memory|\boom",
+}
 
 
 async def remember(bot: Bot, dossier: Dossier, lesson: str | None) -> None:
@@ -76,10 +86,14 @@ def signs_of(
     service: str, suspect: Suspect | None, alerts: Sequence[Alert], versions: Mapping[str, str]
 ) -> Signs:
     change = suspect.changes[0] if suspect and suspect.changes else None
+    own = alert_names([alert for alert in alerts if alert.service == service])
+    words = " ".join(tokens(" ".join(own)))
+    symptoms = {symptom for symptom, sign in _NAMED.items() if re.search(sign, words)}
+    symptoms |= set(suspect.symptoms if suspect else ()) - {"alerting"}
     return Signs(
         service=service,
-        symptoms=tuple(sorted(set(suspect.symptoms) - {"alerting"})) if suspect else (),
-        alerts=alert_names([alert for alert in alerts if alert.service == service]),
+        symptoms=tuple(sorted(symptoms)),
+        alerts=own,
         version=versions.get(service),
         trigger=f"{change.kind} {change.target.name}" if change else None,
     )

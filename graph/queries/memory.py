@@ -8,6 +8,10 @@ from graph.queries.documents import MOST_TERMS, tokens
 from graph.records.memory import Memory
 from graph.store.connection import Store, WrongQuery
 
+# Those that affected most nearly the same services, and of those the newest.
+_NEAREST = """WITH m, size([name IN m.services WHERE name IN $services]) AS shared
+    WITH m, shared / (size(m.services) + size($services) - shared + 0.01) AS overlap
+    WITH m, overlap ORDER BY overlap DESC, m.at DESC LIMIT $most RETURN m.record"""
 FARTHEST = 0.7
 """A cosine distance. The index gives its nearest, however unrelated they are."""
 
@@ -47,31 +51,48 @@ async def forget(store: Store, incident: str) -> None:
     await store.write("MATCH (m:Memory {incident: $id}) DETACH DELETE m", id=incident)
 
 
-async def by_text(store: Store, text: str, most: int, service: str | None = None) -> list[Memory]:
-    """In the full-text index's own order. With `service`, only those that it had a part in."""
+async def by_text(
+    store: Store, text: str, most: int, *, service: str | None = None, commonest: int = 100_000
+) -> list[Memory]:
+    """Those that hold most of the text's rarer words. With `service`, those it had a part in.
+
+    A word that more than `commonest` memories hold is passed over, which bounds the time taken.
+    """
     terms = list(dict.fromkeys(tokens(text)))[:MOST_TERMS]
-    if not terms:
-        return []
+    # One look-up for each word, since the index's own score lets one repeated word outweigh all.
     rows = await store.read(
-        f"""CALL db.idx.fulltext.queryNodes('Memory', $terms) YIELD node AS m, score
-            WITH m, score {"WHERE $service IN m.services" if service else ""}
-            WITH m ORDER BY score DESC LIMIT $most RETURN m.record""",
-        terms="|".join(terms),
+        f"""MATCH (any:Memory) WITH count(any) AS total UNWIND $terms AS term
+            CALL {{
+                WITH term CALL db.idx.fulltext.queryNodes('Memory', term) YIELD node
+                WITH node LIMIT {commonest + 1:d} RETURN collect(node) AS found
+            }}
+            WITH total, found WHERE size(found) > 0 AND size(found) <= $commonest
+            WITH found, log(1 + 1.0 * total / size(found)) AS weight UNWIND found AS m
+            WITH m, sum(weight) AS score {"WHERE $service IN m.services" if service else ""}
+            WITH m, score ORDER BY score DESC, m.at DESC LIMIT $most RETURN m.record""",
+        terms=terms,
         service=service,
+        commonest=commonest,
         most=most,
     )
     return _memories(rows)
 
 
 async def by_cause(store: Store, cause: str, services: Sequence[str], most: int) -> list[Memory]:
-    """Those that affected most nearly the same services, and of those the newest."""
     rows = await store.read(
-        """MATCH (m:Memory {cause: $cause})
-            WITH m, size([name IN m.services WHERE name IN $services]) AS shared
-            WITH m ORDER BY 1.0 * shared / (size(m.services) + size($services) - shared) DESC,
-                m.at DESC
-            LIMIT $most RETURN m.record""",
-        cause=cause,
+        f"MATCH (m:Memory {{cause: $cause}}) {_NEAREST}", cause=cause, services=services, most=most
+    )
+    return _memories(rows)
+
+
+async def by_title(store: Store, title: str, services: Sequence[str], most: int) -> list[Memory]:
+    """Those with every word of a title but its numbers, however common each word is."""
+    terms = [term for term in tokens(title) if not term.isdigit()][:MOST_TERMS]
+    if not terms:
+        return []
+    rows = await store.read(
+        f"CALL db.idx.fulltext.queryNodes('Memory', $terms) YIELD node AS m {_NEAREST}",
+        terms=" ".join(terms),
         services=services,
         most=most,
     )

@@ -80,7 +80,7 @@ class Signs(Record):
 
     service: str
     symptoms: tuple[str, ...] = ()
-    """As measured: any of `errors`, `latency`, `down`, `cpu`, `memory`."""
+    """Measured, or named by its alerts: `errors`, `latency`, `down`, `cpu` or `memory`."""
     alerts: tuple[str, ...] = ()
     """The names of its own alerts."""
     version: str | None = None
