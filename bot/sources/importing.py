@@ -2,21 +2,23 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 
-from graph.queries.changes import REVISIT
-from graph.queries.imports import importing, stored_claims
+from graph.queries.imports import Progress, importing, stored_claims, trusted_sources
 from graph.records.base import BadInput, Record
 from graph.records.catalogue import Catalogue
+from graph.records.differences import differences
 from graph.records.documents import DOCUMENT_SOURCE
 from graph.records.facts import Facts, Source
 from graph.records.settling import settle
-from graph.records.work import Task
 from graph.store.connection import Store
 from integrations.catalogues.reading import read_sources
 
-FIND_ACCOUNTS = Task(kind="find-accounts")
+
+def _silent(step: str) -> None:
+    pass
 
 
 class ImportReport(Record):
@@ -27,12 +29,21 @@ class ImportReport(Record):
     changed: int
     warnings: tuple[str, ...]
     skipped: tuple[Mapping[str, str], ...] = ()
+    would_change: tuple[str, ...] | None = None
+    """Only in a dry run, which writes nothing."""
 
 
-async def import_paths(store: Store, paths: Sequence[Path], now: datetime) -> ImportReport:
+async def import_paths(
+    store: Store,
+    paths: Sequence[Path],
+    now: datetime,
+    *,
+    dry_run: bool = False,
+    progress: Progress = _silent,
+) -> ImportReport:
     """Raises BadInput, having changed nothing."""
     known = [service for facts in await stored_claims(store) for service in facts.services]
-    reading = await asyncio.to_thread(read_sources, paths, known)
+    reading = await asyncio.to_thread(read_sources, paths, known, progress)
     folders = await asyncio.to_thread(lambda: [path.resolve() for path in paths if path.is_dir()])
 
     ordinary = set(reading.ordinary)
@@ -44,7 +55,9 @@ async def import_paths(store: Store, paths: Sequence[Path], now: datetime) -> Im
             for folder in folders
         )
 
-    report = await replace_sources(store, reading.facts, now, drop=vanished)
+    report = await replace_sources(
+        store, reading.facts, now, drop=vanished, dry_run=dry_run, progress=progress
+    )
     if not report.sources and not report.dropped:
         skipped = "".join(f"\n  {item.path}: {item.why}" for item in reading.skipped[:10])
         raise BadInput(f"{', '.join(map(str, paths))}: found nothing to import.{skipped}")
@@ -52,14 +65,21 @@ async def import_paths(store: Store, paths: Sequence[Path], now: datetime) -> Im
     return report.model_copy(update={"skipped": skips})
 
 
-async def forget_paths(store: Store, paths: Sequence[Path], now: datetime) -> ImportReport:
+async def forget_paths(
+    store: Store,
+    paths: Sequence[Path],
+    now: datetime,
+    *,
+    dry_run: bool = False,
+    progress: Progress = _silent,
+) -> ImportReport:
     """Drop the sources that were read from these files or folders, which need not exist."""
     places = await asyncio.to_thread(lambda: [path.resolve() for path in paths])
 
     def named(source: Source) -> bool:
         return any(Path(own).is_relative_to(place) for own in source.places for place in places)
 
-    report = await replace_sources(store, [], now, drop=named)
+    report = await replace_sources(store, [], now, drop=named, dry_run=dry_run, progress=progress)
     if not report.dropped:
         raise BadInput(f"{', '.join(map(str, paths))}: nothing was imported from there.")
     return report
@@ -70,29 +90,37 @@ async def replace_sources(
     fresh: Sequence[Facts],
     now: datetime,
     drop: Callable[[Source], bool] = lambda source: False,
+    *,
+    dry_run: bool = False,
+    progress: Progress = _silent,
 ) -> ImportReport:
     """Replace these sources' claims and no others, then settle all claims again."""
-    fresh = [
-        facts.model_copy(update={"source": facts.source.model_copy(update={"seen_at": now})})
-        for facts in fresh
-    ]
+    fresh = [facts.from_source(seen_at=now) for facts in fresh]
     replaced = {(facts.source.kind, place) for facts in fresh for place in facts.source.places}
-    async with importing(store) as job:
+    async with nullcontext() if dry_run else importing(store, progress) as job:
+        stored, trusted = await stored_claims(store), await trusted_sources(store)
         others = [
             facts
-            for facts in await job.claims()
+            for facts in stored
             if not any((facts.source.kind, place) in replaced for place in facts.source.places)
         ]
         dropped = dict.fromkeys(facts.source for facts in others if drop(facts.source))
         claims = [*fresh, *(facts for facts in others if facts.source not in dropped)]
-        catalogue, conflicts = await asyncio.to_thread(settle, claims)
-        changed = await job.commit(claims, catalogue, [REVISIT, FIND_ACCOUNTS])
+        progress("Settling what the sources claim")
+        catalogue, conflicts = await asyncio.to_thread(settle, claims, trusted)
+        if job:
+            changed, lines = await job.commit(claims, catalogue, now, trusted), None
+        else:
+            present, _ = await asyncio.to_thread(settle, stored, trusted)
+            lines = tuple(await asyncio.to_thread(differences, present, catalogue))
+            changed = len(lines)
     warnings = [*(warning for facts in fresh for warning in facts.warnings), *conflicts]
     return ImportReport(
         sources=_summed_up([facts.source for facts in fresh]),
         dropped=_summed_up(list(dropped)),
         counts=_counts(catalogue),
         changed=changed,
+        would_change=lines,
         warnings=tuple(dict.fromkeys(warnings)),
     )
 

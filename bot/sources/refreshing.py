@@ -8,10 +8,11 @@ import structlog
 from bot.context import Bot
 from bot.sources.importing import replace_sources
 from bot.sources.intake import record_changes
-from graph.queries import sources, tasks
+from graph.queries import imports, sources, tasks
 from graph.records.base import BadInput, digest
-from graph.records.facts import Facts, Feed
+from graph.records.facts import Facts, Feed, Source
 from graph.records.text import redact, shorten
+from graph.records.trust import OBSERVING
 from graph.records.work import Task
 from graph.store.errors import StoreDown
 from integrations.sources.interface import Fetched, Run, SourceFailed
@@ -20,6 +21,8 @@ from integrations.sources.registry import TYPES
 LONGEST_RUN = timedelta(minutes=5)
 RETRY = timedelta(minutes=1)
 MOST_WARNINGS = 20
+TRACES_LAST = timedelta(days=7)
+"""How long the calls in a trace file count after it is imported."""
 
 log = structlog.get_logger()
 
@@ -27,6 +30,7 @@ log = structlog.get_logger()
 async def refresh(bot: Bot, name: str = "") -> datetime | None:
     """The `refresh` task. With no name it starts one for each source, present or removed."""
     if not name:
+        await imports.trust(bot.store, bot.settings.actions.trusted_sources, bot.clock())
         names = {*bot.settings.sources, *await sources.feeds(bot.store)}
         await tasks.enqueue(bot.store, *(Task(kind="refresh", subject=one) for one in names))
         return None
@@ -36,6 +40,19 @@ async def refresh(bot: Bot, name: str = "") -> datetime | None:
         return None
     feed, every = await refresh_source(bot, name), bot.settings.sources[name].interval
     return bot.clock() + (min(every, RETRY) if feed.error else every)
+
+
+async def age_out(bot: Bot, _: str = "") -> datetime:
+    """Drop old trace files. A source in the settings ages its own calls."""
+    now = bot.clock()
+
+    def old(source: Source) -> bool:
+        by_hand = source.kind in OBSERVING and not source.feed
+        return by_hand and now - (source.seen_at or now) > TRACES_LAST
+
+    if any(map(old, (await bot.catalogue()).sources)):
+        await replace_sources(bot.store, [], now, drop=old)
+    return now + timedelta(hours=1)
 
 
 async def fetch(bot: Bot, name: str, last: Feed | None = None) -> Fetched:

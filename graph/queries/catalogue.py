@@ -6,11 +6,11 @@ Readers see what is alive in the Meta node's generation, so an import shows all 
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from graph.records.catalogue import Catalogue
 from graph.records.documents import DOCUMENT_SOURCE, About, Document
-from graph.records.facts import Source
+from graph.records.facts import Feed, Source
 from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, Flag, Service, Target
 from graph.store.connection import Store
@@ -31,7 +31,8 @@ _PARTS = {
     for label in ("Service", "Flag", "Person", "Team")
 } | {
     "links": f"""MATCH (a:Service)-[x:DEPENDS_ON|REPORTS_TO]->(b:Service) WHERE {alive("x")}
-                 RETURN collect([a.name, b.name, x.kind, x.optional])""",
+                 RETURN collect([a.name, b.name, x.kind, x.optional,
+                                 coalesce(x.basis, 'declared')])""",
     "owners": f"""MATCH (t:Team)-[x:OWNS]->(b) WHERE {alive("x")}
                   RETURN collect([t.name, labels(b), b.name, x.source])""",
     "shifts": f"MATCH ()-[x:ON_CALL_FOR]->() WHERE {alive('x')} RETURN collect(properties(x))",
@@ -44,12 +45,22 @@ _PARTS = {
 }
 
 
+_FEEDS = """MATCH (f:Feed) WITH f ORDER BY f.name
+            RETURN collect(f {.name, .type, .tried_at, .good_at, .error, .warnings})"""
+
+
+class _Version(NamedTuple):
+    generation: int
+    stamp: str
+    feeds: int | None
+
+
 class CatalogueCache:
     """The current catalogue. Asking costs one small query unless an import has happened."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._held: tuple[tuple[int, str], Catalogue] | None = None
+        self._held: tuple[_Version, Catalogue] | None = None
         self._loading = asyncio.Lock()
 
     async def __call__(self) -> Catalogue:
@@ -57,21 +68,23 @@ class CatalogueCache:
         if self._held and self._held[0] == version:
             return self._held[1]
         async with self._loading:
-            while not self._held or self._held[0] != version:
+            while not self._held or self._held[0][:2] != version[:2]:
                 parts = {
-                    name: (await self._store.read(query, generation=version[0]))[0][0]
+                    name: (await self._store.read(query, generation=version.generation))[0][0]
                     for name, query in _PARTS.items()
                 }
                 loaded, version = version, await self._version()
-                if loaded == version:
-                    self._held = version, await asyncio.to_thread(_assemble, parts)
+                if loaded[:2] == version[:2]:
+                    catalogue = await asyncio.to_thread(_assemble, parts)
+                    self._held = version._replace(feeds=None), catalogue
+            if self._held[0] != version:
+                [[rows]] = await self._store.read(_FEEDS)
+                self._held = version, self._held[1].with_feeds([decode(Feed, r) for r in rows])
             return self._held[1]
 
-    async def _version(self) -> tuple[int, str]:
-        [[generation, stamp]] = await self._store.read(
-            "MATCH (m:Meta) RETURN m.generation, m.stamp"
-        )
-        return generation, stamp
+    async def _version(self) -> _Version:
+        [row] = await self._store.read("MATCH (m:Meta) RETURN m.generation, m.stamp, m.feeds")
+        return _Version(*row)
 
 
 def _assemble(parts: Mapping[str, list[Any]]) -> Catalogue:
@@ -87,8 +100,8 @@ def _assemble(parts: Mapping[str, list[Any]]) -> Catalogue:
         people=records(Person, "id"),
         teams=records(Team, "name"),
         dependencies=[
-            Dependency(caller=caller, callee=callee, kind=kind, optional=optional)
-            for caller, callee, kind, optional in sorted(parts["links"])
+            Dependency(caller=caller, callee=callee, kind=kind, optional=optional, basis=basis)
+            for caller, callee, kind, optional, basis in sorted(parts["links"])
         ],
         owners=[
             Ownership(team=team, target=target_of(labels, name), source=source)

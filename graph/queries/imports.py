@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from itertools import batched
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -11,9 +12,12 @@ from uuid import uuid4
 from graph.queries.catalogue import alive
 from graph.queries.documents import node_of
 from graph.queries.followups import ENQUEUE, jobs
+from graph.queries.owners import REMEMBER, outgoing
 from graph.records.base import digest
 from graph.records.catalogue import Catalogue
 from graph.records.facts import Facts
+from graph.records.settling import settle
+from graph.records.trust import TRUSTED_BY_DEFAULT
 from graph.records.work import Task
 from graph.store.connection import Rows, Store
 from graph.store.errors import StoreDown
@@ -31,6 +35,11 @@ KEYS = {
 }
 EDGES = "DEPENDS_ON|REPORTS_TO|AFFECTS|OWNS|MEMBER_OF|ESCALATES_TO|ON_CALL_FOR|IS|ABOUT"
 
+FOLLOW_UPS = (Task(kind="revisit"), Task(kind="find-accounts"))
+
+type Progress = Callable[[str], None]
+"""Told what a long import is doing now. It may be called from any thread."""
+
 _HELD = "MATCH (m:Meta) WHERE m.importer = $token WITH m "
 
 
@@ -45,14 +54,12 @@ class Edge(NamedTuple):
 class Import:
     """One import, which holds the store's import lease."""
 
-    def __init__(self, store: Store, token: str, generation: int) -> None:
+    def __init__(self, store: Store, token: str, generation: int, progress: Progress) -> None:
         self._store, self._token, self._generation = store, token, generation
-
-    async def claims(self) -> list[Facts]:
-        return await stored_claims(self._store)
+        self._progress = progress
 
     async def commit(
-        self, claims: Sequence[Facts], catalogue: Catalogue, then: Sequence[Task]
+        self, claims: Sequence[Facts], catalogue: Catalogue, now: datetime, trusted: Sequence[str]
     ) -> int:
         """Replace the stored claims and catalogue. Returns how many nodes and edges changed."""
         nodes, edges = await asyncio.to_thread(_plan, catalogue, claims)
@@ -64,12 +71,17 @@ class Import:
         changed += await self._stage_edges(edges)
         await self._stage_sources(claims)
         await self._write(
-            f"""SET m.generation = $next, m.stamp = $token, m.epoch = m.epoch + 1
+            f"""SET m.generation = $next, m.stamp = $token, m.epoch = m.epoch + 1,
+                    m.trusted = $trusted
+                {REMEMBER}
                 {ENQUEUE}
                 WITH m UNWIND $edits AS edit MATCH (n) WHERE id(n) = edit.node
                 SET n += edit.properties""",
             edits=edits,
-            tasks=jobs(then if changed else []),
+            trusted=trusted,
+            past=await outgoing(self._store, self._generation, catalogue),
+            now=now,
+            tasks=jobs(FOLLOW_UPS if changed else []),
         )
         await self._write("RETURN 1", must_hold=True)
         self._generation += 1
@@ -110,6 +122,7 @@ class Import:
             f"""MERGE (x:{label} {{{key}: row.{key}}})
                 SET x += row, x.born = $next, x.died = $never""",
             new,
+            f"{label} nodes",
         )
         await self._in_batches("MATCH (x) WHERE id(x) = row SET x.died = $next", gone)
         edits = [
@@ -135,6 +148,7 @@ class Import:
                     MATCH (b:{end} {{{KEYS[end]}: row[1]}})
                     CREATE (a)-[x:{kind}]->(b) SET x = row[2], x.born = $next, x.died = $never""",
                 rows,
+                f"{kind} edges",
             )
         gone = [row for row in found if row[0] not in wanted]
         await self._in_batches(
@@ -166,8 +180,9 @@ class Import:
             [row for row in rows if row["digest"] not in have],
         )
 
-    async def _in_batches(self, query: str, rows: Sequence[Any]) -> None:
-        for batch in batched(rows, BATCH):
+    async def _in_batches(self, query: str, rows: Sequence[Any], what: str = "changes") -> None:
+        for number, batch in enumerate(batched(rows, BATCH)):
+            self._progress(f"Writing {what}: {number * BATCH:,} of {len(rows):,}")
             await self._write(f"UNWIND $rows AS row {query}", rows=batch)
 
     async def _write(self, query: str, *, must_hold: bool = False, **parameters: object) -> Rows:
@@ -185,7 +200,7 @@ class Import:
 
 
 @asynccontextmanager
-async def importing(store: Store) -> AsyncIterator[Import]:
+async def importing(store: Store, progress: Progress = lambda step: None) -> AsyncIterator[Import]:
     """Wait for any other import, and clear up after one that died."""
     token = uuid4().hex
 
@@ -208,12 +223,13 @@ async def importing(store: Store) -> AsyncIterator[Import]:
                     _HELD + "SET m.import_lease = timestamp() + $lease", token=token, lease=LEASE_MS
                 )
 
-    while not (held := await lease()):  # noqa: ASYNC110  The holder is another process.
+    while not (held := await lease()):  # The holder is another process.
+        progress("Waiting for another import")
         await asyncio.sleep(0.1)
     [[generation, abandoned]] = held
     keeper = asyncio.create_task(keep_lease())
     try:
-        job = Import(store, token, generation)
+        job = Import(store, token, generation, progress)
         if abandoned:
             await job.sweep()
         yield job
@@ -225,6 +241,22 @@ async def importing(store: Store) -> AsyncIterator[Import]:
         await store.write(_HELD + "SET m.importer = NULL", token=token)
     finally:
         keeper.cancel()
+
+
+async def trusted_sources(store: Store) -> list[str]:
+    """The kinds of source that the stored catalogue was settled to trust."""
+    [[trusted]] = await store.read("MATCH (m:Meta) RETURN m.trusted")
+    return sorted(TRUSTED_BY_DEFAULT if trusted is None else trusted)
+
+
+async def trust(store: Store, kinds: Sequence[str], now: datetime) -> None:
+    """Settle the claims again, unless they were settled to trust just these kinds of source."""
+    wanted = sorted(set(kinds))
+    if await trusted_sources(store) != wanted:
+        async with importing(store) as job:
+            claims = await stored_claims(store)
+            catalogue, _ = await asyncio.to_thread(settle, claims, wanted)
+            await job.commit(claims, catalogue, now, wanted)
 
 
 async def stored_claims(store: Store) -> list[Facts]:
@@ -259,7 +291,7 @@ def _plan(
 def _edges(catalogue: Catalogue) -> Iterator[Edge]:
     for link in catalogue.dependencies:
         kind = "REPORTS_TO" if link.kind == "telemetry" else "DEPENDS_ON"
-        properties = {"kind": link.kind, "optional": link.optional}
+        properties = {"kind": link.kind, "optional": link.optional, "basis": link.basis}
         yield Edge(("Service", kind, "Service"), link.caller, link.callee, properties)
     for flag in catalogue.flags.values():
         for service in flag.affects:

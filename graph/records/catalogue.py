@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import PurePath
+from typing import Self
 
 from graph.records.documents import About, Document
-from graph.records.facts import Source
+from graph.records.facts import Feed, Source
 from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, Flag, Service, Target
 from graph.records.topology import Topology
@@ -41,13 +43,34 @@ class Catalogue:
     """Where the topology and the people came from. A document has its own `place`."""
     documents: Mapping[str, Document] = field(default_factory=dict)
     about: Sequence[About] = ()
+    feeds: Sequence[Feed] = ()
+    """How each source in the settings last fared, without its state."""
+
+    def with_feeds(self, feeds: Sequence[Feed]) -> Self:
+        """A copy that keeps what was already worked out, since feeds change all the time."""
+        other = copy(self)
+        object.__setattr__(other, "feeds", feeds)
+        return other
+
+    @property
+    def imported_at(self) -> datetime | None:
+        """When the oldest source was last read, whether or not it had changed."""
+        checked = {feed.name: feed.good_at for feed in self.feeds}
+        times = (
+            checked.get(source.feed or "") or source.seen_at
+            for source in self.sources
+            if source.places != ("directory",)
+        )
+        return min(filter(None, times), default=None)
 
     @cached_property
     def topology(self) -> Topology:
         return Topology(self.services, self.dependencies)
 
-    def service_named(self, name: str) -> str | None:
+    def service_named(self, name: str, namespace: str | None = None) -> str | None:
         """The one service with this name or alias, however it is spelt. Never a guess."""
+        if namespace and (within := self.service_named(f"{namespace}/{name}")):
+            return within
         if name in self.services:
             return name
         found = self._spellings.get(spelling(name), ())

@@ -30,6 +30,8 @@ class Facts(Record):
     source: Source
     services: tuple[Service, ...] = ()
     dependencies: tuple[Dependency, ...] = ()
+    apis: tuple[tuple[str, str], ...] = ()
+    """Each API with a service that provides it."""
     flags: tuple[Flag, ...] = ()
     people: tuple[Person, ...] = ()
     accounts: tuple[Account, ...] = ()

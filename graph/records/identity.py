@@ -8,6 +8,7 @@ from graph.records.catalogue import spelling
 from graph.records.facts import Source
 from graph.records.services import Service
 from graph.records.text import listed
+from graph.records.trust import FETCHED, OBSERVING
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,50 @@ class Claim[T]:
 def best[T](claims: Sequence[Claim[T]]) -> list[Claim[T]]:
     rank = min(claim.rank for claim in claims)
     return [claim for claim in claims if claim.rank == rank]
+
+
+class Namespaces:
+    """Names stay bare unless two namespaces hold the same one. Then each is `namespace/name`.
+
+    Backstage's namespaces are not the cluster's, so the two never collide with each other.
+    """
+
+    def __init__(self, claims: Sequence[Claim[Service]], warnings: list[str]) -> None:
+        self._holding: defaultdict[tuple[bool, str], set[str]] = defaultdict(set)
+        for claim in claims:
+            if claim.value.namespace:
+                self._holding[_scope(claim.source, claim.value.name)].add(claim.value.namespace)
+        self.claims: list[Claim[Service]] = []
+        for claim in claims:
+            service = claim.value
+            holding = self._holding.get(_scope(claim.source, service.name), ())
+            if service.namespace:
+                self.claims.append(_qualified(claim, collides=len(holding) > 1))
+            elif len(holding) < 2 or claim.source.kind not in OBSERVING:
+                self.claims.append(claim)
+            else:
+                warnings.append(
+                    f"{claim.source.places[0]}: does not say which namespace's {service.name} "
+                    "it saw, so its calls are left out"
+                )
+
+    def elsewhere(self, name: str, source: Source) -> str | None:
+        """For `namespace/name` that leads nowhere: the bare name, unless a namespace holds that."""
+        _, slash, bare = name.partition("/")
+        qualifies = source.kind.removeprefix(FETCHED) in ("kubernetes", "backstage")
+        return bare if slash and qualifies and _scope(source, bare) not in self._holding else None
+
+
+def _scope(source: Source, name: str) -> tuple[bool, str]:
+    return source.kind.endswith("backstage"), spelling(name)
+
+
+def _qualified(claim: Claim[Service], *, collides: bool) -> Claim[Service]:
+    service = claim.value
+    full = f"{service.namespace}/{service.name}"
+    name, other = (full, service.name) if collides else (service.name, full)
+    named = service.model_copy(update={"name": name, "aliases": (*service.aliases, other)})
+    return Claim(named, claim.source, claim.rank)
 
 
 class Identities:

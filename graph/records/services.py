@@ -12,6 +12,8 @@ class Service(Record):
     """In a source's facts, only the fields that the source sets count as its claims."""
 
     name: str
+    namespace: str | None = None
+    """In Kubernetes or Backstage. It becomes part of the name only if another has the name too."""
     kind: ServiceKind = "service"
     tier: int | None = None
     user_facing: bool = False
@@ -31,6 +33,8 @@ class Dependency(Record):
     callee: str
     kind: DependencyKind = "calls"
     optional: bool = False
+    basis: Literal["declared", "observed", "both"] = "declared"
+    """Whether a file says so, calls were seen, or both. Settling fills it in."""
     where: str = ""
     """The file and variable that declare it, for warnings. Never a variable's value."""
 

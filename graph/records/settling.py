@@ -7,30 +7,28 @@ from typing import Any
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue, spelling
 from graph.records.documents import DOCUMENT_SOURCE
-from graph.records.facts import Facts, Source
-from graph.records.identity import Claim, Identities, best
+from graph.records.facts import Facts
+from graph.records.identity import Claim, Identities, Namespaces, best
 from graph.records.mentions import link_documents
 from graph.records.people import Account, Ownership, Person, Shift, Team
+from graph.records.references import followed
 from graph.records.services import Dependency, DependencyKind, Flag, Service, Target
 from graph.records.text import listed
+from graph.records.trust import OBSERVING, TRUSTED_BY_DEFAULT, rank_of, vetted
 
-_RANKS = {"catalogue": 0, "compose": 2, "flagd": 2, "codeowners": 3, "slack": 4}
-_UNLISTED_RANK = 5
 _KIND_BY_CALLEE: dict[str, DependencyKind] = {"datastore": "reads_writes", "queue": "publishes"}
 _PERMISSIONS = ("escalation_may_approve", "members_may_take")
 
 
-def settle(claims: Sequence[Facts]) -> tuple[Catalogue, list[str]]:
+def settle(
+    claims: Sequence[Facts], trusted: Collection[str] = TRUSTED_BY_DEFAULT
+) -> tuple[Catalogue, list[str]]:
     """The catalogue, and warnings about conflicts and names that lead nowhere.
 
     The warnings that a source itself carries (`Facts.warnings`) are not repeated.
     """
-    settlement = _Settlement(claims)
+    settlement = _Settlement(claims, trusted)
     return settlement.catalogue(), sorted(set(settlement.warnings))
-
-
-def _rank(source: Source) -> int:
-    return _RANKS.get(source.kind, _UNLISTED_RANK)
 
 
 def _grouped[T, K: Hashable](
@@ -47,12 +45,14 @@ def _place(claim: Claim[Any]) -> str:
 
 
 class _Settlement:
-    def __init__(self, claims: Sequence[Facts]) -> None:
+    def __init__(self, claims: Sequence[Facts], trusted: Collection[str]) -> None:
         self.warnings: list[str] = []
         self._facts = sorted(
-            claims, key=lambda f: (_rank(f.source), f.source.kind, f.source.places)
+            vetted(followed(claims, self.warnings), trusted, self.warnings),
+            key=lambda f: (rank_of(f.source), f.source.kind, f.source.places),
         )
-        self._identities = Identities(list(self._all(lambda f: f.services)), self.warnings)
+        self._namespaces = Namespaces(list(self._all(lambda f: f.services)), self.warnings)
+        self._identities = Identities(self._namespaces.claims, self.warnings)
         self._services = {name: self._service(name) for name in sorted(self._identities.groups)}
         people = _grouped(self._all(lambda f: f.people), lambda person: person.id.casefold())
         self._people = {key: self._person(people[key]) for key in sorted(people)}
@@ -90,7 +90,7 @@ class _Settlement:
 
     def _all[T](self, part: Callable[[Facts], Iterable[T]]) -> Iterator[Claim[T]]:
         for facts in self._facts:
-            rank = _rank(facts.source)
+            rank = rank_of(facts.source)
             yield from (Claim(value, facts.source, rank) for value in part(facts))
 
     def _fields[R: Record](
@@ -112,11 +112,16 @@ class _Settlement:
 
     def _service(self, name: str) -> Service:
         claims = self._identities.groups[name]
-        fields = self._fields(claims, f"service {name}", ("name", "aliases", "path"))
+        fields = self._fields(claims, f"service {name}", ("name", "aliases", "path", "namespace"))
+        # Where it runs says more than where Backstage files it.
+        running = (c.value.namespace for c in claims if c.source.kind == "kubernetes")
+        fields["namespace"] = next(filter(None, running), fields.get("namespace"))
         return Service(**fields | {"aliases": self._identities.aliases(name)})
 
-    def _service_named(self, name: str, where: str, subject: str) -> str | None:
+    def _service_named(self, name: str, claim: Claim[Any], where: str, subject: str) -> str | None:
         found = self._identities.named(name)
+        if not found and (bare := self._namespaces.elsewhere(name, claim.source)):
+            found = self._identities.named(bare)
         if not found:
             shared = self._identities.is_shared(name)
             why = "several services answer to" if shared else "no file declares"
@@ -127,14 +132,18 @@ class _Settlement:
         links = defaultdict(list)
         for claim in self._all(lambda f: f.dependencies):
             link, where = claim.value, claim.value.where or _place(claim)
-            caller = self._service_named(link.caller, where, f"{link.callee} is needed by")
-            callee = self._service_named(link.callee, where, f"{link.caller} depends on")
+            caller = self._service_named(link.caller, claim, where, f"{link.callee} is needed by")
+            callee = self._service_named(link.callee, claim, where, f"{link.caller} depends on")
             if caller and callee and caller != callee:
                 links[caller, callee].append(claim)
         settled = []
         for caller, callee in sorted(links):
             quiet = ("caller", "callee", "where")
-            fields = self._fields(links[caller, callee], f"{caller} → {callee}", quiet)
+            claims = links[caller, callee]
+            declared = [claim for claim in claims if claim.source.kind not in OBSERVING]
+            fields = self._fields(declared or claims[:1], f"{caller} → {callee}", quiet)
+            if len(declared) < len(claims):
+                fields["basis"] = "both" if declared else "observed"
             if self._services[caller].collector or self._services[callee].collector:
                 fields["kind"] = "telemetry"
             fields.setdefault("kind", _KIND_BY_CALLEE.get(self._services[callee].kind, "calls"))
@@ -145,7 +154,7 @@ class _Settlement:
         what = f"flag {claims[0].value.name}"
         saying = [claim for claim in claims if "affects" in claim.value.model_fields_set]
         affects = {
-            self._service_named(name, _place(claim), f"{what} affects")
+            self._service_named(name, claim, _place(claim), f"{what} affects")
             for claim in (best(saying) if saying else ())
             for name in claim.value.affects
         }

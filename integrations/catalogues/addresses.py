@@ -28,7 +28,7 @@ _HOST_SETTING = re.compile(
 )
 _HOST = re.compile(r"(?i)([a-z0-9](?:[\w.-]{0,251}[a-z0-9])?)\.?(?::(\d{0,5}))?")
 _LOCAL = re.compile(r"(?i)[\d.]+|(?:.*\.)?localhost|.*\.docker\.internal|true|false|none|null|auto")
-_CLUSTER_SUFFIX = re.compile(r"\.[\w-]+\.svc(?:\.cluster\.local)?$")
+_IN_CLUSTER = re.compile(r"(.+)\.([\w-]+)\.svc(?:\.cluster(?:\.local)?)?")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Host:
     name: str
     certain: bool
     """If not, it counts only when it names a declared service, and must never be stored."""
+    namespace: str | None = None
+    """From a cluster's own domain, as in `db.shop.svc`, which is not part of `name`."""
+
+    def doubted(self) -> "Host":
+        return Host(self.name, False, self.namespace)
 
 
 def names_an_address(key: str) -> bool:
@@ -66,7 +71,9 @@ def hosts_in(key: str, value: str) -> Iterator[Host]:
                 found += [Host(host.name, host.certain and not ats) for host in _in_url(rest)]
         for host in found:
             if not _LOCAL.fullmatch(host.name) and redact(host.name) == host.name:
-                yield Host(_CLUSTER_SUFFIX.sub("", host.name.lower()), host.certain and not index)
+                inside = _IN_CLUSTER.fullmatch(host.name.lower())
+                name, namespace = inside.groups() if inside else (host.name.lower(), None)
+                yield Host(name, host.certain and not index, namespace)
 
 
 def _words(key: str) -> list[str]:

@@ -44,6 +44,8 @@ class Context:
     """What earlier importers found in this import."""
     known: Sequence[Service]
     """What the store held before it."""
+    within: Path | None = None
+    """For files from elsewhere: the folder outside which nothing that they name may be read."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Importer:
     """
     tags: tuple[str, ...] = ()
     """YAML tags that the format allows."""
+    leads_to: Callable[[File], Iterable[Path]] = lambda file: ()
+    """Other files that this one lists, which are imported with it."""
 
 
 def source_of(kind: str, *files: File) -> Source:

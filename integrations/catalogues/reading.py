@@ -1,7 +1,7 @@
 """From files and folders to each source's facts. Nothing here touches the store."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from integrations.catalogues import IMPORTERS, documents
 from integrations.catalogues.interface import Context, File, Importer, Ordinary, Skipped
 from integrations.files import parse_json, parse_yaml_documents, read_text
 
-_SUFFIXES = (".yaml", ".yml", ".json", *documents.SUFFIXES)
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *documents.SUFFIXES)
 _SETTINGS = ("firstcause.yaml", "firstcause.yml")
 _OPEN_HIDDEN_FOLDERS = (".github", ".gitlab", ".docker", ".firstcause")
 _FOREIGN_FOLDERS = ("node_modules", "vendor", "site-packages", "__pycache__", "__MACOSX")
@@ -26,17 +26,30 @@ class Reading(Record):
     """The places of Markdown files that are no documents, though they may have been."""
 
 
-def read_sources(paths: Sequence[Path], known: Sequence[Service] = ()) -> Reading:
+def read_sources(
+    paths: Sequence[Path],
+    known: Sequence[Service] = (),
+    progress: Callable[[str], None] = lambda step: None,
+    within: Path | None = None,
+) -> Reading:
     """Read every source in these files and folders. `known` are the services already stored.
 
+    A file that names another outside the folder `within` is refused.
     Raises BadInput for a missing path, a named file in no known format, or a broken source.
     """
     skipped: list[Skipped] = []
     files: dict[Importer, list[File]] = {importer: [] for importer in IMPORTERS}
-    for path, named in _candidates(paths, skipped):
+    candidates = _candidates(paths, skipped)
+    met = {path.resolve() for path, _ in candidates}
+    for number, (path, named) in enumerate(candidates, start=1):
+        progress(f"Reading file {number:,} of {len(candidates):,}")
         file = _load(path, named)
         if importer := _importer_for(file):
             files[importer].append(file)
+            for other in importer.leads_to(file):
+                if (real := other.resolve()) not in met and real.is_relative_to(within or "/"):
+                    met.add(real)
+                    candidates.append((other, True))
         elif named:
             raise BadInput(file.fault or f"{path}: {_why_not(file)}")
         else:
@@ -44,7 +57,7 @@ def read_sources(paths: Sequence[Path], known: Sequence[Service] = ()) -> Readin
     facts: list[Facts] = []
     ordinary: list[Path] = []
     for importer, found in files.items():
-        for result in importer.read(found, Context(tuple(facts), known)) if found else ():
+        for result in importer.read(found, Context(tuple(facts), known, within)) if found else ():
             if isinstance(result, Skipped):
                 skipped.append(result)
             elif isinstance(result, Ordinary):
@@ -138,12 +151,20 @@ def _load(path: Path, named: bool) -> File:
         text = read_text(path)
         if path.suffix.lower() in documents.SUFFIXES:
             return File(path, named, text)
-        if path.suffix.lower() == ".json":
-            return File(path, named, text, [parse_json(text, str(path))])
+        if path.suffix.lower() in (".json", ".jsonl"):
+            return File(path, named, text, _json_documents(text, str(path)))
         tags = [tag for importer in IMPORTERS for tag in importer.tags]
         return File(path, named, text, parse_yaml_documents(text, str(path), tags))
     except BadInput as error:
         return File(path, named, text, fault=str(error))
+
+
+def _json_documents(text: str, where: str) -> list[object]:
+    """An OpenTelemetry collector writes one export on each line."""
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), start=1) if line.strip()]
+    if len(lines) > 1 and all(line.startswith('{"resource') for _, line in lines):
+        return [parse_json(line, f"{where}, export {number}") for number, line in lines]
+    return [parse_json(text, where)]
 
 
 def _importer_for(file: File) -> Importer | None:

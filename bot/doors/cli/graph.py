@@ -1,6 +1,8 @@
 """Commands that fill the graph and show it."""
 
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +18,9 @@ from graph.records.text import count, listed
 from graph.records.time import system_clock
 
 MOST_LINES = 20
+MOST_DIFFERENCES = 100
+PROGRESS_SECONDS = 1.5
+_BASIS = {"declared": "", "observed": " (observed)", "both": " (declared and observed)"}
 
 
 def register(app: typer.Typer) -> None:
@@ -28,22 +33,28 @@ def import_(
     forget: Annotated[
         bool, typer.Option("--forget", help="Drop what was imported from them.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")
+    ] = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Read catalogues, Compose, flagd and CODEOWNERS files into the graph."""
+    """Read catalogues, Compose, Kubernetes, Backstage, flagd, CODEOWNERS, traces and Markdown."""
 
     async def work() -> ImportReport:
         async with store_for(settings_from(config)) as store:
-            return await (forget_paths if forget else import_paths)(store, paths, system_clock())
+            act = forget_paths if forget else import_paths
+            return await act(store, paths, system_clock(), dry_run=dry_run, progress=_progress())
 
     report = run(work())
     if as_json:
         print_json(report)
         return
-    for verb, sources in (("Read", report.sources), ("Dropped", report.dropped)):
-        for source in sources:
-            tell(f"{verb} {source.kind}: {listed([_near(place) for place in source.places])}")
+    dropped = "Would drop" if dry_run else "Dropped"
+    for verb, sources in (("Read", report.sources), (dropped, report.dropped)):
+        for kind in dict.fromkeys(source.kind for source in sources):
+            places = [place for one in sources if one.kind == kind for place in one.places]
+            tell(f"{verb} {kind}: {listed([_near(place) for place in places])}")
     for lines in (
         [f"Skipped {_near(item['path'])}: {item['why']}" for item in report.skipped],
         [f"Warning: {warning}" for warning in report.warnings],
@@ -57,6 +68,14 @@ def import_(
         count(number, singular.get(name, name[:-1]).replace("_", " "), name.replace("_", " "))
         for name, number in report.counts.items()
     ]
+    if report.would_change is not None:
+        for line in report.would_change[:MOST_DIFFERENCES]:
+            tell(line)
+        if (more := report.changed - MOST_DIFFERENCES) > 0:
+            tell(f"…and {more:,} more; --json lists them all.")
+        would = count(report.changed, "change")
+        tell(f"Dry run: {would}, none written. The graph would hold {listed(holds, 10)}.")
+        return
     changed = count(report.changed, "change") if report.changed else "Nothing changed"
     tell(f"{changed}. The graph holds {listed(holds, 10)}.")
 
@@ -77,7 +96,8 @@ def topology(as_json: Json = False, config: Config = None) -> None:
         return
     rows = [("SERVICE", "KIND", "TEAM", "DEPENDS ON")]
     for name, service in catalogue.services.items():
-        needs = ", ".join(catalogue.topology.callees[name])
+        links = (catalogue.topology.links[name, to] for to in catalogue.topology.callees[name])
+        needs = ", ".join(link.callee + _BASIS[link.basis] for link in links)
         rows.append((name, service.kind, catalogue.team_of(name) or "-", needs))
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     for row in rows:
@@ -86,6 +106,19 @@ def topology(as_json: Json = False, config: Config = None) -> None:
         tell(
             f"\nNot shown: {count(telemetry, 'telemetry edge')}, which are never evidence of cause."
         )
+
+
+def _progress() -> Callable[[str], None]:
+    """Says what is being done every so often, on standard error. A short import says nothing."""
+    last = time.monotonic()
+
+    def say(step: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= PROGRESS_SECONDS:
+            last = time.monotonic()
+            warn(f"{step}…")
+
+    return say
 
 
 def _near(place: str) -> str:

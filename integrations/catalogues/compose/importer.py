@@ -8,12 +8,18 @@ from difflib import get_close_matches
 from graph.records.facts import Facts
 from graph.records.people import Ownership
 from graph.records.services import Dependency, Service, Target
-from integrations.catalogues.addresses import Host, hosts_in, names_an_address
+from integrations.catalogues.addresses import names_an_address
 from integrations.catalogues.compose.project import TAGS, Container, Loader
 from integrations.catalogues.entries import ServiceDetails
 from integrations.catalogues.images import Role, role_of
 from integrations.catalogues.interface import Context, File, Importer, source_of
-from integrations.files import validate
+from integrations.catalogues.labels import (
+    addresses_in,
+    claims_of,
+    consumes,
+    details_in,
+    kind_of_link,
+)
 
 _NAME = re.compile(r"(?i)(?:docker-)?compose(?:[._-].+)?\.ya?ml")
 _MAIN_NAME = re.compile(r"(?i)(?:docker-)?compose\.ya?ml")
@@ -29,11 +35,6 @@ _TOP_KEYS = (
     "models",
 )
 _TELLING_KEYS = ("build", "extends", "depends_on", "environment", "env_file", "container_name")
-_TELEMETRY_VARIABLE = re.compile(
-    r"(?i)(?:OTEL|OTLP|OPAMP|ZIPKIN|JAEGER).*(?:ENDPOINT|URL)|(?:JAEGER|DD)_AGENT_HOST|STATSD"
-)
-_CONSUMER_VARIABLE = re.compile(r"(?i)CONSUMER|GROUP[_.]?ID|SUBSCRI")
-_TEAM_LABEL = re.compile(r"(?i)(?:.*[./])?(team|owner)")
 
 
 def _recognises(file: File) -> bool:
@@ -69,7 +70,7 @@ def _read(files: Sequence[File], context: Context) -> Iterator[Facts]:
     folders = defaultdict(list)
     for file in sorted(files, key=_merge_order):
         folders[file.path.parent].append(file)
-    loader = Loader(files)
+    loader = Loader(files, context.within)
 
     def facts(project: Sequence[File]) -> Facts:
         warnings: list[str] = []
@@ -98,7 +99,8 @@ def _facts(files: Sequence[File], containers: Sequence[Container], warnings: lis
     services, owners = [], []
     dependencies: list[Dependency] = []
     for container in containers:
-        details = _details(container)
+        where = f"{container.file}: the firstcause.* labels of {container.name}"
+        details = details_in(container.labels, where)
         services.append(_service(container, roles[container.name], details, warnings))
         dependencies += _dependencies(container, hosts, roles)
         if details.team:
@@ -120,31 +122,11 @@ def _facts(files: Sequence[File], containers: Sequence[Container], warnings: lis
     )
 
 
-def _details(container: Container) -> ServiceDetails:
-    ours = {
-        key.removeprefix("firstcause.").replace("-", "_"): value
-        for key, value in container.labels.items()
-        if key.startswith("firstcause.")
-    }
-    teams = [
-        (match[1].lower() != "team", len(key), value)
-        for key, value in container.labels.items()
-        if (match := _TEAM_LABEL.fullmatch(key))
-    ]
-    ours.pop("owner", None)
-    claims = ({"team": min(teams)[2]} if teams else {}) | ours
-    where = f"{container.file}: the firstcause.* labels of {container.name}"
-    return validate(ServiceDetails, claims, where)
-
-
 def _service(
     container: Container, role: Role | None, details: ServiceDetails, warnings: list[str]
 ) -> Service:
     claims: dict[str, object] = {"path": container.code or str(container.file)}
-    if role in ("datastore", "queue"):
-        claims["kind"] = role
-    elif role == "collector":
-        claims["collector"] = True
+    claims |= claims_of(role)
     labelled = details.service(container.name, container.file, warnings)
     claims |= labelled.model_dump(exclude_unset=True)
     # Alerts made from traces carry the name that the service reports itself under.
@@ -158,40 +140,23 @@ def _dependencies(
     container: Container, hosts: Mapping[str, Sequence[str]], roles: Mapping[str, Role | None]
 ) -> Iterator[Dependency]:
     variables = defaultdict(list)
-    for variable, host in _addresses(container):
+    for variable, host in addresses_in(container.environment, container.arguments):
         linked = container.links.get(host.name)
         callees = [linked] if linked else hosts.get(host.name, [host.name] if host.certain else [])
         for callee in callees:
             variables[callee].append(variable)
-    consumer = any(map(_CONSUMER_VARIABLE.search, (container.name, *container.environment)))
+    consumer = consumes(container.name, container.environment)
     for callee in sorted({*variables, *container.needs} - {container.name, ""}):
         through = sorted(variables[callee])
         claims: dict[str, object] = {"caller": container.name, "callee": callee}
         claims["where"] = f"{container.file}: {through[0] if through else 'depends_on'}"
-        if roles[container.name] == "tracing" or (
-            through and all(map(_TELEMETRY_VARIABLE.search, through))
+        if kind := kind_of_link(
+            roles[container.name], roles.get(callee), through, consumer=consumer
         ):
-            claims["kind"] = "telemetry"
-        elif consumer and roles.get(callee) == "queue":
-            claims["kind"] = "consumes"
+            claims["kind"] = kind
         if container.needs.get(callee) is False:
             claims["optional"] = True
         yield Dependency.model_validate(claims)
-
-
-def _addresses(container: Container) -> Iterator[tuple[str, Host]]:
-    for variable, value in container.environment.items():
-        for host in hosts_in(variable, value):
-            yield variable, host
-    option = ""
-    for word in " ".join(container.arguments).split():
-        value = word
-        if word.startswith("-"):
-            option, _, value = word.partition("=")
-        if value:
-            # A command line is too loose to trust a host that nothing declares.
-            yield from (("command", Host(host.name, False)) for host in hosts_in(option, value))
-            option = ""
 
 
 IMPORTER = Importer("Compose file", _recognises, _read, _resembles, TAGS)

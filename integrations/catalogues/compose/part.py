@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from graph.records.base import BadInput
 from integrations.catalogues.compose.variables import interpolate, read_variables
-from integrations.catalogues.entries import path_from
+from integrations.catalogues.entries import near_miss, path_from
 from integrations.files import as_text, place_of, read_text, unknown_key
 from integrations.yaml_values import Tagged
 
@@ -27,6 +26,7 @@ class Part:
     document: Any
     variables: Mapping[str, str]
     warnings: list[str]
+    within: Path | None
 
     def refuse(self, steps: _Steps, cause: str) -> BadInput:
         return BadInput(f"{place_of(self.document, steps, str(self.path))}: {cause}")
@@ -45,8 +45,14 @@ class Part:
             return text
         return interpolate(text, self.variables, place_of(self.document, steps, str(self.path)))
 
-    def existing_file(self, value: object, steps: _Steps) -> Path:
+    def _file(self, value: object, steps: _Steps) -> Path:
         path = Path(path_from(self.path.parent, self.text(value, steps)))
+        if self.within and not path.is_relative_to(self.within):
+            raise self.refuse(steps, "names a file outside the repository")
+        return path
+
+    def existing_file(self, value: object, steps: _Steps) -> Path:
+        path = self._file(value, steps)
         if not path.is_file():
             raise self.refuse(steps, f"there is no file {path}")
         return path
@@ -98,7 +104,7 @@ class Part:
     def _refuse_misspelt(self, written: dict[str, Any], steps: _Steps, keys: Sequence[str]) -> None:
         """Compose keeps gaining keys, so only near misses of those that matter here are refused."""
         for key in written:
-            if key not in keys and not key.startswith("x-") and _near(key, keys):
+            if key not in keys and not key.startswith("x-") and near_miss(key, frozenset(keys)):
                 raise self.refuse((*steps, key), unknown_key(key, keys))
 
     def _texts(self, value: object, steps: _Steps) -> list[str]:
@@ -126,7 +132,7 @@ class Part:
         found = []
         for entry in _listed(value):
             entry = entry if isinstance(entry, dict) else {"path": entry}
-            path = Path(path_from(self.path.parent, self.text(entry.get("path"), steps)))
+            path = self._file(entry.get("path"), steps)
             if path.is_file() and entry.get("format") == "raw":
                 lines = (line.partition("=") for line in read_text(path).split("\n"))
                 found.append({key: text for key, has, text in lines if has and key[:1] != "#"})
@@ -162,13 +168,6 @@ class Part:
         if "context" in build:
             build["context"] = path_from(self.path.parent, build["context"])
         return build
-
-
-def _near(key: str, keys: Sequence[str]) -> bool:
-    alike = [
-        known for known in keys if abs(len(known) - len(key)) < 3 and known[0] == key[:1].lower()
-    ]
-    return bool(alike and get_close_matches(key.lower(), alike, n=1, cutoff=0.8))
 
 
 def untagged(value: object) -> Any:

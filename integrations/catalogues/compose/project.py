@@ -35,7 +35,8 @@ class Container:
 class Loader:
     """Loads projects, and remembers which files were only parts of others."""
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[File], within: Path | None) -> None:
+        self._within = within
         self._documents: dict[Path, object] = {file.path: file.mapping for file in files}
         self.included: set[Path] = set()
         self.extended: set[Path] = set()
@@ -74,7 +75,7 @@ class Loader:
     def _part(self, path: Path, variables: Mapping[str, str], warnings: list[str]) -> Part:
         if path not in self._documents:
             self._documents[path] = parse_yaml(read_text(path), str(path), TAGS)
-        return Part(path, self._documents[path], variables, warnings)
+        return Part(path, self._documents[path], variables, warnings, self._within)
 
     def _service(
         self, entry: object, part: Part, name: str, chain: Sequence[tuple[Path, str]]

@@ -122,7 +122,11 @@ def test_an_account_claimed_for_two_people_counts_for_nobody():
 
 
 def test_accounts_found_by_email_only_fill_gaps():
-    written = facts("catalogue", people=[{"id": p} for p in "abc"], accounts=[slack("U1", "a")])
+    written = facts(
+        "catalogue",
+        people=[{"id": p, "email": f"{p}@example.com"} for p in "abc"],
+        accounts=[slack("U1", "a")],
+    )
     found = facts("slack", accounts=[slack("U9", "a"), slack("U2", "b"), slack("U1", "c")])
     assert [(a.id, a.person, a.source) for a in settle([found, written])[0].accounts] == [
         ("U1", "a", "catalogue"),

@@ -1,0 +1,1 @@
+"""Kubernetes objects, from manifests or a live cluster."""

@@ -1,0 +1,118 @@
+"""The few fields of Kubernetes objects that say what runs and what it calls."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import Field
+
+from integrations.catalogues.entries import Foreign, Name, Text, Texts
+from integrations.files import validate
+
+_WORKLOADS = (
+    *("Deployment", "StatefulSet", "DaemonSet", "CronJob", "Job", "Pod"),
+    *("ReplicaSet", "ReplicationController", "Rollout", "DeploymentConfig"),
+)
+# What a controller made is part of that controller's workload.
+_OFTEN_MADE = ("Job", "Pod", "ReplicaSet", "ReplicationController")
+_PLACEHOLDER = re.compile(r"\{\{|\$")
+
+
+class Metadata(Foreign):
+    name: str = ""
+    namespace: Name | None = None
+    labels: Texts = Field(default_factory=dict)
+    annotations: Texts = Field(default_factory=dict)
+    made_by: tuple[object, ...] = Field(default=(), alias="ownerReferences")
+
+
+class _Reference(Foreign):
+    name: str = ""
+    key: str = ""
+    optional: bool = False
+
+
+class _ValueFrom(Foreign):
+    config: _Reference | None = Field(default=None, alias="configMapKeyRef")
+
+
+class _Variable(Foreign):
+    name: str
+    value: Text = ""
+    origin: _ValueFrom = Field(default=_ValueFrom(), alias="valueFrom")
+
+
+class _EnvFrom(Foreign):
+    prefix: str = ""
+    config: _Reference | None = Field(default=None, alias="configMapRef")
+
+
+class Container(Foreign):
+    name: str = ""
+    image: str = ""
+    command: tuple[Text, ...] = ()
+    args: tuple[Text, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    env_from: tuple[_EnvFrom, ...] = Field(default=(), alias="envFrom")
+
+
+class _Volume(Foreign):
+    config: _Reference | None = Field(default=None, alias="configMap")
+
+
+class _Template(Foreign):
+    metadata: Metadata = Metadata()
+    spec: "Spec | None" = None
+
+
+class Spec(Foreign):
+    """Of a workload, of a pod, or of a Service."""
+
+    template: _Template | None = None
+    job: _Template | None = Field(default=None, alias="jobTemplate")
+    containers: tuple[Container, ...] = ()
+    init: tuple[Container, ...] = Field(default=(), alias="initContainers")
+    volumes: tuple[_Volume, ...] = ()
+    selector: Mapping[str, object] = Field(default_factory=dict)
+    external_name: str = Field(default="", alias="externalName")
+
+
+class Object(Foreign):
+    kind: str
+    metadata: Metadata
+    spec: Spec = Spec()
+    data: Texts = Field(default_factory=dict)
+
+    @property
+    def is_workload(self) -> bool:
+        # Knative calls its workload a Service.
+        return self.kind in _WORKLOADS or self.spec.template is not None
+
+    @property
+    def pod(self) -> tuple[Metadata, Spec]:
+        metadata, spec = self.metadata, self.spec
+        while inner := spec.job or spec.template:
+            metadata, spec = inner.metadata, inner.spec or Spec()
+        return metadata, spec
+
+
+def objects_in(documents: Iterable[Any], where: str) -> Iterator[Object]:
+    """Those that matter here, with lists opened. A Secret is never read. Raises BadInput."""
+    for document in documents:
+        if not isinstance(document, dict):
+            continue
+        kind = str(document.get("kind", "Deployment"))
+        if kind.endswith("List") and isinstance(items := document.get("items"), list):
+            # The API leaves the kind out of a list's items.
+            inner = kind.removesuffix("List")
+            listed = (item for item in items if isinstance(item, dict))
+            yield from objects_in(({"kind": inner, **item} for item in listed), where)
+        elif kind in (*_WORKLOADS, "Service", "ConfigMap", "Namespace"):
+            found = validate(Object, document, where)
+            name, namespace = found.metadata.name, found.metadata.namespace
+            if namespace and _PLACEHOLDER.search(namespace):
+                metadata = found.metadata.model_copy(update={"namespace": None})
+                found = found.model_copy(update={"metadata": metadata})
+            made = found.metadata.made_by and kind in _OFTEN_MADE
+            if name and not made and not _PLACEHOLDER.search(name):
+                yield found
