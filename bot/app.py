@@ -33,7 +33,7 @@ from bot.memory.retention import retain
 from bot.memory.scribe import write_up
 from bot.settings import Settings
 from bot.sources.directory import find_accounts
-from bot.sources.refreshing import refresh
+from bot.sources.refreshing import age_out, refresh
 from bot.sources.watching import keep_checking
 from bot.work.worker import Handler, Worker
 from graph.queries import runs, tasks
@@ -45,7 +45,17 @@ from playbooks.execution import run
 from playbooks.paging import page
 from playbooks.verification import verify
 
-AT_START = ("refresh", "digest", "group", "revisit", "find-accounts", "embed", "retain", "tidy")
+AT_START = (
+    "age-out",
+    "refresh",
+    "digest",
+    "group",
+    "revisit",
+    "find-accounts",
+    "embed",
+    "retain",
+    "tidy",
+)
 
 log = structlog.get_logger()
 
@@ -86,6 +96,7 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "find-accounts": partial(find_accounts, bot),
         "digest": partial(send_digest, bot),
         "refresh": partial(refresh, bot),
+        "age-out": partial(age_out, bot),
         "tidy": partial(_tidy, bot),
     }
 

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from graph.records.base import Record
 from graph.records.services import Target
 from graph.records.time import Duration
+from graph.records.trust import TRUSTED_BY_DEFAULT
 
 
 class Route(Record):
@@ -29,7 +30,7 @@ class Policy(Record):
     enabled: bool = False
     executors: Mapping[str, Route] = Field(default_factory=dict)
     """By name. The first that serves a target is its executor."""
-    trusted_sources: tuple[str, ...] = ("catalogue", "backstage")
+    trusted_sources: tuple[str, ...] = TRUSTED_BY_DEFAULT
     freezers: tuple[str, ...] = ()
     """Ids of the people who may freeze and unfreeze."""
     settle: Duration | None = None

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from graph.queries import authority
+from graph.queries import authority, imports
 from graph.records.actions import TargetState
 from graph.records.catalogue import Catalogue
 from graph.records.proposals import BoundStep
@@ -35,6 +35,7 @@ class Toolkit:
 
     async def authority(self, target: Target, incident: str, now: datetime) -> Authority:
         """Traverse the graph, now, for who may decide on a target."""
+        await imports.trust(self.store, self.policy.trusted_sources, now)
         return Authority(
             standing=await authority.standing(self.store, target, now),
             target=target,

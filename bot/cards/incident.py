@@ -213,11 +213,11 @@ def _freshness(
     if services:
         teams = {catalogue.team_of(service) for service in services} - {None}
         yield f"Affected: {count(len(services), 'service')}, {count(len(teams), 'team')}"
-    imported = [s.seen_at for s in catalogue.sources if s.seen_at and s.places != ("directory",)]
-    at = investigation.at
-    yield (
-        f"topology imported {ago(min([*imported, at]), at)}" if imported else "no topology imported"
-    )
+    imported, at = catalogue.imported_at, investigation.at
+    yield f"topology imported {ago(min(imported, at), at)}" if imported else "no topology imported"
+    for feed in [feed for feed in catalogue.feeds if feed.error][:3]:
+        read = f"last read {ago(min(feed.good_at, at), at)}" if feed.good_at else "never read"
+        yield f"source {feed.name} is failing, {read}"
     if investigation.measured_at:
         yield f"metrics {spoken(max(at - investigation.measured_at, timedelta(seconds=1)))} old"
     elif not investigation.gaps:

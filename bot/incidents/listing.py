@@ -99,7 +99,7 @@ def topology_view(catalogue: Catalogue) -> dict[str, list[dict[str, object]]]:
             for name, service in catalogue.services.items()
         ],
         "edges": [
-            {"from": link.caller, "to": link.callee, "kind": link.kind}
+            {"from": link.caller, "to": link.callee, "kind": link.kind, "basis": link.basis}
             for link in catalogue.dependencies
         ],
         "flags": [

@@ -14,6 +14,7 @@ from bot.tools.changes import SKEW, bearing_on
 from bot.tools.documents import DocumentView
 from bot.tools.tool import Result, lines, nodes
 from graph.queries import authority, history
+from graph.queries.owners import owner_at
 from graph.records.base import BadInput, Record
 from graph.records.catalogue import Catalogue, spelling
 from graph.records.services import Target
@@ -80,6 +81,8 @@ async def get_owner(
     catalogue, instant = await bot.catalogue(), at or bot.clock()
     target = None if team else target_in(catalogue, service or flag or "", only_flag=bool(flag))
     owner = catalogue.owner(target) if target else _team_in(catalogue, team or "")
+    if target and at:
+        owner = await owner_at(bot.store, catalogue, target, at)
     claims = [] if owner else [claim.team for claim in catalogue.owners if claim.target == target]
     details = catalogue.teams.get(owner or "")
     above = details.escalates_to if details else None

@@ -26,6 +26,7 @@ INDEXES = {
     "Investigation": ["id"],
     "Memory": ["incident", "cause"],
     "Message": ["key", "lane"],
+    "PastOwner": ["about"],
     "Person": ["id"],
     "Proposal": ["id", "state"],
     "Room": ["incident", "channel", "message"],
