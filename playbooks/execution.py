@@ -5,15 +5,16 @@ called again: the target is asked what happened.
 """
 
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, cast
 
 from graph.queries import authority, incidents, proposals
 from graph.records.incidents import Event
 from graph.records.proposals import Proposal
-from graph.records.signals import Change
+from graph.records.text import redact, shorten
 from graph.records.time import spoken
 from graph.records.work import Task
-from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.interface import Gradual, NoAnswer, Refused
+from playbooks import footprint
 from playbooks.approval import LIFETIME, frozen
 from playbooks.toolkit import Toolkit
 
@@ -21,13 +22,9 @@ START_WITHIN = timedelta(minutes=5)
 """An approval is for now. After a longer outage of the bot, a person must look again."""
 IN_FLIGHT = timedelta(seconds=10)
 """How long a call that got no answer is given to land, before the target is asked."""
-
-_CHANGE_KINDS: dict[str, Literal["deploy", "flag", "restart", "scale"]] = {
-    "rollback": "deploy",
-    "set-flag": "flag",
-    "restart": "restart",
-    "scale": "scale",
-}
+LONGEST_WAIT = timedelta(hours=24)
+"""A step holds its target while it waits, so in the end a person is asked."""
+ASK_SOONEST, ASK_LATEST = timedelta(seconds=2), timedelta(seconds=30)
 
 
 async def run(kit: Toolkit, proposal_id: str) -> datetime | None:
@@ -37,7 +34,12 @@ async def run(kit: Toolkit, proposal_id: str) -> datetime | None:
     if dossier and proposal and proposal.state == "approved" and not dossier.is_open:
         proposal = await _end(kit, proposal, "failed", "the incident was resolved before it ran")
     while proposal and proposal.state in ("approved", "running"):
-        if proposal.steps_begun > proposal.steps_done:
+        if proposal.waiting is not None:
+            proposal = await _ask_again(kit, proposal)
+            if proposal and proposal.state == "running" and proposal.waiting is not None:
+                waited = kit.clock() - (proposal.begun_at or kit.clock())
+                return kit.clock() + min(max(waited / 10, ASK_SOONEST), ASK_LATEST)
+        elif proposal.steps_begun > proposal.steps_done:
             # Whoever began it may have died, or only lost the task, with the call on its way.
             if proposal.begun_at and kit.clock() < proposal.begun_at + IN_FLIGHT:
                 return proposal.begun_at + IN_FLIGHT
@@ -68,18 +70,19 @@ async def _next_step(kit: Toolkit, proposal: Proposal) -> Proposal | None:
         "state": "running",
         "steps_begun": number + 1,
         "begun_at": kit.clock(),
+        "heard_at": None,
         "steps": tuple(steps),
     }
     begun = await proposals.move(kit.store, proposal, values)
     if not begun:
         return None
     # Recorded first, because the system's own webhook about it can arrive before the answer.
-    await proposals.record_own_change(kit.store, _change(begun, kit.clock()))
+    await footprint.record(kit, begun)
     try:
         said = await executor.apply(steps[number].action, steps[number].state, begun.step_key)
     except Refused as refusal:
         return await _end(kit, begun, "failed", str(refusal))
-    return await _step_done(kit, begun, said)
+    return await _accepted(kit, begun, said)
 
 
 async def _still_allowed(kit: Toolkit, proposal: Proposal) -> None:
@@ -90,43 +93,94 @@ async def _still_allowed(kit: Toolkit, proposal: Proposal) -> None:
         raise Refused("changes were frozen before it ran")
     if not proposal.steps_done and proposal.decided_at and now - proposal.decided_at > START_WITHIN:
         raise Refused(f"it could not start within {spoken(START_WITHIN)} of its approval")
-    if proposal.begun_at and now - proposal.begun_at > LIFETIME:
+    active = proposal.heard_at or proposal.begun_at
+    if active and now - active > LIFETIME:
         raise Refused(f"it was interrupted for over {spoken(LIFETIME)}")
 
 
 async def _find_out(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     step = proposal.steps[proposal.steps_done]
+    target = step.action.target
     try:
         applied = await kit.executor(step.executor).applied(
             step.action, step.state, proposal.step_key
         )
     except (Refused, NoAnswer) as error:
-        return await _end(kit, proposal, "unknown", f"{proposal.target} could not be read: {error}")
+        return await _end(kit, proposal, "unknown", f"{target} could not be read: {error}")
     if applied is None:
-        return await _end(kit, proposal, "unknown", f"{proposal.target} does not say")
+        return await _end(kit, proposal, "unknown", f"{target} does not say")
     if not applied:
-        why = f"the call was cut off, and {proposal.target} reports that it did not apply"
+        why = f"the call was cut off, and {target} reports that it did not apply"
         return await _end(kit, proposal, "failed", why)
-    return await _step_done(kit, proposal, f"{proposal.target} reports that it applied")
+    return await _accepted(kit, proposal, f"{target} reports that it applied")
+
+
+async def _accepted(kit: Toolkit, proposal: Proposal, said: str) -> Proposal | None:
+    if not hasattr(kit.executor(proposal.steps[proposal.steps_done].executor), "pending"):
+        return await _step_done(kit, proposal, said)
+    return await proposals.move(kit.store, proposal, {"waiting": "", "outcome": said})
+
+
+async def _ask_again(kit: Toolkit, proposal: Proposal) -> Proposal | None:
+    """Ask whether a step that was accepted has taken effect."""
+    step, now = proposal.steps[proposal.steps_done], kit.clock()
+    executor, begun = kit.executors.get(step.executor), proposal.begun_at or now
+    if not hasattr(executor, "pending"):
+        why = f"the executor {step.executor} was changed in the settings while it waited"
+        return await _end(kit, proposal, "unknown", why)
+    await footprint.follow(kit, proposal)
+    try:
+        words = await cast(Gradual, executor).pending(step.action, step.state, proposal.step_key)
+    except Refused as refusal:
+        changed = await footprint.remains(kit, proposal)
+        return await _end(kit, proposal, "failed", str(refusal), changed=changed)
+    except NoAnswer as silence:
+        if now - (proposal.heard_at or begun) <= LIFETIME:
+            return proposal
+        why = f"it was accepted, and then could not be followed for {spoken(LIFETIME)}: {silence}"
+        return await _end(kit, proposal, "unknown", why)
+    if words is None:
+        return await _step_done(kit, proposal, proposal.outcome)
+    words = shorten(redact(words), 500) or "waiting for it to take effect"
+    if now - begun > LONGEST_WAIT:
+        return await _end(kit, proposal, "unknown", f"after {spoken(LONGEST_WAIT)}, still {words}")
+    await proposals.heard(kit.store, proposal, now)
+    if words == proposal.waiting:
+        return proposal
+    # The thread hears of it once. Later progress only edits the card.
+    event = Event(
+        id=f"{proposal.step_key}-waiting",
+        at=now,
+        kind="waiting",
+        text=f"Not in effect yet: {proposal.summary}: {words}",
+        proposal=proposal.id,
+        in_thread=True,
+    )
+    return await proposals.move(kit.store, proposal, {"waiting": words}, [event])
 
 
 async def _step_done(kit: Toolkit, proposal: Proposal, said: str) -> Proposal | None:
-    done = proposal.steps_done + 1
-    if done < len(proposal.steps):
-        return await proposals.move(kit.store, proposal, {"steps_done": done})
+    progress = {"steps_done": proposal.steps_done + 1, "waiting": None}
+    if proposal.steps_done + 1 < len(proposal.steps):
+        return await proposals.move(kit.store, proposal, progress)
     now = kit.clock()
     text = f"Applied: {proposal.summary}. Checking for recovery."
     return await proposals.move(
         kit.store,
         proposal,
-        {"state": "applied", "steps_done": done, "applied_at": now, "outcome": said},
+        {**progress, "state": "applied", "applied_at": now, "outcome": said},
         [Event(at=now, kind="applied", text=text, proposal=proposal.id, in_thread=True)],
         [Task(kind="verify", subject=proposal.id)],
     )
 
 
 async def _end(
-    kit: Toolkit, proposal: Proposal, state: Literal["failed", "unknown"], why: str
+    kit: Toolkit,
+    proposal: Proposal,
+    state: Literal["failed", "unknown"],
+    why: str,
+    *,
+    changed: bool = False,
 ) -> Proposal | None:
     now = kit.clock()
     if proposal.steps_done:
@@ -140,21 +194,5 @@ async def _end(
         task = Task(kind="page", subject=proposal.id)
     tell = (proposal.decided_by,) if proposal.decided_by and state == "failed" else ()
     event = Event(at=now, kind=state, text=text, proposal=proposal.id, in_thread=True, mention=tell)
-    values = {"state": state, "outcome": why, "ended_at": now}
-    return await proposals.move(kit.store, proposal, values, [event], [task])
-
-
-def _change(proposal: Proposal, now: datetime) -> Change:
-    step = proposal.steps[proposal.steps_done]
-    arguments = step.action.parameters
-    return Change(
-        id=proposal.step_key,
-        kind=_CHANGE_KINDS.get(step.action.verb, "config"),
-        target=step.action.target,
-        at=now,
-        before=step.state.value,
-        after=arguments.get("to") or step.state.value,
-        author=proposal.decided_by,
-        source="firstcause",
-        proposal=proposal.id,
-    )
+    values = {"state": state, "outcome": why, "ended_at": now, "waiting": None}
+    return await proposals.move(kit.store, proposal, values, [event], [task], changed=changed)

@@ -1,9 +1,10 @@
 """The part of the card about fixes: what waits for a decision, what ran, and what came of it."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from bot.cards.card import Block, Bold, Button, Buttons, Line, Time, section
+from bot.cards.card import Block, Bold, Button, Buttons, Line, Link, Time, section
 from bot.cards.phrases import mentions
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier
@@ -13,6 +14,7 @@ from playbooks.approval import frozen
 
 PAST = 3
 WAITING = 4
+_ADDRESS = re.compile(r"(https?://[^\s<>|]*[^\s<>|.,;:)])")
 
 
 def fix_blocks(
@@ -105,6 +107,8 @@ def _reach(proposal: Proposal, catalogue: Catalogue) -> str:
 def _past(proposal: Proposal, catalogue: Catalogue) -> Line:
     who = catalogue.name_of(proposal.decided_by or "")
     what = f"{proposal.summary} (approved by {who})"
+    if proposal.state == "running" and proposal.waiting:
+        return (Bold("Not in effect yet:"), f" {what}: ", *_linked(proposal.waiting))
     lead, rest = {
         "approved": ("Approved:", f"{what}. Starting."),
         "running": ("Running:", f"{what}."),
@@ -117,6 +121,12 @@ def _past(proposal: Proposal, catalogue: Catalogue) -> Line:
         "expired": ("Expired without an answer:", f"{proposal.summary}."),
     }[proposal.state]
     return (Bold(lead), f" {rest}")
+
+
+def _linked(words: str) -> Line:
+    """An executor's words. A link shows its own address, so it cannot pose as another."""
+    parts = enumerate(_ADDRESS.split(words))
+    return tuple(Link(part, part) if number % 2 else part for number, part in parts if part)
 
 
 def _advice(advice: Advice, shadow: bool) -> Iterator[str | Line]:

@@ -1,9 +1,10 @@
 """Proposals and their states. Every move names the state it leaves, so only one mover wins."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
-from graph.queries.changes import about, change_row
-from graph.queries.followups import FOLLOW, following
+from graph.queries.changes import REVISIT, about, change_row
+from graph.queries.followups import ENQUEUE, FOLLOW, following, jobs
 from graph.records.incidents import Event
 from graph.records.proposals import Proposal
 from graph.records.services import Target
@@ -53,8 +54,13 @@ async def move(
     values: Mapping[str, object],
     events: Sequence[Event] = (),
     tasks: Sequence[Task] = (),
+    *,
+    changed: bool = False,
 ) -> Proposal | None:
-    """Set fields of a proposal. None if it is no longer in the state, or at the step, given."""
+    """Set fields of a proposal. None if it is no longer in the state, or at the step, given.
+
+    `changed` says that a step which failed has changed its target all the same.
+    """
     rows = await store.write(
         f"""{_IN_STATE} WHERE p.steps_begun = $begun AND p.steps_done = $done
             SET p += $values {FOLLOW} {_UNMAKE} RETURN properties(p)""",
@@ -62,7 +68,7 @@ async def move(
         state=proposal.state,
         begun=proposal.steps_begun,
         done=proposal.steps_done,
-        unmade=_unmade(proposal, values),
+        unmade="" if changed else _unmade(proposal, values),
         values=encode_fields(Proposal, values),
         **following(proposal.incident, events, tasks),
     )
@@ -139,6 +145,20 @@ async def record_own_change(store: Store, change: Change) -> None:
     )
 
 
+async def date_own_change(store: Store, key: str, at: datetime, *, rank_again: bool) -> None:
+    await store.write(
+        f"MATCH (c:Change {{id: $key}}) WHERE c.at <> $at SET c.at = $at {ENQUEUE}",
+        key=key,
+        at=at,
+        tasks=jobs([REVISIT] if rank_again else []),
+    )
+
+
+async def heard(store: Store, proposal: Proposal, now: datetime) -> None:
+    """Unlike `move`, this leaves the card alone."""
+    await store.write("MATCH (p:Proposal {id: $id}) SET p.heard_at = $now", id=proposal.id, now=now)
+
+
 async def versions_rolled_back(store: Store, target: Target) -> frozenset[str]:
     """Every version that one of the bot's own fixes left, however much was reported since."""
     rows = await store.read(
@@ -151,4 +171,5 @@ async def versions_rolled_back(store: Store, target: Target) -> frozenset[str]:
 
 
 def _unmade(proposal: Proposal, values: Mapping[str, object]) -> str:
-    return proposal.step_key if values.get("state") == "failed" else ""
+    failed_here = values.get("state") == "failed" and "steps_done" not in values
+    return proposal.step_key if failed_here else ""

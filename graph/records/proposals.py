@@ -70,6 +70,10 @@ class Proposal(Record):
     steps_done: int = 0
     begun_at: Instant | None = None
     """When the last step was begun."""
+    waiting: str | None = None
+    """Set while a step was accepted and has not taken effect: what it waits for, in words."""
+    heard_at: Instant | None = None
+    """When the executor last said that it is still waiting."""
     applied_at: Instant | None = None
     ended_at: Instant | None = None
     outcome: str = ""

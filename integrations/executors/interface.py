@@ -30,3 +30,14 @@ class Executor(Protocol):
 
     async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
         """Whether the `apply` with this key took effect. None if that cannot be told."""
+
+
+class Gradual(Executor, Protocol):
+    """An executor whose actions take effect some time after `apply` returns."""
+
+    async def pending(self, action: Action, state: TargetState, key: str) -> str | None:
+        """Words for the card while the action has not taken effect, and None once it has.
+
+        It is asked again and again after `apply`, also by a bot that has since restarted.
+        Here `Refused` means that it never will, and `NoAnswer` that this cannot be told now.
+        """
