@@ -36,10 +36,10 @@ LARGEST_REPLY = 256 * 1024
 LONGEST_MESSAGE = 300
 
 # These fail before a byte of the request is sent.
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 # Not every 3xx and 4xx: a 302 or 303 can follow work that was done, and proxies answer 408, 460
 # and 499 when they give up on a request that they have already passed on.
-_REFUSALS = frozenset({307, 308, 400, 401, 403, 404, 405, 409, 410, 412, 413, 415, 422, 423, 429})
+REFUSALS = frozenset({307, 308, 400, 401, 403, 404, 405, 409, 410, 412, 413, 415, 422, 423, 429})
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
 
 
@@ -73,7 +73,7 @@ class HttpOptions(Record):
     timeout: Annotated[Duration, AfterValidator(_bounded)] = timedelta(seconds=30)
 
 
-class _State(BaseModel):
+class ReportedState(BaseModel):
     identity: Annotated[_Text, Field(min_length=1)]
     revision: Annotated[_Text, Field(min_length=1)]
     value: _Text | None = None
@@ -124,7 +124,7 @@ class HttpExecutor:
         )
 
     async def read(self, target: Target) -> TargetState:
-        state = await self._ask("read", {"target": target.model_dump()}, _State)
+        state = await self._ask("read", {"target": target.model_dump()}, ReportedState)
         return TargetState(**state.model_dump(exclude_none=True))
 
     async def dry_run(self, action: Action, state: TargetState) -> str:
@@ -149,7 +149,7 @@ class HttpExecutor:
         try:
             async with asyncio.timeout(self._timeout):
                 status, body = await self._post(operation, request)
-        except _NEVER_SENT:
+        except NEVER_SENT:
             failure = Refused if operation == "apply" else NoAnswer
             raise failure(f"could not connect to {self._receiver}") from None
         except (TimeoutError, httpx.TimeoutException):
@@ -157,7 +157,7 @@ class HttpExecutor:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise NoAnswer(f"{self._receiver} broke off ({type(error).__name__})") from None
         if status != HTTPStatus.OK:
-            failure = Refused if status in _REFUSALS else NoAnswer
+            failure = Refused if status in REFUSALS else NoAnswer
             raise failure(self._explain(status, body))
         try:
             return reply.model_validate_json(body)

@@ -1,6 +1,7 @@
 """Every kind of executor, by the name that settings give it."""
 
 from collections.abc import Mapping
+from importlib.metadata import entry_points
 from typing import Protocol
 
 import httpx
@@ -8,6 +9,8 @@ import httpx
 from graph.records.base import BadInput
 from graph.records.text import listed, shorten
 from graph.records.time import Clock
+from integrations.executors.command import CommandExecutor
+from integrations.executors.flags import flagd, services
 from integrations.executors.http import HttpExecutor
 from integrations.executors.interface import Executor
 from integrations.executors.kubernetes import KubernetesExecutor
@@ -26,6 +29,10 @@ class Builder(Protocol):
 
 
 KINDS: Mapping[str, Builder] = {
+    "command": CommandExecutor.from_options,
+    "flagd": flagd.build,
+    "launchdarkly": services.launchdarkly,
+    "unleash": services.unleash,
     "http": HttpExecutor.from_options,
     "kubernetes": KubernetesExecutor.from_options,
 }
@@ -41,9 +48,11 @@ def build_executor(
     environ: Mapping[str, str],
 ) -> Executor:
     """Raises BadInput, naming `where`, for an unknown kind or options that it cannot use."""
-    if kind not in KINDS:
+    added = {point.name: point for point in entry_points(group="firstcause.executors")}
+    if kind not in KINDS and kind not in added:
         raise BadInput(
             f"{where}: there is no executor of kind {shorten(kind, 40)!r}: "
-            f"use {listed(sorted(KINDS), most=20, last='or')}"
+            f"use {listed(sorted({*KINDS, *added}), most=20, last='or')}"
         )
-    return KINDS[kind](options, where=where, http=http, clock=clock, environ=environ)
+    build: Builder = KINDS.get(kind) or added[kind].load()
+    return build(options, where=where, http=http, clock=clock, environ=environ)

@@ -176,7 +176,7 @@ async def test_error_text_is_short_and_holds_no_secret(build, receiver):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kind": "ftp"}, "no executor of kind 'ftp': use http"),
+        ({"kind": "ftp"}, "no executor of kind 'ftp': use .*http"),
         ({"url": "receiver"}, "url"),
         ({"timeout": "0s"}, "timeout"),
         ({"timout": "5s"}, "did you mean 'timeout'"),

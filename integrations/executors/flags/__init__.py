@@ -1,0 +1,1 @@
+"""Executors that set a feature flag."""

@@ -1,0 +1,171 @@
+"""Unleash and LaunchDarkly: switching a flag on or off in one environment."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from pydantic import HttpUrl
+
+from graph.records.actions import TargetState
+from graph.records.base import Record, digest
+from graph.records.text import hide, shorten
+from integrations.credentials import secret_from
+from integrations.executors.flags.switching import FlagExecutor
+from integrations.executors.http import NEVER_SENT, REFUSALS
+from integrations.executors.interface import NoAnswer, Refused
+from integrations.files import validate
+from integrations.webhooks import part_at, text_at
+
+SECONDS = 20
+_VALUES = ("off", "on")
+
+
+class UnleashOptions(Record):
+    url: HttpUrl
+    token_env: str
+    project: str = "default"
+    environment: str = "production"
+
+
+class LaunchDarklyOptions(UnleashOptions):
+    url: HttpUrl = HttpUrl("https://app.launchdarkly.com")
+
+
+class _Api:
+    def __init__(self, name: str, url: HttpUrl, token: str, http: httpx.AsyncClient) -> None:
+        self._name, self._token, self._http = name, token, http
+        self._url = str(url).rstrip("/").removesuffix("/api")
+
+    async def ask(
+        self, method: str, path: str, headers: Mapping[str, str] = {}, **request: Any
+    ) -> object:
+        """Sent once. A kept connection that has gone stale would leave the outcome unknown."""
+        headers = {"Authorization": self._token, "Connection": "close", **headers}
+        try:
+            async with asyncio.timeout(SECONDS):
+                response = await self._http.request(
+                    method, self._url + path, headers=headers, timeout=SECONDS / 2, **request
+                )
+        except NEVER_SENT:
+            raise (NoAnswer if method == "GET" else Refused)(
+                f"could not connect to {self._name}"
+            ) from None
+        except (TimeoutError, httpx.HTTPError) as error:
+            raise NoAnswer(f"{self._name} did not answer ({type(error).__name__})") from None
+        try:
+            body: object = response.json()
+        except ValueError:
+            body = None
+        if not response.is_success:
+            said = shorten(hide(text_at(body, "message")[:2000], [self._token]), 200)
+            failure = Refused if response.status_code in REFUSALS else NoAnswer
+            raise failure(f"{self._name} answered {response.status_code}{said and ': '}{said}")
+        return body
+
+
+class Unleash:
+    def __init__(self, options: UnleashOptions, api: _Api) -> None:
+        self._options, self._api = options, api
+
+    async def read(self, flag: str) -> TargetState:
+        feature, here = await self._feature(flag)
+        return TargetState(
+            identity=text_at(feature, "createdAt") or flag,
+            revision=digest(part_at(here, "enabled"), part_at(here, "strategies")),
+            value=_VALUES[part_at(here, "enabled") is True],
+            choices=_VALUES,
+        )
+
+    async def check(self, flag: str, to: str) -> str:
+        _, here = await self._feature(flag)
+        if to == "on" and not part_at(here, "strategies"):
+            raise Refused(
+                f"{flag} has no strategy, so Unleash would add a 100% rollout that stays. "
+                "Turn it on by hand"
+            )
+        return f"in Unleash ({self._options.project}, {self._options.environment})"
+
+    async def set(self, flag: str, to: str, key: str) -> None:
+        environment = quote(self._options.environment, safe="")
+        await self._api.ask("POST", f"{self._path(flag)}/environments/{environment}/{to}", json={})
+
+    async def _feature(self, flag: str) -> tuple[object, object]:
+        feature = await self._api.ask("GET", self._path(flag))
+        environments = part_at(feature, "environments")
+        for one in environments if isinstance(environments, list) else ():
+            if text_at(one, "name") == self._options.environment:
+                return feature, one
+        raise Refused(f"Unleash has no environment {self._options.environment} for {flag}")
+
+    def _path(self, flag: str) -> str:
+        project = quote(self._options.project, safe="")
+        return f"/api/admin/projects/{project}/features/{quote(flag, safe='')}"
+
+
+class LaunchDarkly:
+    def __init__(self, options: LaunchDarklyOptions, api: _Api) -> None:
+        self._options, self._api = options, api
+
+    async def read(self, flag: str) -> TargetState:
+        environment = self._options.environment
+        found = await self._ask("GET", flag, {}, params={"env": environment})
+        here = part_at(found, "environments", environment)
+        if not isinstance(part_at(here, "on"), bool):
+            raise Refused(f"LaunchDarkly has no environment {environment} for {flag}")
+        return TargetState(
+            identity=text_at(found, "creationDate") or flag,
+            revision=text_at(here, "version") or digest(here),
+            value=_VALUES[part_at(here, "on") is True],
+            choices=_VALUES,
+        )
+
+    async def check(self, flag: str, to: str) -> str:
+        await self._patch(flag, to, "A dry run by Firstcause", {"dryRun": "true"})
+        return f"in LaunchDarkly ({self._options.project}, {self._options.environment})"
+
+    async def set(self, flag: str, to: str, key: str) -> None:
+        await self._patch(flag, to, f"Approved in Firstcause ({key})", {})
+
+    async def _patch(self, flag: str, to: str, comment: str, params: Mapping[str, str]) -> None:
+        body = {
+            "environmentKey": self._options.environment,
+            "comment": comment,
+            "instructions": [{"kind": "turnFlagOn" if to == "on" else "turnFlagOff"}],
+        }
+        semantic = {"Content-Type": "application/json; domain-model=launchdarkly.semanticpatch"}
+        await self._ask("PATCH", flag, semantic, params=params, content=json.dumps(body))
+
+    async def _ask(self, method: str, flag: str, headers: dict[str, str], **request: Any) -> object:
+        path = f"/api/v2/flags/{quote(self._options.project, safe='')}/{quote(flag, safe='')}"
+        return await self._api.ask(
+            method, path, {"LD-API-Version": "20240415", **headers}, **request
+        )
+
+
+def unleash(
+    options: Mapping[str, object],
+    *,
+    where: str,
+    http: httpx.AsyncClient,
+    environ: Mapping[str, str],
+    **_: object,
+) -> FlagExecutor:
+    checked = validate(UnleashOptions, dict(options), where)
+    token = secret_from(environ, checked.token_env, f"{where}.token_env")
+    return FlagExecutor(Unleash(checked, _Api("Unleash", checked.url, token, http)))
+
+
+def launchdarkly(
+    options: Mapping[str, object],
+    *,
+    where: str,
+    http: httpx.AsyncClient,
+    environ: Mapping[str, str],
+    **_: object,
+) -> FlagExecutor:
+    checked = validate(LaunchDarklyOptions, dict(options), where)
+    token = secret_from(environ, checked.token_env, f"{where}.token_env")
+    return FlagExecutor(LaunchDarkly(checked, _Api("LaunchDarkly", checked.url, token, http)))
