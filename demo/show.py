@@ -13,13 +13,12 @@ from bot.doors.cli.shell import print_json, warn
 from bot.logs import configure_logs
 from demo.company import Company, company
 from demo.play import look_back, play
-from demo.scenarios.scenario import Scenario, load_scenarios
+from demo.scenarios.scenario import Scenario, scenario_named
 from demo.slack.page.routes import Page
 from demo.slack.stage import SlackStage
 from demo.stage import Stage
 from demo.terminal import Terminal
 from graph.records.base import BadInput
-from graph.records.text import listed
 
 
 @asynccontextmanager
@@ -49,11 +48,7 @@ async def show(name: str, platform: str, rounds: int, *, as_json: bool, stay: bo
 
     With `stay`, it serves the page until it is interrupted, and that is success.
     """
-    scenarios = load_scenarios()
-    if name not in scenarios:
-        raise BadInput(
-            f"--scenario: there is no {name!r}. Use {listed(list(scenarios), 20, 'or')}."
-        )
+    scenario = scenario_named(name)
     if stay and platform != "slack":
         raise BadInput("--stay: only the Slack stand-in has a page. Use --platform slack.")
     configure_logs({}, logging.WARNING)
@@ -65,7 +60,7 @@ async def show(name: str, platform: str, rounds: int, *, as_json: bool, stay: bo
     )
 
     async def play_rounds(running: Company) -> bool:
-        return await _play(running, scenarios[name], rounds, terminal, as_json=as_json)
+        return await _play(running, scenario, rounds, terminal, as_json=as_json)
 
     async def host(page: Page, running: Company) -> None:
         page.watch_only = True

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Measure how right and how fast it is.", no_args_is_help=True)
-    for command in (rca, scenarios, scale, memory, questions):
+    for command in (rca, memory, scenarios, scale, memory, questions):
         bench.command()(command)
+    bench.command("import")(import_)
+    bench.command("import")(import_)
     app.add_typer(bench, name="bench")
 
 
@@ -73,11 +75,43 @@ def memory(as_json: Json = False) -> None:
     _report(measure, render, as_json=as_json)
 
 
+def memory(
+    seed: Annotated[int, typer.Option(help="Another seed gives another company.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Score recall over generated incidents with look-alikes, beside text alone, and time it."""
+    from demo.bench.memory import measure, render
+
+    _report(lambda: measure(seed=seed), render, as_json=as_json)
+
+
 def questions(as_json: Json = False) -> None:
     """Score the answers to labelled questions. With ANTHROPIC_API_KEY set, Claude answers."""
     from demo.bench.questions import measure, render
 
     _report(measure, render, as_json=as_json)
+
+
+def import_(as_json: Json = False) -> None:
+    """Time the import of made-up catalogues of growing size."""
+    from demo.bench.importing import measure, render
+
+    _report(measure, render, as_json=as_json)
+
+
+def import_(
+    services: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=10, max=50_000, help="May be repeated.", show_default="1000, 5000 and 10000"
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Time imports of made-up catalogues, with five dependencies for each service."""
+    from demo.bench.importing import SIZES, measure, render
+
+    _report(lambda: measure(services or SIZES), render, as_json=as_json)
 
 
 def _report[Figures](
