@@ -26,6 +26,7 @@ from bot.incidents.investigating import investigate, revisit
 from bot.incidents.news import show
 from bot.incidents.reviewing import plan_and_tell, review
 from bot.incidents.syncing import sync
+from bot.incidents.waking import wake
 from bot.memory.filing import file_issue
 from bot.memory.recall import recall
 from bot.memory.remembering import embed
@@ -34,6 +35,7 @@ from bot.memory.scribe import write_up
 from bot.settings import Settings
 from bot.sources.directory import find_accounts
 from bot.sources.refreshing import age_out, refresh
+from bot.sources.rotas import refresh_rota
 from bot.sources.watching import keep_checking
 from bot.work.worker import Handler, Worker
 from graph.queries import runs, tasks
@@ -46,6 +48,7 @@ from playbooks.paging import page
 from playbooks.verification import verify
 
 AT_START = (
+    "rota",
     "age-out",
     "refresh",
     "digest",
@@ -84,6 +87,7 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "draw": partial(draw_picture, bot),
         "plan": partial(plan_and_tell, bot),
         "page": partial(page, bot.kit),
+        "wake": partial(wake, bot),
         "run": partial(run, bot.kit),
         "verify": partial(verify, bot.kit),
         "dig": partial(dig, bot),
@@ -97,6 +101,7 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "digest": partial(send_digest, bot),
         "refresh": partial(refresh, bot),
         "age-out": partial(age_out, bot),
+        "rota": partial(refresh_rota, bot),
         "tidy": partial(_tidy, bot),
     }
 

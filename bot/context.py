@@ -18,7 +18,9 @@ from integrations.executors.registry import build_executor
 from integrations.logs.files import LogFiles
 from integrations.logs.interface import LogSource
 from integrations.logs.loki import Loki
+from integrations.pagerduty import PagerDuty
 from integrations.prometheus import Prometheus
+from integrations.rotas.reader import RotaReader
 from integrations.telemetry.interface import Telemetry
 from integrations.telemetry.scraper import Scraper
 from playbooks.definitions import load_playbooks
@@ -37,6 +39,7 @@ class Bot:
     telemetry: Sequence[Telemetry]
     logs: Sequence[LogSource]
     kit: Toolkit
+    rotas: RotaReader
     chats: Mapping[str, Chat]
     """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
     embedder: Embedder | None = None
@@ -106,6 +109,7 @@ async def open_bot(
                 telemetry=telemetry,
                 logs=[LogFiles(settings.logs.files), *_loki(settings, http, environ, clock)],
                 kit=kit,
+                rotas=RotaReader(http, environ, PagerDuty(settings.rotas.pagerduty, http, environ)),
                 embedder=_embedder(settings),
                 chats={chat.platform: chat for chat in chats},
             )

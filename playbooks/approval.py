@@ -72,7 +72,7 @@ def on_shift(rota: Rota, now: datetime, trusted: frozenset[str]) -> list[Shift]:
 
 def holder_of(shift: Shift, rota: Rota, now: datetime) -> Holder:
     """Rule 6: a handover lends the giver's own shift, so it ends with it and goes no further."""
-    path = f"ON_CALL_FOR (level {shift.level}) → {shift.team}"
+    path = f"ON_CALL_FOR ({shift.standing}) → {shift.team}"
     for cover in rota.covers:
         handed = cover.giver == shift.person != cover.person and cover.until > now
         if handed and cover.person in rota.team.members:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from bot.cards.card import Bold, Card, Line, section
 from bot.commands.call import Call, Command, Problem, incident_id, reply, take_duration
 from bot.commands.conversation import Reply, Usage
+from bot.sources.rotas import refresh_for_cover
 from graph.queries import authority, incidents
 from graph.records.proposals import Freeze
 from graph.records.text import listed, shorten
@@ -21,6 +22,7 @@ async def on_call(call: Call) -> Reply:
         if not is_member(call.request.actor):
             raise Problem("Guests cannot hold a shift.")
         call = replace(call, text=rest, named=call.named or incident_id(rest.strip()))
+        await refresh_for_cover(call.bot, call.person)
         return await (hand_over if verb.lower() == "handover" else take)(call)
     catalogue = call.catalogue
     teams, lead = sorted({shift.team for shift in catalogue.shifts}), ""

@@ -6,6 +6,7 @@ from bot.cards.card import Button, Buttons, Card, say, section
 from bot.cards.form import Field, Form
 from bot.commands.call import Call, Command, Problem, perhaps, reply
 from bot.commands.conversation import Reply, Usage
+from bot.sources.rotas import refresh_for_click
 from graph.queries import incidents, proposals
 from graph.records.incidents import Dossier
 from graph.records.proposals import Advice, Proposal
@@ -59,6 +60,7 @@ async def _request(
 
 
 async def give_verdict(verdict: Verdict, call: Call) -> Reply:
+    await refresh_for_click(call.bot, call.request.actor, call.value)
     answer = await decide(call.bot.kit, call.request.actor, call.value, verdict)
     proposal = answer.proposal
     if proposal and answer.accepted and verdict == "reject":

@@ -8,6 +8,7 @@ from bot.cards.phrases import mentions
 from bot.cards.wire import to_text
 from bot.context import Bot
 from bot.incidents.repeats import REPEATED_KINDS, repeats
+from bot.incidents.waking import wake_tasks
 from graph.queries import chat, incidents
 from graph.queries.followups import GENERAL
 from graph.records.catalogue import Catalogue
@@ -32,6 +33,7 @@ async def show(bot: Bot, lane: str) -> datetime | None:
         for message in _messages(event, lane, platform, catalogue, bot.settings.shadow)
     ]
     wake = [chat.sync(platform, lane) for platform in bot.chats]
+    wake += await wake_tasks(bot, lane)
     if events or wake:
         await chat.queue(bot.store, messages, events=events, tasks=wake)
     return None

@@ -13,6 +13,7 @@ from bot.settings.assistant import AssistantSettings
 from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
 from bot.settings.memory import MemorySettings
+from bot.settings.rotas import RotaSettings
 from bot.settings.sources import SourceSettings
 from bot.settings.telemetry import TelemetrySettings
 from bot.settings.webhooks import WebhookSettings
@@ -88,6 +89,7 @@ class Settings(Record):
     telemetry: TelemetrySettings = TelemetrySettings()
     logs: LogSettings = LogSettings()
     memory: MemorySettings = MemorySettings()
+    rotas: RotaSettings = RotaSettings()
     sources: Mapping[str, SourceSettings] = Field(default_factory=dict)
     folder: Path = Path()
     """Where the sources' relative paths start. By default, the settings file's folder."""

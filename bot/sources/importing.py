@@ -15,6 +15,7 @@ from graph.records.facts import Facts, Source
 from graph.records.settling import settle
 from graph.store.connection import Store
 from integrations.catalogues.reading import read_sources
+from integrations.rotas.reader import file_warnings
 
 
 def _silent(step: str) -> None:
@@ -115,6 +116,8 @@ async def replace_sources(
             lines = tuple(await asyncio.to_thread(differences, present, catalogue))
             changed = len(lines)
     warnings = [*(warning for facts in fresh for warning in facts.warnings), *conflicts]
+    teams = [team for facts in fresh for team in facts.teams]
+    warnings += await asyncio.to_thread(list, file_warnings(teams, catalogue))
     return ImportReport(
         sources=_summed_up([facts.source for facts in fresh]),
         dropped=_summed_up(list(dropped)),

@@ -6,12 +6,14 @@ Readers see what is alive in the Meta node's generation, so an import shows all 
 
 import asyncio
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from graph.records.catalogue import Catalogue
 from graph.records.documents import DOCUMENT_SOURCE, About, Document
 from graph.records.facts import Feed, Source
 from graph.records.people import Account, Ownership, Person, Shift, Team
+from graph.records.rotas import Reading, all_staffed
 from graph.records.services import Dependency, Flag, Service, Target
 from graph.store.connection import Store
 from graph.store.properties import decode
@@ -49,10 +51,16 @@ _FEEDS = """MATCH (f:Feed) WITH f ORDER BY f.name
             RETURN collect(f {.name, .type, .tried_at, .good_at, .error, .warnings})"""
 
 
+_ROTAS = f"""OPTIONAL MATCH (r:Reading) WITH collect(properties(r)) AS readings
+             OPTIONAL MATCH (p:Person)-[x:ON_CALL_FOR]->() WHERE x.rota IS NOT NULL AND {alive("p")}
+             RETURN readings, collect(properties(x))"""
+
+
 class _Version(NamedTuple):
     generation: int
     stamp: str
     feeds: int | None
+    rotas: int | None
 
 
 class CatalogueCache:
@@ -61,6 +69,7 @@ class CatalogueCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._held: tuple[_Version, Catalogue] | None = None
+        self._imported = Catalogue()
         self._loading = asyncio.Lock()
 
     async def __call__(self) -> Catalogue:
@@ -76,14 +85,29 @@ class CatalogueCache:
                 loaded, version = version, await self._version()
                 if loaded[:2] == version[:2]:
                     catalogue = await asyncio.to_thread(_assemble, parts)
-                    self._held = version._replace(feeds=None), catalogue
+                    self._held = version._replace(feeds=None, rotas=-1), catalogue
+                    self._imported = catalogue
+            if self._held[0].rotas != version.rotas:
+                staffed = await self._with_rotas(self._held[1], version.generation)
+                self._held = self._held[0]._replace(rotas=version.rotas), staffed
             if self._held[0] != version:
                 [[rows]] = await self._store.read(_FEEDS)
                 self._held = version, self._held[1].with_feeds([decode(Feed, r) for r in rows])
             return self._held[1]
 
+    async def _with_rotas(self, catalogue: Catalogue, generation: int) -> Catalogue:
+        teams, imported = self._imported.teams.values(), self._imported.shifts
+        if not any(team.rotas for team in teams):
+            return catalogue
+        [[read, fetched]] = await self._store.read(_ROTAS, generation=generation)
+        shifts = chain(imported, (decode(Shift, row) for row in fetched))
+        readings = [decode(Reading, row) for row in read]
+        return catalogue.with_rotas(*await asyncio.to_thread(all_staffed, teams, shifts, readings))
+
     async def _version(self) -> _Version:
-        [row] = await self._store.read("MATCH (m:Meta) RETURN m.generation, m.stamp, m.feeds")
+        [row] = await self._store.read(
+            "MATCH (m:Meta) RETURN m.generation, m.stamp, m.feeds, m.rotas"
+        )
         return _Version(*row)
 
 

@@ -35,7 +35,7 @@ KEYS = {
 }
 EDGES = "DEPENDS_ON|REPORTS_TO|AFFECTS|OWNS|MEMBER_OF|ESCALATES_TO|ON_CALL_FOR|IS|ABOUT"
 
-FOLLOW_UPS = (Task(kind="revisit"), Task(kind="find-accounts"))
+FOLLOW_UPS = (Task(kind="rota"), Task(kind="revisit"), Task(kind="find-accounts"))
 
 type Progress = Callable[[str], None]
 """Told what a long import is doing now. It may be called from any thread."""

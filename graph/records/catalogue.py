@@ -46,6 +46,12 @@ class Catalogue:
     feeds: Sequence[Feed] = ()
     """How each source in the settings last fared, without its state."""
 
+    def with_rotas(self, teams: Mapping[str, Team], shifts: Sequence[Shift]) -> Self:
+        other = copy(self)
+        vars(other).pop("_shifts", None)
+        vars(other).update(teams=teams, shifts=shifts)
+        return other
+
     def with_feeds(self, feeds: Sequence[Feed]) -> Self:
         """A copy that keeps what was already worked out, since feeds change all the time."""
         other = copy(self)

@@ -20,7 +20,14 @@ _RANKS = {
     **dict.fromkeys(OBSERVING, 8),
 }
 _UNLISTED_RANK = 7
-_TEAM_POWERS = {"members", "escalates_to", "members_may_take", "escalation_may_approve"}
+_TEAM_POWERS = {
+    "rotas",
+    "routing_key_env",
+    "members",
+    "escalates_to",
+    "members_may_take",
+    "escalation_may_approve",
+}
 
 
 def rank_of(source: Source) -> int:
