@@ -7,7 +7,7 @@ from bot.settings import Settings
 from bot.setup.chats import check_chats
 from bot.setup.findings import Finding, fault
 from bot.setup.fixes import check_approvers, check_executors
-from bot.setup.knowledge import check_gaps, check_sources, check_telemetry
+from bot.setup.knowledge import check_gaps, check_on_call, check_sources, check_telemetry
 from bot.setup.options import check_issues, check_logs, check_models
 from bot.setup.running import check_listener, check_store, check_tasks, check_webhooks
 from graph.records.base import BadInput
@@ -28,6 +28,7 @@ async def examine(
                 check_store(bot),
                 check_tasks(bot),
                 check_sources(bot),
+                check_on_call(bot),
                 check_telemetry(bot),
                 check_executors(bot, off if settings.shadow else policy),
                 check_logs(bot),

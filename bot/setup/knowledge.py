@@ -1,4 +1,4 @@
-"""Checking what the bot knows: its sources, its measurements and its gaps."""
+"""Checking what the bot knows: its sources, its rotas, its measurements and its gaps."""
 
 import asyncio
 from collections import defaultdict
@@ -10,6 +10,7 @@ from bot.context import Bot
 from bot.setup.findings import Finding, fault, ok, warning
 from bot.sources.gaps import find_gaps
 from bot.sources.refreshing import fetch
+from bot.sources.rotas import check_rotas
 from graph.queries.sources import feeds
 from graph.records.catalogue import Catalogue
 from graph.records.facts import Feed
@@ -92,6 +93,23 @@ def _stale(catalogue: Catalogue, fared: Mapping[str, Feed]) -> Iterator[Finding]
                 found["Edited since it was read into the graph", fix].append(str(path))
     for (what, fix), paths in found.items():
         yield warning("graph", f"{what}: {listed(paths)}", fix, tuple(paths))
+
+
+async def check_on_call(bot: Bot) -> AsyncIterator[Finding]:
+    teams = (await bot.catalogue()).teams.values()
+    problems = await check_rotas(bot)
+    for problem in problems:
+        yield fault("rota", problem, "Check the team's `oncall` and its people: docs/oncall.md.")
+    if not problems and (linked := sum(len(team.rotas) for team in teams)):
+        yield ok("rota", f"Read {count(linked, 'rota')} from calendars and PagerDuty.")
+    for team in teams:
+        if team.routing_key_env and not bot.environ.get(team.routing_key_env, "").strip():
+            yield fault(
+                "rota",
+                f"The variable in team {team.name}'s routing_key_env is not set, so PagerDuty "
+                "wakes nobody.",
+                "Set it to the integration key of the team's PagerDuty service.",
+            )
 
 
 async def check_telemetry(bot: Bot) -> AsyncIterator[Finding]:

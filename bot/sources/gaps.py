@@ -2,15 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from bot.context import Bot
 from graph.queries.digest import unmatched_alerts
+from graph.queries.rotas import readings
 from graph.records.catalogue import Catalogue
 from graph.records.digest import Gap
 from graph.records.people import Account, Ownership, Shift, Team
 from graph.records.proposals import Rota
+from graph.records.rotas import Reading
 from graph.records.services import Target
 from graph.records.signals import Alert
 from graph.records.text import listed, shorten
@@ -27,9 +29,10 @@ async def find_gaps(bot: Bot) -> list[Gap]:
     catalogue, now = await bot.catalogue(), bot.clock()
     alerts = await unmatched_alerts(bot.store, now - ALERTS_BACK)
     trusted = frozenset(bot.kit.policy.trusted_sources)
+    read = await readings(bot.store)
     return await asyncio.to_thread(
         lambda: [
-            *_on_call(catalogue, now, trusted, bot.kit.platforms),
+            *_on_call(catalogue, read, now, trusted, bot.kit.platforms),
             *_owners(catalogue, trusted),
             *_alerts(catalogue, alerts),
         ]
@@ -46,7 +49,11 @@ def fixable(catalogue: Catalogue) -> list[Target]:
 
 
 def _on_call(
-    catalogue: Catalogue, now: datetime, trusted: frozenset[str], platforms: frozenset[str]
+    catalogue: Catalogue,
+    read: Mapping[str, Reading],
+    now: datetime,
+    trusted: frozenset[str],
+    platforms: frozenset[str],
 ) -> Iterator[Gap]:
     shifts: defaultdict[str, list[Shift]] = defaultdict(list)
     for shift in catalogue.shifts:
@@ -61,8 +68,11 @@ def _on_call(
     for name, team in sorted(catalogue.teams.items()):
         if name not in owning and name not in above:
             continue
-        turns = _turns(shifts[name], now)
-        yield from _holes(team, turns, now)
+        # Beyond what was fetched nothing is known, which is not the same as nobody on call.
+        ends = [read[link.key].window.end for link in team.rotas if link.key in read]
+        until = min([now + AHEAD, *filter(None, ends)])
+        turns = _turns(shifts[name], now, until)
+        yield from _holes(team, turns, now, until)
         people = {person for _, on_call in turns for person in on_call}
         accounts = [c for p in people for i in catalogue.accounts_of(p).values() for c in claims[i]]
         rota = Rota(team=team, accounts=tuple(accounts))
@@ -78,21 +88,25 @@ def _on_call(
             )
 
 
-def _turns(shifts: Sequence[Shift], now: datetime) -> list[tuple[datetime, set[str]]]:
+def _turns(
+    shifts: Sequence[Shift], now: datetime, until: datetime
+) -> list[tuple[datetime, set[str]]]:
     """Each coming moment at which the rota may change, with who is on call from then."""
     moments = {now, *(at for shift in shifts for at in (shift.start, shift.end) if at)}
     for shift in shifts:
         if shift.turn and shift.start:
-            first, last = (shift.turn.number(shift.start, at) for at in (now, now + AHEAD))
+            first, last = (shift.turn.number(shift.start, at) for at in (now, until))
             moments |= {shift.turn.handover(shift.start, n + 1) for n in range(first, last)}
     return [
         (at, {shift.person for shift in shifts if shift.covers(at)})
         for at in sorted(moments)
-        if now <= at < now + AHEAD
+        if now <= at < until
     ]
 
 
-def _holes(team: Team, turns: Sequence[tuple[datetime, set[str]]], now: datetime) -> Iterator[Gap]:
+def _holes(
+    team: Team, turns: Sequence[tuple[datetime, set[str]]], now: datetime, until: datetime
+) -> Iterator[Gap]:
     def gap(text: str, fix: str) -> Gap:
         return Gap(kind="rota", text=text, fix=fix, names=(team.name,), team=team.name)
 
@@ -101,11 +115,13 @@ def _holes(team: Team, turns: Sequence[tuple[datetime, set[str]]], now: datetime
         levels = listed([str(level) for level in team.unread_levels])
         yield gap(
             f"Team {team.name}'s rota could not be read at level {levels}",
-            "Import the catalogue file again: its warnings say why.",
+            "The running bot reads calendars and PagerDuty. If it cannot, doctor says why.",
         )
+    elif not turns:
+        yield gap(f"Team {team.name}'s rota was last fetched too long ago", "Start the bot.")
     elif not any(people for _, people in turns):
         yield gap(
-            f"Team {team.name} has nobody on call in the next {spoken(AHEAD)}",
+            f"Team {team.name} has nobody on call in the next {spoken(until - now)}",
             "Give the team an `oncall` entry in the catalogue file.",
         )
     elif start:

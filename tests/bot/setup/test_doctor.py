@@ -108,6 +108,16 @@ async def test_a_team_without_a_rota_can_approve_nothing_unless_its_escalation_m
     assert await unapprovable(escalation_may_approve=True) == []
 
 
+async def test_a_rota_that_cannot_be_read_is_a_fault_and_not_a_hole(world, closed_port):
+    await world.open(SlackStage())
+    rota = {"oncall": [{"ical": f"http://127.0.0.1:{closed_port}/private.ics"}]}
+    await world.reimport(lambda c: c["teams"][0].update(rota, routing_key_env="PAGER_KEY"))
+    findings = [finding for finding in await doctor(world) if finding.check == "rota"]
+    assert [finding.status for finding in findings] == ["fault", "fault", "warning"]
+    assert "routing_key_env" in findings[1].text and "could not be read" in findings[2].text
+    assert "private.ics" not in repr(findings)
+
+
 def test_a_store_that_is_down_exits_1_and_hides_its_password(tmp_path, closed_port):
     url = f"redis://me:hunter2hunter2@127.0.0.1:{closed_port}"
     program = Program(tmp_path, FIRSTCAUSE_GRAPH_URL=url, FIRSTCAUSE_LISTEN="127.0.0.1:0")

@@ -1,6 +1,7 @@
 import re
 import shutil
 from asyncio import to_thread
+from contextlib import AsyncExitStack
 from uuid import uuid4
 
 import pytest
@@ -38,7 +39,11 @@ async def test_from_a_repository_to_a_first_card(tmp_path, data_folder, shared):
         [receiver] = yaml.safe_load(made["alertmanager"])["receivers"]
         assert receiver["webhook_configs"][0]["url"] == "http://127.0.0.1:8400/hooks/alerts"
 
-        with program.serving() as http:
+        # Off the loop, so that the stand-in can answer the bot as it starts and stops.
+        async with AsyncExitStack() as stack:
+            serving = program.serving()
+            http = await to_thread(serving.__enter__)
+            stack.push_async_callback(to_thread, serving.__exit__, None, None, None)
             program.environ["FIRSTCAUSE_LISTEN"] = http.base_url.netloc.decode()
             await stage.ready()
             report = await to_thread(program.json, "doctor")
