@@ -77,6 +77,9 @@ class Spec(Foreign):
     external_name: str = Field(default="", alias="externalName")
 
 
+_Template.model_rebuild()
+
+
 class Object(Foreign):
     kind: str
     metadata: Metadata

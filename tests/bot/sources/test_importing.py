@@ -1,14 +1,16 @@
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 from bot.sources.importing import forget_paths, import_paths
-from graph.queries import changes, imports
+from graph.queries import authority, changes, imports
 from graph.queries.catalogue import CatalogueCache
+from graph.queries.owners import owner_at
 from graph.records.base import BadInput
 from graph.records.services import Target
 from graph.records.signals import Change
-from graph.records.time import system_clock
+from graph.records.time import parse_instant, system_clock
 
 TWO = "services: [{name: web, depends_on: [db], tier: 1}, {name: db, kind: datastore}]"
 
@@ -97,3 +99,35 @@ async def test_simultaneous_imports_all_land(load, store):
 async def test_names_stay_text(load, store):
     await load("""services: [{name: "a\\"}) DETACH DELETE n //\\\\"}]""")
     assert (await seen(store))[0] == ['a"}) DETACH DELETE n //\\']
+
+
+async def test_a_dry_run_says_what_would_change_and_writes_nothing(load, store, tmp_path):
+    await load(TWO)
+    (tmp_path / "catalogue.yaml").write_text("services: [{name: web, tier: 2}, {name: jobs}]")
+    report = await import_paths(store, [tmp_path], system_clock(), dry_run=True)
+    assert report.would_change == (
+        "- service db",
+        "+ service jobs",
+        "~ service web: tier",
+        "- web → db",
+    )
+    assert await seen(store) == (["db", "web"], [("web", "db")])
+
+
+async def test_an_import_tells_its_progress(store, tmp_path):
+    (tmp_path / "catalogue.yaml").write_text(TWO)
+    steps = []
+    await import_paths(store, [tmp_path], system_clock(), progress=steps.append)
+    assert {"Reading file 1 of 1", "Writing Service nodes: 0 of 2"} <= set(steps)
+
+
+async def test_ownership_keeps_its_history_and_a_click_sees_only_the_present(store, tmp_path):
+    web, start = Target(kind="service", name="web"), parse_instant("2026-01-01")
+    for day, team in enumerate(["null", "first", "first", "null", "second", "third"]):
+        (tmp_path / "catalogue.yaml").write_text(f"services: [{{name: web, team: {team}}}]")
+        await import_paths(store, [tmp_path], start + timedelta(days=day))
+    catalogue = await CatalogueCache(store)()
+    days = [start + timedelta(days=day) for day in (-100, 2, 3, 4, 5, 100)]
+    owners = [await owner_at(store, catalogue, web, at) for at in days]
+    assert owners == ["first", "first", None, "second", "third", "third"]
+    assert [o.team for o in (await authority.standing(store, web, days[1])).owners] == ["third"]

@@ -1,0 +1,87 @@
+import pytest
+import yaml
+
+from graph.records.base import BadInput
+
+
+def entity(kind, name, namespace=None, **spec):
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": "backstage.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def file(*entities, name="catalog-info.yaml"):
+    return {name: yaml.safe_dump_all(entities)}
+
+
+@pytest.mark.parametrize("namespace", [None, "other"])
+def test_a_bare_reference_resolves_and_a_malformed_one_is_reported(imported, namespace):
+    got = imported(
+        file(
+            entity("Component", "web", dependsOn=["One-More", "resource/default:stream"]),
+            entity("Component", "one-more", namespace),
+        )
+    )
+    assert list(got.services) == ["one-more", "web"]
+    assert set(got.edges) == {("web", "one-more")}
+    assert "'resource/default:stream', which is not [kind:][namespace/]name" in got.warnings
+
+
+def test_an_api_leads_to_its_providers_in_any_file(imported):
+    got = imported(
+        file(entity("Component", "web", consumesApis=["api:default/Orders", "lost"]))
+        | file(
+            entity("Component", "shop", providesApis=["orders"]),
+            entity("Component", "orders"),
+            entity("Resource", "bus", type="kafka-topic", dependencyOf=["component:shop"]),
+            name="shop/catalog-info.yaml",
+        )
+    )
+    assert got.edges == {("web", "shop"): "calls", ("shop", "bus"): "publishes"}
+    assert "consumes the API lost, which no component provides" in got.warnings
+
+
+@pytest.mark.parametrize(("groups", "team"), [(["a"], "a"), (["a", "b"], None), ([], None)])
+def test_a_user_as_owner_means_their_one_group(imported, groups, team):
+    got = imported(
+        file(entity("Component", "web", owner="user:kim"), entity("User", "kim", memberOf=groups))
+    )
+    assert got.catalogue.team_of("web") == team
+    assert bool(got.warnings) == (team is None)
+
+
+def test_groups_of_one_name_in_two_namespaces_share_no_members(imported):
+    got = imported(
+        file(
+            entity("User", "kim", memberOf=["ops"]),
+            entity("User", "lee", "eu", memberOf=["ops"]),
+            entity("Component", "web", "eu", owner="ops"),
+            entity("Component", "web", owner="ops"),
+        )
+    )
+    members = {name: team.members for name, team in got.catalogue.teams.items()}
+    assert members == {"ops": ("kim",), "eu/ops": ("lee",)}
+    assert [got.catalogue.team_of(name) for name in got.services] == ["ops", "eu/ops"]
+
+
+def test_a_user_with_a_known_email_is_that_person(imported):
+    got = imported(
+        file(entity("User", "kim.k", profile={"email": "kim@example.com"}, memberOf=["ops"]))
+        | {"catalogue.yaml": "people: [{id: kim, email: kim@example.com}]"}
+    )
+    assert list(got.catalogue.people) == ["kim"]
+    assert got.catalogue.teams["ops"].members == ("kim",)
+
+
+def test_a_location_is_followed_on_this_machine_only(imported):
+    targets = ["./parts/*.yaml", "./all.yaml", "https://example.com/x.yaml", "gone.yaml"]
+    files = file(entity("Location", "all", targets=targets), name="all.yaml")
+    files |= file(entity("Component", "web"), name="parts/web.yaml")
+    got = imported(files, "all.yaml", encoding="utf-16", newline="\r\n")
+    assert list(got.services) == ["web"]
+    assert "x.yaml is not fetched" in got.warnings
+    assert "gone.yaml names no file" in got.warnings
+
+
+def test_a_misspelt_key_is_named(imported):
+    with pytest.raises(BadInput, match=r"line \d+: spec\.depends_on.*did you mean 'dependsOn'"):
+        imported(file(entity("Component", "web", depends_on=["db"])))
