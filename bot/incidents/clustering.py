@@ -16,6 +16,7 @@ from datetime import timedelta
 from enum import IntEnum
 
 from graph.ranking.places import places_of
+from graph.ranking.reach import Reach
 from graph.records.signals import Alert
 from graph.records.topology import Topology
 
@@ -102,8 +103,7 @@ class _Timeline:
         self._window = window
         # Offsets, because adding the window to a date near year 1 or 9999 overflows.
         self._starts = [alert.started_at - self.alerts[0].started_at for alert in self.alerts]
-        self._above = topology.reached_by([alert.service or "" for alert in self.alerts])
-        self._below = self._alerts_below()
+        self._reach = Reach(topology, [alert.service or "" for alert in self.alerts])
 
     def close_to(self, i: int) -> int:
         first = bisect_left(self._starts, self._starts[i] - self._window)
@@ -112,7 +112,7 @@ class _Timeline:
 
     def on_a_path_with(self, service: str) -> int:
         """The alerts on the service, on all that needs it and on all that it needs."""
-        return self._above[service] | self._below.get(service, 0)
+        return self._reach.mask(service) | self._reach.onward(service)
 
     def sharing_a_cause(self, arrivals: Iterable[Alert]) -> Iterator[tuple[int, int]]:
         """Pairs to merge because two or more, and half, of a dependency's dependents alert."""
@@ -158,18 +158,6 @@ class _Timeline:
                 for earlier in range(max(first, chained), last):
                     yield positions[earlier], i
                 chained = last
-
-    def _alerts_below(self) -> dict[str, int]:
-        below: dict[str, int] = {}
-        for component in reversed(self._topology.components):
-            if component[0] in self._above:
-                mask = 0
-                for name in component:
-                    mask |= self.by_service.get(name, 0)
-                    for callee in self._topology.callees[name]:
-                        mask |= below.get(callee, 0)
-                below.update(dict.fromkeys(component, mask))
-        return below
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +23,7 @@ from demo.stage import Post
 from graph.queries import incidents
 from graph.records.base import Record
 from graph.records.diagnosis import Case
+from graph.records.proposals import Proposal
 
 PACES = (1.0, 0.5, 1.5, 2.5)
 """How much the gaps between a scenario's steps are stretched, in each round."""
@@ -36,6 +38,8 @@ class Played(Record):
     ran: tuple[Fix, ...]
     clean: bool
     """The right fix alone ran, and the shop recovered. Where none is right, none was offered."""
+    outcome: str | None = None
+    """What the bot concluded of the last fix that ran."""
     stalled: str | None = None
 
 
@@ -142,9 +146,11 @@ class _Recorder:
 
     async def _take(self) -> Case:
         [dossier] = await incidents.dossiers(self._bot.store, ["open"], limit=1)
-        return await evidence.case_for(
-            self._bot, dossier, await evidence.measure(self._bot, dossier)
-        )
+        readings = await evidence.measure(self._bot, dossier)
+        recalled = dossier.investigation.recalled if dossier.investigation else ()
+        precedents = (past.cause for past in recalled if past.cause and past.bearing == "reuse")
+        case = await evidence.case_for(self._bot, dossier, readings)
+        return replace(case, precedents=frozenset(precedents))
 
 
 async def _round(
@@ -159,20 +165,25 @@ async def _round(
         )
     else:
         dossier = await incidents.dossier(running.app.bot.store, result.incident)
-        fixes = [
-            (Fix(playbook=proposal.playbook, target=proposal.target.name), proposal.applied_at)
-            for proposal in (dossier.proposals if dossier else ())
-        ]
-        offered = tuple(fix for fix, _ in fixes)
-        ran = tuple(fix for fix, applied in fixes if applied)
-        right = scenario.expected.fix
-        clean = ran == (right,) and result.executions == 1 and result.recovered
+        proposals = dossier.proposals if dossier else ()
+        applied = [proposal for proposal in proposals if proposal.applied_at]
+        right, ran = scenario.expected.fix, _fixes(applied)
+        mended = ran == (right,) and result.executions == 1 and result.recovered
         played = Played(
-            scenario=name, pace=pace, offered=offered, ran=ran, clean=clean if right else not fixes
+            scenario=name,
+            pace=pace,
+            offered=_fixes(proposals),
+            ran=ran,
+            clean=mended if right else not proposals,
+            outcome=applied[-1].outcome if applied else None,
         )
     return played, await recorder.taking if recorder.taking else None
 
 
+def _fixes(proposals: Sequence[Proposal]) -> tuple[Fix, ...]:
+    return tuple(Fix(playbook=p.playbook, target=p.target.name) for p in proposals)
+
+
 def _instead(played: Played) -> str:
     fixes = ", ".join(f"{fix.playbook} {fix.target}" for fix in played.ran or played.offered)
-    return played.stalled or fixes or "no fix"
+    return played.stalled or ": ".join(filter(None, [fixes or "no fix", played.outcome]))

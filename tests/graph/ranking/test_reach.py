@@ -18,3 +18,6 @@ def test_it_agrees_with_a_plain_walk_through_any_cycles(edges, order, how_many):
     for name in NAMES:
         found = [entry for bit, entry in enumerate(entries) if reach.mask(name) >> bit & 1]
         assert found == [entry for entry in entries if name in topology.below(entry)]
+    for name in entries:
+        found = [entry for bit, entry in enumerate(entries) if reach.onward(name) >> bit & 1]
+        assert found == [entry for entry in entries if entry in topology.below(name)]
