@@ -16,9 +16,8 @@ if TYPE_CHECKING:
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Measure how right and how fast it is.", no_args_is_help=True)
-    for command in (rca, memory, scenarios, scale, memory, questions):
+    for command in (rca, scenarios, scale, memory, questions):
         bench.command()(command)
-    bench.command("import")(import_)
     bench.command("import")(import_)
     app.add_typer(bench, name="bench")
 
@@ -68,13 +67,6 @@ def scale(
     _report(lambda: measure(services or SIZES, incidents), render, as_json=as_json)
 
 
-def memory(as_json: Json = False) -> None:
-    """Score and time the recall of past incidents, on a made-up history."""
-    from demo.bench.memory import measure, render
-
-    _report(measure, render, as_json=as_json)
-
-
 def memory(
     seed: Annotated[int, typer.Option(help="Another seed gives another company.")] = 1,
     as_json: Json = False,
@@ -88,13 +80,6 @@ def memory(
 def questions(as_json: Json = False) -> None:
     """Score the answers to labelled questions. With ANTHROPIC_API_KEY set, Claude answers."""
     from demo.bench.questions import measure, render
-
-    _report(measure, render, as_json=as_json)
-
-
-def import_(as_json: Json = False) -> None:
-    """Time the import of made-up catalogues of growing size."""
-    from demo.bench.importing import measure, render
 
     _report(measure, render, as_json=as_json)
 
