@@ -23,7 +23,7 @@ from graph.records.text import count, listed
 from graph.records.time import spoken
 
 SUMMARY, CAUSE, TIMELINE = "Summary", "Cause", "Timeline (UTC)"
-_LEFT_OUT = ("refused", "follow_up", "lesson", "issue")
+_LEFT_OUT = ("refused", "told", "follow_up", "lesson", "issue")
 _OUTCOMES = {
     "recovered": "telemetry showed recovery",
     "not_recovered": "it did not help",
@@ -203,9 +203,17 @@ def _times(papers: Papers) -> Iterator[str]:
 
 
 def _timeline(papers: Papers) -> Iterator[str]:
-    moments = [(event.at, event.text) for event in papers.events if event.kind not in _LEFT_OUT]
+    moments = [(e.at, _told(e, papers.catalogue)) for e in papers.events if e.kind not in _LEFT_OUT]
     if change := papers.change:
         moments.append((change.at, change_words(change)))
     day = papers.dossier.incident.opened_at.date()
     for at, text in sorted(moments, key=lambda moment: moment[0]):
         yield f"{'' if at.date() == day else f'{at:%Y-%m-%d} '}{at:%H:%M:%S} {text}"
+
+
+def _told(event: Event, catalogue: Catalogue) -> str:
+    """Some events speak to whoever was there at the time."""
+    people = [catalogue.name_of(person) for person in event.direct or event.mention]
+    if event.kind == "paged" and people:
+        return f"Paged {listed(people)}."
+    return "Every alert has resolved." if event.kind == "quiet" else event.text

@@ -26,6 +26,8 @@ SUSPECTS = 3
 CITED = 3
 ALIKE = 0.5
 """Two sets of symptoms, alerts or services that share this much are taken for the same."""
+RUNNER_UP = 0.5
+"""What a match with another suspect is worth, beside one with a leading suspect."""
 REPEATED = 0.8
 PATIENCE_SECONDS = 1.0
 
@@ -174,7 +176,7 @@ def _score(memory: Memory, situation: Situation, text: float) -> float:
     """The cause counts most, because every victim of an outage is described in the same words."""
     score = text + _overlap(memory.services, situation.services) / 2
     then = memory.cause
-    for weight, suspects in ((1.0, situation.leading), (0.5, situation.others)):
+    for weight, suspects in ((1.0, situation.leading), (RUNNER_UP, situation.others)):
         for now in suspects:
             if then and then.service == now.service:
                 symptom = _symptom(memory, then, now, situation)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from bot.cards.postmortem import Draft, postmortem_cards
 from bot.cards.wire import to_text
@@ -19,6 +19,7 @@ from graph.records.work import Message, Task
 type Reword = Callable[[str, str], Awaitable[str | None]]
 """From an instruction and facts, prose that names only what the facts do. None if it cannot."""
 
+LOOK_AGAIN = timedelta(minutes=1)
 PROSE_SECONDS = 30
 INSTRUCTION = (
     "Reword this summary of an incident as the opening paragraph of a blameless postmortem, in at "
@@ -27,6 +28,7 @@ INSTRUCTION = (
 
 
 async def write_up(bot: Bot, reword: Reword | None, incident: str) -> datetime | None:
+    """Returns when to look again, if it was resolved before a fix's outcome was known."""
     dossier = await incidents.dossier(bot.store, incident)
     if not dossier or dossier.incident.status != "resolved":
         return None
@@ -45,7 +47,8 @@ async def write_up(bot: Bot, reword: Reword | None, incident: str) -> datetime |
     await _post(bot, papers)
     if bot.settings.memory.github and not bot.settings.shadow:
         await tasks.enqueue(bot.store, Task(kind="issue", subject=incident))
-    return None
+    pending = dossier.proposals_in("approved", "running", "applied")
+    return bot.clock() + LOOK_AGAIN if pending else None
 
 
 def how_to_change(bot: Bot, incident: str) -> str:

@@ -23,7 +23,7 @@ class IssueSettings(Record):
 class RetentionSettings(Record):
     enabled: bool = True
     alerts: Duration = Field(default=timedelta(days=90), ge=_SHORTEST)
-    steps: Duration = Field(default=timedelta(days=30), ge=_SHORTEST)
+    steps: Duration = Field(default=timedelta(days=30), ge=timedelta(days=1))
     memories: Duration = Field(default=timedelta(days=730), ge=_SHORTEST)
 
 

@@ -13,13 +13,12 @@ from rich.console import Group
 from rich.table import Table
 
 from bot.memory.recall import Situation, read_situation, search, situation_of, worth_citing
-from bot.memory.remembering import add_vectors, memory_of
+from bot.memory.remembering import memory_of
 from demo.bench.incidents import Episode, episodes
 from graph.queries import memory as queries
 from graph.records.base import Record
 from graph.records.memory import Memory
 from graph.store.connection import Store, open_store
-from integrations.embeddings import Embedder
 
 OURS, TEXT_ONLY = "Firstcause", "text only"
 _TIMED = 200
@@ -42,21 +41,18 @@ class MemoryFigures(Record):
     """Incidents whose fault had happened before. Each is asked of those before it."""
     first_suspect_right: float
     findings: tuple[Finding, ...]
-    embeddings: str | None
     timed_at: int
     median_ms: float
     p95_ms: float
 
 
-def measure(
-    incidents: int = 1000, timed_at: int = 10_000, seed: int = 1, embedder: Embedder | None = None
-) -> MemoryFigures:
-    """On a store of its own. Recall is timed without embeddings, whatever is passed."""
+def measure(incidents: int = 1000, timed_at: int = 10_000, seed: int = 1) -> MemoryFigures:
+    """On a store of its own, and without embeddings."""
     history = list(episodes(incidents, seed))
 
     async def work(folder: Path) -> MemoryFigures:
         async with open_store(folder, None, "bench") as store:
-            repeats, findings = await _replay(store, history, embedder)
+            repeats, findings = await _replay(store, history)
             times = await _time(store, history, timed_at)
         right = [e.fault[0] in [s.service for s in e.dossier.suspects[:1]] for e in history]
         return MemoryFigures(
@@ -64,7 +60,6 @@ def measure(
             repeats=repeats,
             first_suspect_right=statistics.fmean(right),
             findings=findings,
-            embeddings=embedder.name if embedder else None,
             timed_at=max(timed_at, incidents),
             median_ms=round(statistics.median(times), 1),
             p95_ms=round(statistics.quantiles(times, n=20)[-1], 1),
@@ -90,9 +85,7 @@ def render(figures: MemoryFigures) -> Group:
     )
 
 
-async def _replay(
-    store: Store, history: Sequence[Episode], embedder: Embedder | None
-) -> tuple[int, tuple[Finding, ...]]:
+async def _replay(store: Store, history: Sequence[Episode]) -> tuple[int, tuple[Finding, ...]]:
     """Both methods are asked in the same words, which include the first suspect's name."""
     faults: dict[str, tuple[str, str]] = {}
     asked: list[tuple[str, str]] = []
@@ -100,15 +93,13 @@ async def _replay(
     for episode in history:
         if episode.fault in faults.values():
             situation = situation_of(episode.dossier, episode.dossier.suspects, episode.versions)
-            ours = [memory for memory, _ in await search(store, situation, embedder)]
+            ours = [memory for memory, _ in await search(store, situation, None)]
             plain = [memory for memory, _ in await search(store, Situation(situation.text), None)]
             asked.append(episode.fault)
             for method, found in ((OURS, ours), (TEXT_ONLY, plain)):
                 answers[method].append([faults[memory.incident] for memory in found[:3]])
         faults[episode.dossier.id] = episode.fault
         await queries.keep(store, _memories([episode]))
-        if embedder:
-            await add_vectors(store, embedder)
     return len(asked), tuple(_finding(method, asked, found) for method, found in answers.items())
 
 

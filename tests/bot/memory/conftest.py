@@ -21,7 +21,8 @@ def fixed(world):
         await world.fire("frontend", "checkout", "payment", "fraud-check")
         await world.store.write(
             """MATCH (p:Proposal {state: 'proposed'}) SET p.state = $outcome,
-               p.decided_by = 'risk-1', p.decided_at = $now, p.applied_at = $now, p.ended_at = $now""",
+               p.decided_by = 'risk-1', p.decided_at = $now, p.applied_at = $now,
+               p.ended_at = $now""",
             outcome=outcome,
             now=world.clock(),
         )

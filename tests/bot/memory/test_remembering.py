@@ -60,6 +60,15 @@ async def test_another_symptom_is_a_hypothesis_and_an_unrun_fix_is_none(world, s
     assert "fixed then" not in card
 
 
+async def test_a_fix_that_is_judged_after_the_resolution_is_remembered(world, say, fixed, again):
+    await world.open(SlackStage())
+    await fixed("applied")
+    await say("resolve INC-1 fraud-check")
+    assert [m.worked for m in await memory.by_text(world.store, "fraud", 5)] == [()]
+    await world.store.write("MATCH (p:Proposal) SET p.state = 'recovered'")
+    assert "fixed then by turning fraud_model_v2 off" in await again()
+
+
 async def test_a_guess_that_nobody_confirmed_is_not_remembered(world, say, fixed, again):
     await world.open(SlackStage())
     await fixed()
