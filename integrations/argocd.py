@@ -1,7 +1,6 @@
 """A small client for Argo CD's API, and what an application's history says."""
 
 import asyncio
-import json
 import re
 from collections.abc import Mapping
 from datetime import timedelta
@@ -13,11 +12,10 @@ import httpx
 from pydantic import Field
 
 from graph.records.base import Record, digest
-from graph.records.text import REDACTED, clean, redact, shorten
 from graph.records.time import Duration
-from integrations.kubernetes.client import ClusterError, Object
+from integrations.kubernetes.client import ClusterError, Object, exchange, for_a_card, json_in
 from integrations.kubernetes.versions import History, Release, tag_of
-from integrations.sources.asking import LARGEST_REPLY, ServerUrl
+from integrations.sources.asking import ServerUrl
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
@@ -72,49 +70,16 @@ class ArgoCD:
         await self._ask("POST", f"applications/{metadata['name']}/rollback", json=body)
 
     async def _ask(self, method: str, path: str, **request: Any) -> Object:
-        # A kept connection that has gone stale would leave a rollback's outcome unknown.
-        headers = {"Authorization": f"Bearer {self._token}", "Connection": "close"}
-        body = bytearray()
-        try:
-            async with (
-                asyncio.timeout(self._timeout),
-                self._http.stream(
-                    method,
-                    f"{self.url}/api/v1/{path}",
-                    headers=headers,
-                    timeout=httpx.Timeout(None, connect=self._timeout / 2),
-                    follow_redirects=False,
-                    **request,
-                ) as response,
-            ):
-                async for chunk in response.aiter_bytes():
-                    body += chunk
-                    if len(body) > LARGEST_REPLY:
-                        raise ClusterError(f"{self._name} sent over {LARGEST_REPLY // 2**20} MiB")
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
-            raise ClusterError(f"could not connect to {self._name}{trust}", sent=False) from None
-        except TimeoutError:
-            raise ClusterError(f"{self._name} did not answer in {self._timeout:g} s") from None
-        except httpx.HTTPError as error:
-            raise ClusterError(f"{self._name} broke off ({type(error).__name__})") from None
-        try:
-            reply = await asyncio.to_thread(json.loads, body)
-        except (ValueError, RecursionError):
-            reply = None
+        headers = {"Authorization": f"Bearer {self._token}"}
+        asked = httpx.Request(method, f"{self.url}/api/v1/{path}", headers=headers, **request)
+        status, body = await exchange(self._http, asked, self._name, self._timeout)
+        reply = await asyncio.to_thread(json_in, body)
         if not isinstance(reply, dict):
-            why = f"{self._name} answered {response.status_code} without JSON: check `url`"
-            raise ClusterError(why, response.status_code)
-        if response.status_code != HTTPStatus.OK:
-            why = (
-                f"{self._name} answered {response.status_code}: {self.shown(reply.get('message'))}"
-            )
-            raise ClusterError(why, response.status_code)
+            raise ClusterError(f"{self._name} answered {status} without JSON: check `url`", status)
+        if status != HTTPStatus.OK:
+            said = for_a_card(reply.get("message"), self._token)
+            raise ClusterError(f"{self._name} answered {status}: {said}", status)
         return reply
-
-    def shown(self, said: object) -> str:
-        text = clean(str(said or "no reason given")).replace(self._token, REDACTED)
-        return shorten(" ".join(redact(text[:2000]).split()), 200)
 
 
 def syncs_automatically(application: Object) -> bool:

@@ -98,11 +98,17 @@ class Reading:
 
 @contextmanager
 def answering(failure: type[Exception] | None = None) -> Iterator[None]:
+    """For reads. `failure` is what every error becomes, where the caller knows better."""
     try:
         yield
     except ClusterError as error:
         refused = error.changed_nothing and error.status not in (None, HTTPStatus.TOO_MANY_REQUESTS)
         raise (failure or (Refused if refused else NoAnswer))(str(error)) from None
+
+
+def outcome_of(error: ClusterError) -> Exception:
+    """For the one request that makes the change."""
+    return (Refused if error.changed_nothing else NoAnswer)(str(error))
 
 
 class KubernetesExecutor:
@@ -127,7 +133,6 @@ class KubernetesExecutor:
         return cls(checked, Cluster(checked, environ, clock, where), clock)
 
     async def look(self, target: Target, failure: type[Exception] | None = None) -> Reading:
-        """`failure` is what the cluster's errors become, where the caller knows better."""
         with answering(failure):
             workload = await self._find(target)
             history = await read_history(self._cluster, workload)
@@ -222,7 +227,7 @@ class KubernetesExecutor:
                 return f"{workload}: {said}"
             except ClusterError as error:
                 if error.status != HTTPStatus.CONFLICT:
-                    raise (Refused if error.changed_nothing else NoAnswer)(str(error)) from None
+                    raise outcome_of(error) from None
         raise Refused(f"{workload} keeps changing: try again in a moment")
 
     def _edit(self, action: Action, reading: Reading) -> tuple[str, object, str]:

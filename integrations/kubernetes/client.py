@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from contextlib import aclosing
 from http import HTTPStatus
 from typing import Any, Literal
 from urllib.parse import quote
@@ -10,7 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from graph.records.base import BadInput
-from graph.records.text import clean, redact, shorten
+from graph.records.text import REDACTED, clean, redact, shorten
 from graph.records.time import Clock
 from integrations.kubernetes.credentials import Credentials, sign_in
 from integrations.kubernetes.kubeconfig import ClusterOptions, find_access
@@ -90,9 +91,7 @@ class Cluster:
             method,
             self._access.server.server.rstrip("/") + path,
             params=query,
-            headers={"Accept": "application/json", "Accept-Encoding": "gzip"}
-            | {"User-Agent": "firstcause"}
-            | ({"Content-Type": kind} if kind else {}),
+            headers={"Accept": "application/json"} | ({"Content-Type": kind} if kind else {}),
             content=json.dumps(body) if kind else None,
         )
         status, reply = await self._send(request)
@@ -119,42 +118,66 @@ class Cluster:
             request.headers["Authorization"] = f"Bearer {credentials.token}"
         if server.tls_server_name:
             request.extensions["sni_hostname"] = server.tls_server_name
-        # Connecting gives up first, so that it is told apart from a request left unanswered.
-        request.extensions["timeout"] = httpx.Timeout(None, connect=self._timeout / 2).as_dict()
-        name, reply = f"Kubernetes at {request.url.host}", bytearray()
-        try:
-            async with (
-                asyncio.timeout(self._timeout),
-                httpx.AsyncClient(verify=credentials.tls, proxy=server.proxy_url or None) as http,
-            ):
-                response = await http.send(request, stream=True)
-                async for chunk in response.aiter_bytes():
-                    reply += chunk
-                    if len(reply) > LARGEST_REPLY:
-                        raise ClusterError(f"{name} sent over {LARGEST_REPLY // 2**20} MiB")
-        except _NEVER_SENT as error:
-            trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
-            raise ClusterError(f"could not connect to {name}{trust}", sent=False) from None
-        except TimeoutError:
-            raise ClusterError(f"{name} did not answer in {self._timeout:g} s") from None
-        except (httpx.HTTPError, OSError) as error:
-            raise ClusterError(f"{name} broke off ({type(error).__name__})") from None
-        return response.status_code, bytes(reply)
+        name = f"Kubernetes at {request.url.host}"
+        async with httpx.AsyncClient(
+            verify=credentials.tls, proxy=server.proxy_url or None
+        ) as http:
+            return await exchange(http, request, name, self._timeout)
+
+
+async def exchange(
+    http: httpx.AsyncClient, request: httpx.Request, name: str, seconds: float
+) -> tuple[int, bytes]:
+    """Send a request once, within bounds. Raises ClusterError, calling the server `name`."""
+    # Connecting gives up first, so that it is told apart from a request left unanswered.
+    request.extensions["timeout"] = httpx.Timeout(None, connect=seconds / 2).as_dict()
+    # A kept connection that has gone stale would leave the next fix's outcome unknown.
+    request.headers["Connection"] = "close"
+    request.headers["Accept-Encoding"] = "gzip"
+    request.headers["User-Agent"] = "firstcause"
+    reply = bytearray()
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            aclosing(await http.send(request, stream=True, follow_redirects=False)) as response,
+        ):
+            async for chunk in response.aiter_bytes():
+                reply += chunk
+                if len(reply) > LARGEST_REPLY:
+                    raise ClusterError(f"{name} sent over {LARGEST_REPLY // 2**20} MiB")
+    except _NEVER_SENT as error:
+        trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
+        raise ClusterError(f"could not connect to {name}{trust}", sent=False) from None
+    except TimeoutError:
+        raise ClusterError(f"{name} did not answer in {seconds:g} s") from None
+    except (httpx.HTTPError, OSError) as error:
+        raise ClusterError(f"{name} broke off ({type(error).__name__})") from None
+    return response.status_code, bytes(reply)
+
+
+def json_in(body: bytes) -> Any:
+    """None for anything else, such as a proxy's error page."""
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def for_a_card(said: object, token: str | None = None) -> str:
+    text = clean(str(said or "no reason given"))
+    text = text.replace(token, REDACTED) if token else text
+    return shorten(" ".join(redact(text[:2000]).split()), 240)
 
 
 def _answer(status: int, body: bytes) -> Object:
-    try:
-        reply = json.loads(body)
-    except (ValueError, RecursionError):
-        reply = None
+    reply = json_in(body)
     if status == HTTPStatus.OK:
         if isinstance(reply, dict) and isinstance(reply.get("metadata"), dict):
             return reply
         raise ClusterError("the reply is not from a Kubernetes API server: check its address")
     if status == HTTPStatus.UNAUTHORIZED:
         raise ClusterError("Kubernetes did not accept the credentials: renew them", status)
-    said = reply.get("message") if isinstance(reply, dict) else None
-    shown = shorten(" ".join(redact(clean(str(said or ""))[:2000]).split()), 240)
+    shown = for_a_card(isinstance(reply, dict) and reply.get("message"))
     if status == HTTPStatus.FORBIDDEN and " cannot " in shown:
         shown += ": grant that in the bot's Role"
-    raise ClusterError(f"Kubernetes answered {status}" + (f": {shown}" if shown else ""), status)
+    raise ClusterError(f"Kubernetes answered {status}: {shown}", status)

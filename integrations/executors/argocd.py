@@ -1,0 +1,158 @@
+"""Argo CD's own rollback, for applications that are synced by hand. See docs/kubernetes.md."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import httpx
+
+from graph.records.actions import Action, TargetState
+from graph.records.base import digest
+from graph.records.services import Target
+from graph.records.text import listed
+from graph.records.time import Clock
+from integrations.argocd import (
+    ArgoCD,
+    ArgoOptions,
+    release_of,
+    sync_history,
+    syncs_automatically,
+    workloads_in,
+)
+from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.kubernetes import answering, outcome_of
+from integrations.files import validate
+from integrations.kubernetes.client import ClusterError, Object, for_a_card
+from integrations.kubernetes.credentials import token_in
+from integrations.kubernetes.versions import Release
+
+
+class ArgoExecutor:
+    """Argo CD takes neither a precondition nor a key, so both are judged from its records."""
+
+    def __init__(self, options: ArgoOptions, argo: ArgoCD) -> None:
+        self._applications = options.applications
+        self._argo = argo
+
+    @classmethod
+    def from_options(
+        cls,
+        options: Mapping[str, object],
+        *,
+        where: str,
+        http: httpx.AsyncClient,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> Self:
+        checked = validate(ArgoOptions, dict(options), where)
+        token = token_in(environ, checked.token_env, where)
+        return cls(checked, ArgoCD(checked, token, http))
+
+    async def read(self, target: Target) -> TargetState:
+        return _state(await self._application(target))
+
+    async def dry_run(self, action: Action, state: TargetState) -> str:
+        # Argo CD's own dry run takes the application's one slot for operations, and its record.
+        application = await self._application(action.target)
+        said = self._check(application, action, state)[1]
+        with answering():
+            if not await self._argo.may_sync(application, self._place(action.target)):
+                raise Refused("this token may not sync the application: grant it `sync` in Argo CD")
+        return said
+
+    async def apply(self, action: Action, state: TargetState, key: str) -> str:
+        application = await self._application(action.target, Refused)
+        release, said = self._check(application, action, state)
+        try:
+            await self._argo.roll_back(application, release.source)
+        except ClusterError as error:
+            raise outcome_of(error) from None
+        return said
+
+    async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
+        application = await self._application(action.target, NoAnswer)
+        if application["metadata"]["uid"] != state.identity:
+            return None
+        # No sign of it proves nothing: the request may be on its way, and cannot be called off.
+        return _is_ours(application, action, state) or None
+
+    async def pending(self, action: Action, state: TargetState, key: str) -> str | None:
+        application = await self._application(action.target, NoAnswer)
+        name, status = application["metadata"]["name"], application.get("status") or {}
+        if application["metadata"]["uid"] != state.identity:
+            raise Refused(f"the application {name} was replaced")
+        outcome = status.get("operationState") or {}
+        if application.get("operation") or outcome.get("phase") in ("Running", "Terminating"):
+            return f"waiting for Argo CD to sync {name}"
+        if outcome.get("phase") in ("Failed", "Error"):
+            said = for_a_card(outcome.get("message"))
+            raise Refused(f"Argo CD's sync of {name} failed, perhaps midway: {said}")
+        now = _state(application).value or ""
+        if action.parameters["to"] not in (now, now.partition("+")[0]):
+            raise Refused(f"{name} is at {now} after its sync: see its history in Argo CD")
+        health = (status.get("health") or {}).get("status")
+        if health == "Progressing":
+            return f"rolling out: Argo CD reports {name} as progressing"
+        return None
+
+    def _place(self, target: Target) -> str:
+        return self._applications.get(target.name, target.name)
+
+    async def _application(self, target: Target, failure: type[Exception] | None = None) -> Object:
+        if target.kind != "service":
+            raise Refused(f"Argo CD cannot change {target}: give flags an executor of their own")
+        with answering(failure):
+            return await self._argo.application(self._place(target))
+
+    def _check(
+        self, application: Object, action: Action, state: TargetState
+    ) -> tuple[Release[Object], str]:
+        name, now = application["metadata"]["name"], _state(application)
+        to, workloads = action.parameters.get("to", ""), workloads_in(application)
+        if action.verb != "rollback":
+            raise Refused(f"the argocd executor only rolls back: {action.verb} it in Argo CD")
+        if (now.identity, now.revision) != (state.identity, state.revision):
+            raise Refused(f"{name} has changed since it was read: ask for the fix again")
+        if syncs_automatically(application):
+            raise Refused(
+                f"Argo CD syncs {name} automatically, so it allows no rollback: revert it in Git "
+                "(a `gitops` executor can), or first run "
+                f"`argocd app set {name} --sync-policy none`"
+            )
+        if application.get("operation"):
+            raise Refused(f"Argo CD is busy with {name}: wait for that sync, or terminate it")
+        # The owner of one service must not roll back others unless the settings allow it.
+        if len(workloads) > 1 and action.target.name not in self._applications:
+            raise Refused(
+                f"that would roll back all of {listed(workloads)}: if that is meant, name the "
+                "application in this executor's `applications`"
+            )
+        release = sync_history(application).named(to)
+        if not release or to not in now.choices:
+            raise Refused(f"Argo CD's history of {name} has no earlier {to}: sync to it by hand")
+        said = f"Argo CD application {name}: {now.value} → {to}"
+        return release, said + (f", for all of {listed(workloads)}" if workloads[1:] else "")
+
+
+def _last_operation(application: Object) -> Object:
+    return (application.get("status") or {}).get("operationState") or {}
+
+
+def _state(application: Object) -> TargetState:
+    history = sync_history(application)
+    last = max((release.source.get("id", 0) for release in history.releases), default=-1)
+    began = _last_operation(application).get("startedAt", "")
+    revision = f"{last} {began} {digest(application['spec'])}"
+    return history.state(application["metadata"]["uid"], revision)
+
+
+def _is_ours(application: Object, action: Action, state: TargetState) -> bool:
+    """Whether a sync to that version was asked for after `state` was read."""
+    history, (last, began, _) = sync_history(application), state.revision.split(" ")
+    wanted = history.named(action.parameters["to"])
+    operations = [application.get("operation") or {}]
+    if (outcome := _last_operation(application)).get("startedAt", "") != began:
+        operations.append(outcome.get("operation") or {})
+    since = [release for release in history.releases if release.source.get("id", 0) > int(last)]
+    syncs = [operation.get("sync") for operation in operations]
+    since += [release_of(sync) for sync in syncs if sync and not sync.get("dryRun")]
+    return any(wanted and release.fingerprint == wanted.fingerprint for release in since)

@@ -1,0 +1,1 @@
+"""Rolling back by pull request, where Argo CD or Flux would revert anything else."""

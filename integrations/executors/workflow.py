@@ -1,0 +1,203 @@
+"""A fix carried out by a GitHub Actions workflow of your own. See docs/kubernetes.md."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import httpx
+from pydantic import AfterValidator, Field
+
+from graph.records.actions import Action, TargetState
+from graph.records.base import BadInput, digest
+from graph.records.services import Target
+from graph.records.text import listed
+from graph.records.time import Clock
+from integrations.executors.gitops.github import GitHub, GitHubOptions
+from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.kubernetes import answering, outcome_of
+from integrations.files import parse_yaml, validate
+from integrations.kubernetes.client import ClusterError, Object
+from integrations.kubernetes.credentials import token_in
+from integrations.kubernetes.versions import History, Release
+
+DEPLOYMENTS = 20
+RUN_PAGES = 5
+_BLANK = re.compile(r"\{(\w+)\}")
+_BLANKS = ("service", "verb", "to", "sha")
+# A workflow may paste an input into a shell script, and a branch's name can hold `$(...)`.
+_HARMLESS = re.compile(r"(\w[\w./+-]*)?", re.ASCII)
+
+
+def _fillable(template: str) -> str:
+    if set(_BLANK.findall(template)) - set(_BLANKS):
+        raise ValueError(f"can use only {listed([f'{{{name}}}' for name in _BLANKS])}")
+    return template
+
+
+class WorkflowOptions(GitHubOptions):
+    workflow: str = Field(pattern=r"^[\w.-]+\.ya?ml$")
+    environment: str
+    verbs: tuple[str, ...] = ("rollback",)
+    inputs: Mapping[str, Annotated[str, AfterValidator(_fillable)]] = Field(
+        default={"service": "{service}", "version": "{to}"}, max_length=24
+    )
+
+
+class WorkflowExecutor:
+    """Versions come from GitHub's deployments. A run is found again by the key in its name."""
+
+    def __init__(self, options: WorkflowOptions, github: GitHub) -> None:
+        self._options = options
+        self._github = github
+        self._path = f"/actions/workflows/{options.workflow}"
+
+    @classmethod
+    def from_options(
+        cls,
+        options: Mapping[str, object],
+        *,
+        where: str,
+        http: httpx.AsyncClient,
+        clock: Clock,
+        environ: Mapping[str, str],
+    ) -> Self:
+        checked = validate(WorkflowOptions, dict(options), where)
+        return cls(checked, GitHub(checked, token_in(environ, checked.token_env, where), http))
+
+    async def read(self, target: Target) -> TargetState:
+        with answering():
+            return (await self._deployed(target))[1]
+
+    async def dry_run(self, action: Action, state: TargetState) -> str:
+        with answering():
+            inputs, branch = await self._inputs(action, state), await self._github.branch()
+            workflow = await self._github.get(self._path)
+            if workflow["state"] != "active":
+                raise Refused(f"{self._options.workflow} is disabled: enable it on GitHub")
+            text, _ = await self._github.file(workflow["path"], branch)
+        _check_definition(text, self._options.workflow, {*inputs, "key"})
+        return self._in_words(inputs, branch)
+
+    async def apply(self, action: Action, state: TargetState, key: str) -> str:
+        with answering(Refused):
+            if run := await self._run(key):
+                return f"started {run['html_url']}"
+            inputs, branch = await self._inputs(action, state), await self._github.branch()
+        try:
+            await self._github.write(
+                "POST", f"{self._path}/dispatches", ref=branch, inputs=inputs | {"key": digest(key)}
+            )
+        except ClusterError as error:
+            raise outcome_of(error) from None
+        return self._in_words(inputs, branch)
+
+    async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
+        with answering(NoAnswer):
+            # GitHub lists a run only some time after it was asked for, so absence proves nothing.
+            return True if await self._run(key) else None
+
+    async def pending(self, action: Action, state: TargetState, key: str) -> str | None:
+        with answering(NoAnswer):
+            run = await self._run(key)
+        if not run:
+            return f"waiting for GitHub to start {self._options.workflow}"
+        if run["status"] != "completed":
+            return f"waiting for workflow run {run['html_url']} to finish"
+        if run["conclusion"] != "success":
+            ending = str(run["conclusion"]).replace("_", " ")
+            raise Refused(f"workflow run {run['html_url']} ended as {ending}: see what it changed")
+        return None
+
+    def _in_words(self, inputs: Mapping[str, str], branch: str) -> str:
+        given = ", ".join(f"{name}={value}" for name, value in inputs.items())
+        return f"run {self._options.workflow} on {self._github.repository}@{branch} with {given}"
+
+    async def _run(self, key: str) -> Object | None:
+        for page in range(1, RUN_PAGES + 1):
+            query: dict[str, str | int] = {"event": "workflow_dispatch", "per_page": 100}
+            runs = (await self._github.get(f"{self._path}/runs", page=page, **query))[
+                "workflow_runs"
+            ]
+            found = next((run for run in runs if digest(key) in run["display_title"]), None)
+            if found or len(runs) < 100:
+                return found
+        return None
+
+    async def _deployed(self, target: Target) -> tuple[History[Object], TargetState]:
+        if target.kind != "service":
+            raise Refused(f"a workflow cannot change {target}: give flags an executor of their own")
+        environment = self._options.environment.replace("{service}", target.name)
+        found = await self._github.get(
+            "/deployments", environment=environment, per_page=DEPLOYMENTS
+        )
+        found.sort(key=lambda deployment: deployment["id"])
+        statuses = await asyncio.gather(
+            *(self._github.get(f"/deployments/{each['id']}/statuses") for each in found)
+        )
+        branch = await self._github.branch()
+        history = History(
+            [
+                _release(deployment, branch)
+                for deployment, past in zip(found, statuses, strict=True)
+                if any(status["state"] == "success" for status in past)
+            ]
+        )
+        if not history.releases:
+            raise Refused(
+                f"GitHub lists no successful deployment to {environment}: have your pipeline "
+                "record its deployments, or check `environment`"
+            )
+        # One that is still under way, or has failed midway, is a change too.
+        return history, history.state(
+            f"{self._github.repository} {environment}", str(found[-1]["id"])
+        )
+
+    async def _inputs(self, action: Action, state: TargetState) -> dict[str, str]:
+        if action.verb not in self._options.verbs:
+            raise Refused(f"{self._options.workflow} is not set up to {action.verb}: see `verbs`")
+        history, now = await self._deployed(action.target)
+        if (now.identity, now.revision, now.value) != (state.identity, state.revision, state.value):
+            raise Refused(f"{action.target} was deployed since it was read: ask for the fix again")
+        to = action.parameters.get("to", "")
+        release = history.named(to) if action.verb == "rollback" else history.releases[-1]
+        if not release:
+            raise Refused(f"GitHub lists no recent deployment of {to}: deploy it by hand")
+        values = {
+            "service": action.target.name,
+            "verb": action.verb,
+            "to": release.tag if action.verb == "rollback" else to,
+            "sha": release.source["sha"],
+        }
+        if odd := [name for name, value in values.items() if not _HARMLESS.fullmatch(value)]:
+            raise Refused(
+                f"`{odd[0]}` holds characters that are unsafe in a workflow: do it by hand"
+            )
+        return {
+            name: _BLANK.sub(lambda blank: values[blank[1]], template)
+            for name, template in self._options.inputs.items()
+        }
+
+
+def _release(deployment: Object, branch: str) -> Release[Object]:
+    payload, ref, sha = deployment.get("payload"), deployment["ref"], deployment["sha"]
+    stated = isinstance(payload, dict) and payload.get("version")
+    # A workflow is told only this name, so two deployments of one name are the same release.
+    version = str(stated or (sha[:7] if ref in (branch, sha) else ref))
+    return Release(version, version, deployment)
+
+
+def _check_definition(text: str, name: str, given: set[str]) -> None:
+    """GitHub has no dry run, so this checks what it would, and that the run can be found."""
+    try:
+        definition: Any = parse_yaml(text, name)
+        declared = dict(definition["on"]["workflow_dispatch"]["inputs"])
+        needed = {k for k, v in declared.items() if v and v.get("required") and "default" not in v}
+    except (BadInput, AttributeError, KeyError, TypeError, ValueError):
+        raise Refused(f"{name} needs `on: workflow_dispatch` with inputs: add them") from None
+    if unknown := sorted(given - set(declared)):
+        raise Refused(f"{name} has no input {listed(unknown, last='or')}: add it to the workflow")
+    if missing := sorted(needed - given):
+        raise Refused(f"{name} requires {listed(missing)}: add it to this executor's `inputs`")
+    if "inputs.key" not in str(definition.get("run-name")):
+        raise Refused(f"put ${{{{ inputs.key }}}} in the `run-name` of {name}, to find its run by")
