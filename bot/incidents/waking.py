@@ -17,7 +17,6 @@ from playbooks.approval import PATIENCE
 
 RETRY = timedelta(seconds=30)
 RETRY_REFUSED = timedelta(minutes=5)
-KEY_PREFIX = "firstcause-"
 _SEVERITIES = {1: "critical", 2: "critical", 3: "warning", 4: "info"}
 
 log = structlog.get_logger()
@@ -46,7 +45,7 @@ async def wake(bot: Bot, incident: str) -> datetime | None:
         if not variable or (name in known and known[name].sent):
             continue
         mark = digest(bot.settings.tenant, dossier.incident.opened_at, name)
-        key = f"{KEY_PREFIX}{incident}-{mark}"
+        key = f"firstcause-{incident}-{mark}"  # The alert intake knows its own by this prefix.
         one = known.get(name) or Wake(key=key, incident=incident, team=name, variable=variable)
         again += await _trigger(bot, dossier, one.model_copy(update={"variable": variable}), why)
     return min(again, default=None)

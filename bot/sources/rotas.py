@@ -20,8 +20,9 @@ from playbooks.approval import is_member
 
 AHEAD = timedelta(days=15)
 RETRY = timedelta(minutes=1)
-SCHEDULED_SECONDS = 90
-"""Long enough to wait out PagerDuty's rate limit, which is by the minute."""
+FAILED = "failed"
+AT_ONCE = 8
+SCHEDULED_SECONDS = 20
 ASKED_SECONDS = 15
 
 log = structlog.get_logger()
@@ -33,21 +34,25 @@ class Staff(NamedTuple):
     problems: tuple[str, ...] = ()
 
 
-async def refresh_rota(bot: Bot, key: str = "") -> datetime | None:
-    """The `rota` task. With no key it starts one for each rota, present or removed."""
-    teams = (await bot.catalogue()).teams.values()
+async def refresh_rota(bot: Bot, which: str = "") -> datetime | None:
+    """The `rota` task: every rota, or only those that `FAILED`.
+
+    A task for each would let one outage take all of the worker's places from the alerts.
+    """
+    teams, held = (await bot.catalogue()).teams.values(), await rotas.readings(bot.store)
     links = {link.key: (team.name, link) for team in teams for link in team.rotas}
-    if not key:
-        keys = {*links, *await rotas.readings(bot.store)}
-        await tasks.enqueue(bot.store, *(Task(kind="rota", subject=one) for one in keys))
-        return None
-    if key not in links:
+    for key in held.keys() - links.keys():
         await rotas.forget(bot.store, key)
-        return None
-    # It does not queue with clicks, which must not wait behind its long deadline.
-    good = await _refresh(bot, *links[key], time.monotonic() + SCHEDULED_SECONDS)
-    every = bot.settings.rotas.every
-    return bot.clock() + (every if good else min(every, RETRY))
+    room, every = asyncio.Semaphore(AT_ONCE), bot.settings.rotas.every
+
+    async def one(team: str, link: RotaLink) -> bool:
+        async with room:  # It does not queue with clicks, which must not wait behind it.
+            return await _refresh(bot, team, link, time.monotonic() + SCHEDULED_SECONDS)
+
+    wanted = [key for key in links if which != FAILED or (key in held and held[key].error)]
+    if not all(await asyncio.gather(*(one(*links[key]) for key in wanted))) and every > RETRY:
+        await tasks.enqueue(bot.store, Task(kind="rota", subject=FAILED, due=bot.clock() + RETRY))
+    return bot.clock() + every if links and which != FAILED else None
 
 
 async def refresh_for_click(bot: Bot, actor: Actor, proposal_id: str) -> None:

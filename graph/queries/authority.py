@@ -24,7 +24,8 @@ _ROTA = f"""
     WITH team, collect(properties(shift)) AS shifts
     OPTIONAL MATCH (team)<-[cover:COVERS]-(:Person) WHERE cover.until > $now
     WITH team, shifts, collect(properties(cover)) AS covers
-    OPTIONAL MATCH (team)<-[tie:ON_CALL_FOR|MEMBER_OF]-(person:Person) WHERE {on_rota("tie", "person")}
+    OPTIONAL MATCH (team)<-[tie:ON_CALL_FOR|MEMBER_OF]-(person:Person)
+        WHERE {on_rota("tie", "person")}
     WITH DISTINCT team, shifts, covers, person
     OPTIONAL MATCH (person)<-[own:IS]-(account:Account) WHERE {alive("own")}
     WITH DISTINCT team, shifts, covers, account

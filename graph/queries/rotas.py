@@ -16,7 +16,7 @@ from graph.store.properties import decode
 _REVISIT = [Task(kind="revisit")]
 _READING = """MATCH (m:Meta), (team:Team {name: $reading.team})
               MERGE (team)<-[:READ_FOR]-(r:Reading {key: $reading.key}) WITH m, team, r
-              WHERE r.read_at IS NULL OR r.read_at <= $reading.tried_at"""
+              WHERE (r.read_at IS NULL OR r.read_at <= $reading.tried_at)"""
 """A slow try, from this process or another, never undoes a later one."""
 
 

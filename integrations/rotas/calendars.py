@@ -28,6 +28,8 @@ _KEPT = {
     },
 }
 _PROPERTY = re.compile(r"([A-Za-z0-9-]+)([:;].*)")
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x01-\x08\x0b-\x1f\x7f]")
+"""The parser drops a line that holds one."""
 _ZONE = re.compile(r"(?s)BEGIN:VTIMEZONE\n.*?END:VTIMEZONE\n")
 _ZONE_USED = re.compile(rf'(?im)^((?:{"|".join(_TIMES)})[^:\n]*?;TZID=)("[^"\n]*"|[^:;\n]*)')
 _MARGIN = timedelta(days=2)
@@ -38,7 +40,8 @@ def essentials(data: bytes, where: str) -> str:
     """Only the lines that say who and when: descriptions hold meeting links and passcodes."""
     if b"\0" not in data:  # A line may be folded in the middle of a character.
         data = re.sub(rb"\r?\n[ \t]", b"", data)
-    text = re.sub(r"\n[ \t]", "", decode(data, where)).strip()
+    text = _CONTROL.sub("", re.sub(r"\n[ \t]", "", decode(data, where)))
+    text = text.replace("\xa0", " ").strip()
     if not text[:15].upper().startswith("BEGIN:VCALENDAR"):
         what = "a web page, perhaps for signing in" if text.startswith("<") else "not a calendar"
         raise BadInput(f"{where}: {what if text else 'empty'}; expected iCalendar (.ics)")
@@ -48,7 +51,7 @@ def essentials(data: bytes, where: str) -> str:
         name, rest = found[1].upper(), found[2]
         if name not in ("BEGIN", "END"):
             if inside and name in _KEPT.get(inside[-1], ()):
-                lines.append(name + (rest.upper() if name == "RRULE" else rest))
+                lines.append(name + _tidied(name, rest))
             continue
         part = rest[1:].strip().upper()
         if name == "BEGIN":
@@ -60,6 +63,14 @@ def essentials(data: bytes, where: str) -> str:
     if inside:
         raise BadInput(f"{where}: cut short, before END:{shorten(inside[-1], 20)}; export it again")
     return "\n".join(["BEGIN:VCALENDAR", *lines, "END:VCALENDAR\n"])
+
+
+def _tidied(name: str, rest: str) -> str:
+    """An editor may leave spaces where a date or a rule was folded."""
+    if name not in (*_TIMES, "RRULE"):
+        return rest
+    parameters, colon, value = rest.rpartition(":")
+    return parameters + colon + "".join(value.split()).upper()
 
 
 class Calendar:

@@ -24,7 +24,8 @@ class Match(NamedTuple):
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removeprefix("@")
+    words = unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split()
+    return " ".join(words).removeprefix("@")
 
 
 def _together(matches: Iterable[Match]) -> Match:
