@@ -26,7 +26,7 @@ SUSPECTS = 3
 CITED = 3
 ALIKE = 0.5
 """Two sets of symptoms, alerts or services that share this much are taken for the same."""
-RUNNER_UP = 0.5
+RUNNER_UP = 0.7
 """What a match with another suspect is worth, beside one with a leading suspect."""
 REPEATED = 0.8
 PATIENCE_SECONDS = 1.0
