@@ -148,6 +148,24 @@ class Authority:
                 return Holder(holder.person, path)
         return None
 
+    def second_path(self, actor: Actor) -> Holder | None:
+        """Rule 3: a second approver is any member of the owning team."""
+        own, person = self.standing.rota, self.person(actor)
+        if self.ownerless or not own or not person:
+            return None
+        shifts = on_shift(own, self.now, self.trusted)
+        if person not in (*own.team.members, *(shift.person for shift in shifts)):
+            return None
+        team = f"MEMBER_OF → {own.team.name} → OWNS → {self.target}"
+        return Holder(person, f"{actor.platform}:{actor.id} → {person} → {team}")
+
+    def two_agree(self, one: Actor, other: Actor, waited: timedelta) -> bool:
+        """Rule 3: two different people, of whom one may decide now and the other may second."""
+        return self.person(one) != self.person(other) and any(
+            self.path_for(decider, waited) and self.second_path(second)
+            for decider, second in ((one, other), (other, one))
+        )
+
     def person(self, actor: Actor) -> str | None:
         rotas = [rota for rota in (self.standing.rota, self.standing.escalation) if rota]
         return identify(actor, rotas, self.trusted)
@@ -173,6 +191,15 @@ class Authority:
             for _, shifts in groupby(on_shift(rota, self.now, self.trusted), lambda s: s.level)
         ]
         return [holders for holders in levels if holders]
+
+
+def divided(authorities: Sequence[Authority]) -> str | None:
+    """Rule 1: why a fix's targets do not have one owner, if they do not."""
+    if why := next((found.ownerless for found in authorities if found.ownerless), None):
+        return why
+    owned = {found.standing.owners[0].team: found.target for found in authorities}
+    claims = " and ".join(f"team {team} owns {target}" for team, target in owned.items())
+    return claims if len(owned) > 1 else None
 
 
 def waited_for(proposal: Proposal, now: datetime) -> timedelta:

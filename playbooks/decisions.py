@@ -1,6 +1,6 @@
 """A click on a proposal. This is the only code that approves, and only chat buttons reach it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -9,11 +9,11 @@ from graph.queries import incidents, proposals
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier, Event
 from graph.records.people import Actor
-from graph.records.proposals import Proposal
-from graph.records.text import listed
+from graph.records.proposals import Approval, Freeze, Proposal
+from graph.records.text import count, listed
 from graph.records.work import Task
 from integrations.executors.interface import NoAnswer, Refused
-from playbooks.approval import Authority, Holder, drifted, frozen, is_member, obsolete
+from playbooks.approval import Authority, Holder, divided, drifted, frozen, is_member, obsolete
 from playbooks.planning import supersede
 from playbooks.toolkit import Toolkit
 
@@ -42,19 +42,36 @@ async def decide(kit: Toolkit, actor: Actor, proposal_id: str, verdict: Verdict)
         if proposal.state != ("proposed" if verdict in ("approve", "reject") else "unknown"):
             return Answer(False, _too_late(proposal), proposal)
         try:
-            authority, holder = await authorise(kit, actor, proposal)
+            paired = proposal.needs_second or kit.policy.needs_second(proposal.family)
+            check = _authorise_one_of_two if paired and verdict == "approve" else authorise
+            authority, holder = await check(kit, actor, proposal)
             if verdict == "approve":
                 await _recheck(kit, dossier, proposal, authority)
                 # Reading the target took time, and a shift may have ended in it.
-                checked, (authority, holder) = authority, await authorise(kit, actor, proposal)
+                checked, (authority, holder) = authority, await check(kit, actor, proposal)
                 if authority.standing.epoch != checked.standing.epoch:
                     continue
         except Refused as refusal:
             return await refuse(kit, actor, proposal, verdict, str(refusal))
         name = (await kit.catalogue()).name_of(holder.person)
         values, text, tasks = _effect(proposal, verdict, holder, name, authority.now)
+        ask: tuple[str, ...] = ()
+        if paired and verdict == "approve":
+            approvals = _with(Approval(actor=actor, person=holder.person), proposal, authority)
+            both = {"needs_second": True, "approvals": approvals}
+            if len(approvals) == 1:
+                team = authority.standing.owners[0].team
+                values, tasks, ask = {}, [], (team,)
+                text += f" It runs once a second member of team {team} approves."
+            values = {**values, **both}
         event = Event(
-            at=authority.now, kind=verdict, text=text, by=name, proposal=proposal.id, in_thread=True
+            at=authority.now,
+            kind=verdict,
+            text=text,
+            by=name,
+            proposal=proposal.id,
+            in_thread=True,
+            teams=ask,
         )
         if await proposals.decide(
             kit.store,
@@ -67,6 +84,7 @@ async def decide(kit: Toolkit, actor: Actor, proposal_id: str, verdict: Verdict)
             epoch=authority.standing.epoch,
             rechecks=dossier.incident.rechecks,
             investigation=dossier.incident.investigation,
+            most_an_hour=kit.policy.per_target_per_hour,
         ):
             return Answer(True, text, proposal)
     return Answer(False, "The incident kept changing under that click. Try again.", proposal)
@@ -79,6 +97,34 @@ async def authorise(kit: Toolkit, actor: Actor, proposal: Proposal) -> tuple[Aut
     if holder := authority.path_for(actor, authority.waited(proposal)):
         return authority, holder
     raise Refused(_who_can(actor, authority, proposal, await kit.catalogue()))
+
+
+async def _authorise_one_of_two(
+    kit: Toolkit, actor: Actor, proposal: Proposal
+) -> tuple[Authority, Holder]:
+    """Someone who may decide goes first. Raises Refused."""
+    authority = await kit.authority(proposal.target, proposal.incident, kit.clock())
+    waited, catalogue = authority.waited(proposal), await kit.catalogue()
+    decider, member = authority.path_for(actor, waited), authority.second_path(actor)
+    first = next(iter(proposal.approvals), None)
+    needed = f"It needs a second person, who is a member of team {proposal.team}."
+    if first and first.person == authority.person(actor):
+        raise Refused(f"You have already approved this. {needed}")
+    if first and authority.two_agree(first.actor, actor, waited) and (one := decider or member):
+        return authority, one
+    if first and authority.path_for(first.actor, waited):
+        raise Refused(f"{catalogue.name_of(first.person)} has approved this. {needed}")
+    if decider:
+        return authority, decider
+    after = " You can second it once they have approved." if member else ""
+    raise Refused(_who_can(actor, authority, proposal, catalogue) + after)
+
+
+def _with(new: Approval, proposal: Proposal, authority: Authority) -> tuple[Approval, ...]:
+    """The approvals that stand. An earlier one is dropped if its giver has lost the right."""
+    waited = authority.waited(proposal)
+    standing = [a for a in proposal.approvals if authority.two_agree(a.actor, new.actor, waited)]
+    return (*standing, new)
 
 
 async def refuse(kit: Toolkit, actor: Actor, proposal: Proposal, tried: str, why: str) -> Answer:
@@ -100,17 +146,18 @@ async def _recheck(
     kit: Toolkit, dossier: Dossier, proposal: Proposal, authority: Authority
 ) -> None:
     """Rule 7. Raises Refused."""
-    freeze = authority.standing.freeze
     if not kit.policy.enabled:
         raise Refused("Actions are turned off in the settings.")
-    if freeze and frozen(freeze, proposal.playbook, authority.now):
-        raise Refused(f"{freeze.by} has frozen changes{freeze.reason and ': '}{freeze.reason}.")
+    if bar := await barred(kit, proposal, await kit.freezes()):
+        raise Refused(bar)
     if proposal.expires_at <= authority.now:
         raise Refused("This proposal has expired.")
-    if why := obsolete(proposal, dossier):
+    others = [await kit.authority(t, dossier.id, authority.now) for t in proposal.targets[1:]]
+    forbidden = kit.policy.forbids(proposal.family, proposal.targets)
+    if why := obsolete(proposal, dossier) or divided([authority, *others]) or forbidden:
         await supersede(kit, proposal, why)
         raise Refused(f"This proposal is withdrawn, because {why}.")
-    for other in await proposals.holding(kit.store, proposal.target):
+    for other in [p for t in proposal.targets for p in await proposals.holding(kit.store, t)]:
         if other.state == "unknown":
             raise Refused(
                 f"It is not known whether an earlier fix applied ({other.summary}). "
@@ -129,9 +176,21 @@ async def _recheck(
         raise Refused(f"This proposal is withdrawn, because {why}.")
 
 
+async def barred(kit: Toolkit, proposal: Proposal, freezes: Sequence[Freeze]) -> str:
+    """Why a proposal cannot be approved for now: a freeze, or the hourly limit. Or nothing."""
+    now, most = kit.clock(), kit.policy.per_target_per_hour or 0
+    for freeze in freezes:
+        if frozen(freeze, proposal.family, now):
+            return f"{freeze.by} has frozen changes{freeze.reason and ': '}{freeze.reason}."
+    for target in proposal.targets if most else ():
+        if await proposals.actions_in_last_hour(kit.store, target, now) >= most:
+            return f"{target} has reached its limit of {count(most, 'fix', 'fixes')} an hour."
+    return ""
+
+
 async def drift(kit: Toolkit, proposal: Proposal) -> str | None:
     """Read the targets again, and say what has changed. Raises Refused or NoAnswer."""
-    playbook = kit.playbooks.get(proposal.playbook)
+    playbook = kit.playbooks.get(proposal.family)
     states = await kit.read_targets(proposal.steps)
     return drifted(proposal, playbook.hash if playbook else None, states)
 
@@ -149,9 +208,14 @@ def _effect(
         case "reject":
             text = f"{name} rejected: {proposal.summary}."
             return {**decided, "state": "rejected", "ended_at": now}, text, [replan]
+        case "did-apply" if (done := proposal.steps_done + 1) < len(proposal.steps):
+            outcome = f"{name} confirmed that step {done} applied, and the later steps did not run"
+            ended = {"state": "failed", "ended_at": now, "outcome": outcome, "steps_done": done}
+            return ended, f"{outcome}: {proposal.summary}.", [replan]
         case "did-apply":
             text = f"{name} confirmed that this was applied: {proposal.summary}."
             values = {"state": "applied", "applied_at": now, "ended_at": None, "outcome": text}
+            values["steps_done"] = len(proposal.steps)
             return values, text, [Task(kind="verify", subject=proposal.id)]
         case "did-not-apply":
             text = f"{name} confirmed that this was not applied: {proposal.summary}."

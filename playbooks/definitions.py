@@ -1,19 +1,22 @@
 """Playbooks are data: when a fix applies, its parameters, its steps, and how to verify it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from graph.records.actions import Action
-from graph.records.base import Record, digest
+from graph.records.base import BadInput, Record, digest
 from graph.records.services import ServiceKind, Target
+from graph.records.text import listed
 from graph.records.time import Duration
 from integrations.files import parse_yaml, read_text, validate
 
 LIBRARY = Path(__file__).with_name("library")
+MOST_STEPS = 10
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
@@ -26,16 +29,78 @@ class When(Record):
 
 
 class Parameter(Record):
-    """A `version` or `flag-value` must be one that the target itself reports."""
+    """No type is free text. A `version` or `flag-value` must be one that the target reports."""
 
-    type: Literal["version", "flag-value", "integer"]
-    min: int = 0
+    type: Literal["version", "flag-value", "integer", "enum", "boolean"]
+    min: int = Field(default=0, ge=0)
     max: int = 1000
+    values: tuple[str, ...] = ()
+    default: str | None = None
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if (self.type == "enum") != bool(self.values):
+            raise ValueError("an enum needs `values`, and no other type takes them")
+        if self.type != "integer" and {"min", "max"} & self.model_fields_set:
+            raise ValueError("only an integer takes `min` and `max`")
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        if self.default is not None and self.reported:
+            raise ValueError(f"a {self.type} takes no default: the target reports its values")
+        if self.default is not None and self.checked(self.default) is None:
+            raise ValueError(f"the default must be {self.bounds}")
+        return self
+
+    @property
+    def reported(self) -> bool:
+        return self.type in ("version", "flag-value")
+
+    @property
+    def bounds(self) -> str:
+        if self.type == "integer":
+            return f"N, from {self.min} to {self.max}"
+        return listed(self.values or ("true", "false"), 20, last="or")
+
+    def checked(self, given: str) -> str | None:
+        """The value as the playbook spells it, or None if it is out of bounds."""
+        if self.type == "integer":
+            digits = given.isascii() and given.isdigit() and len(given) < 10
+            return str(int(given)) if digits and self.min <= int(given) <= self.max else None
+        values = self.values or ("true", "false")
+        alike = (value for value in values if value.casefold() == given.casefold())
+        return given if given in values else next(alike, None)
 
 
 class Step(Record):
-    verb: str
+    verb: str = Field(pattern=r"^[A-Za-z0-9][\w.-]*$")
     arguments: Mapping[str, str] = Field(default_factory=dict, alias="with")
+    executor: str | None = None
+    service: str | None = None
+    flag: str | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.service and self.flag:
+            raise ValueError("a step acts on a `service` or on a `flag`, not on both")
+        if _PLACEHOLDER.search(f"{self.executor} {self.service} {self.flag}"):
+            raise ValueError("write the executor, service or flag out: it takes no {placeholder}")
+        if self.verb in ("rollback", "set-flag", "scale") and "to" not in self.arguments:
+            raise ValueError(f"{self.verb} needs `with: {{to: ...}}`")
+        return self
+
+    @property
+    def target(self) -> Target | None:
+        """None if it acts on the fix's own target."""
+        if self.flag:
+            return Target(kind="flag", name=self.flag)
+        return Target(kind="service", name=self.service) if self.service else None
+
+    def uses(self, parameter: str) -> bool:
+        return parameter in _PLACEHOLDER.findall("\n".join(self.arguments.values()))
+
+    def action(self, target: Target, values: Mapping[str, str]) -> Action:
+        arguments = {key: _fill(text, target, values) for key, text in self.arguments.items()}
+        return Action(verb=self.verb, target=self.target or target, parameters=arguments)
 
 
 class Verify(Record):
@@ -45,57 +110,131 @@ class Verify(Record):
     """How much longer to wait for health before giving up."""
 
 
-class Playbook(Record):
-    name: str = Field(pattern=r"^[a-z][a-z0-9-]*$")
+class Undo(Record):
     summary: str
+    steps: tuple[Step, ...] = Field(min_length=1, max_length=MOST_STEPS)
+    """`{previous}` is the value that a step's target reported before the fix."""
+    manual: tuple[str, ...] = ()
+
+
+class Playbook(Record):
+    name: str = Field(pattern=r"^[a-z][a-z0-9-]*$", max_length=60)
+    summary: str = Field(min_length=1, max_length=200)
     summary_if_switch: str | None = None
     """Used when `to` is `on` or `off`."""
-    target: Literal["service", "flag"]
+    target: Literal["service", "flag"] = "service"
+    services: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    """Patterns of the only targets that it may be used on. With none, any."""
     when: When = When()
     parameters: Mapping[str, Parameter] = Field(default_factory=dict)
-    steps: tuple[Step, ...] = Field(min_length=1)
+    steps: tuple[Step, ...] = Field(min_length=1, max_length=MOST_STEPS)
     """Each is dry-run before the fix gets buttons, and run in order after approval."""
-    verify: Verify
+    verify: Verify = Verify.model_validate({"settle": "60s", "within": "5m"})
     manual: tuple[str, ...] = ()
+    undo: Undo | None = None
 
     @model_validator(mode="after")
     def _placeholders_are_known(self) -> Self:
-        texts = [self.summary, self.summary_if_switch or "", *self.manual]
-        texts += [value for step in self.steps for value in step.arguments.values()]
+        for name in self.parameters:
+            if name in ("target", "previous") or not re.fullmatch(r"\w+", name):
+                raise ValueError(f"a parameter cannot be called {name}")
+        texts = [self.summary, self.summary_if_switch or "", *self.manual, *_arguments(self.steps)]
+        if self.undo:
+            texts += [self.undo.summary, *self.undo.manual]
+            texts += [text.replace("{previous}", "") for text in _arguments(self.undo.steps)]
         for name in _PLACEHOLDER.findall("\n".join(texts)):
             if name != "target" and name not in self.parameters:
                 raise ValueError(f"{{{name}}} is neither {{target}} nor one of the parameters")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_used(self) -> Self:
+        if self.flags if self.target == "service" else (self.services or self.when.symptoms):
+            raise ValueError(
+                "`flags` needs `target: flag`; `services` and `symptoms` need `target: service`"
+            )
+        offered = self.when.change or self.when.symptoms
+        for name, parameter in self.parameters.items():
+            if offered and not parameter.reported and parameter.default is None:
+                raise ValueError(f"{name} needs a default, since `when` has the bot offer this")
+        touched = {step.target for step in self.steps}
+        for step in self.undo.steps if self.undo else ():
+            if step.uses("previous") and step.target not in touched:
+                raise ValueError("undo: {previous} needs a target that one of the steps changes")
         return self
 
     @property
     def hash(self) -> str:
         return digest(self.model_dump(mode="json"))
 
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.services or self.flags
+
+    def fits(self, target: Target) -> bool:
+        named = any(fnmatchcase(target.name, pattern) for pattern in self.patterns)
+        return target.kind == self.target and (named or not self.patterns)
+
+    def undoing(self) -> Self | None:
+        """Its undo, as a playbook to bind."""
+        if not self.undo:
+            return None
+        return self.model_copy(update={**dict(self.undo), "summary_if_switch": None, "undo": None})
+
     def describe(self, target: Target, values: Mapping[str, str]) -> str:
         switch = self.summary_if_switch if values.get("to") in ("on", "off") else None
         return _fill(switch or self.summary, target, values)
 
     def manual_steps(self, target: Target, values: Mapping[str, str]) -> tuple[str, ...]:
-        return tuple(_fill(line, target, values) for line in self.manual)
-
-    def actions(self, target: Target, values: Mapping[str, str]) -> list[Action]:
-        return [
-            Action(
-                verb=step.verb,
-                target=target,
-                parameters={k: _fill(v, target, values) for k, v in step.arguments.items()},
-            )
-            for step in self.steps
-        ]
+        """Where the playbook gives none, its steps in words."""
+        if self.manual:
+            return tuple(_fill(line, target, values) for line in self.manual)
+        known = {"previous": "its previous value", **values}
+        return tuple(f"{in_words(step.action(target, known))}." for step in self.steps)
 
 
-def load_playbooks() -> dict[str, Playbook]:
-    """The shipped playbooks, by name."""
-    found = [
-        validate(Playbook, parse_yaml(read_text(path), str(path)), str(path))
-        for path in sorted(LIBRARY.glob("*.yaml"))
-    ]
-    return {playbook.name: playbook for playbook in found}
+def in_words(action: Action) -> str:
+    arguments = ", ".join(f"{key}: {value}" for key, value in action.parameters.items())
+    return f"{action.verb} {action.target}" + (f" ({arguments})" if arguments else "")
+
+
+def load_playbooks(folders: Sequence[Path] = ()) -> dict[str, Playbook]:
+    """The shipped playbooks and those in `folders`, by name. Raises BadInput."""
+    return {playbook.name: playbook for _, playbook in read_playbooks(folders)}
+
+
+def read_playbooks(folders: Sequence[Path]) -> list[tuple[Path, Playbook]]:
+    """One of your own replaces a shipped one of its name. BadInput lists every file's faults."""
+    found: dict[str, tuple[Path, Playbook]] = {}
+    faults = [f"{path}: no such folder of playbooks" for path in folders if not path.exists()]
+    for path in {path.resolve(): path for path in _files([LIBRARY, *folders])}.values():
+        try:
+            playbook = validate(Playbook, parse_yaml(read_text(path), str(path)), str(path))
+        except BadInput as fault:
+            faults.append(str(fault))
+            continue
+        if playbook.name in found and (other := found[playbook.name][0]).parent != LIBRARY:
+            faults.append(f"{path}: {other} is also called {playbook.name}: rename one")
+        found[playbook.name] = (path, playbook)
+    if faults:
+        raise BadInput("\n".join(faults))
+    return list(found.values())
+
+
+def _files(folders: Sequence[Path]) -> Iterator[Path]:
+    for folder in folders:
+        if folder.is_file():
+            yield folder
+        for path in sorted(folder.rglob("*")):
+            # Editors leave hidden copies, and so does a mounted ConfigMap.
+            hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+            if path.suffix.lower() in (".yaml", ".yml") and not hidden and not path.is_dir():
+                yield path
+
+
+def _arguments(steps: Iterable[Step]) -> list[str]:
+    return [text for step in steps for text in step.arguments.values()]
 
 
 def _fill(template: str, target: Target, values: Mapping[str, str]) -> str:

@@ -7,7 +7,7 @@ called again: the target is asked what happened.
 from datetime import datetime, timedelta
 from typing import Literal, cast
 
-from graph.queries import authority, incidents, proposals
+from graph.queries import incidents, proposals
 from graph.records.incidents import Event
 from graph.records.proposals import Proposal
 from graph.records.text import redact, shorten
@@ -16,6 +16,7 @@ from graph.records.work import Task
 from integrations.executors.interface import Gradual, NoAnswer, Refused
 from playbooks import footprint
 from playbooks.approval import LIFETIME, frozen
+from playbooks.definitions import in_words
 from playbooks.toolkit import Toolkit
 
 START_WITHIN = timedelta(minutes=5)
@@ -31,8 +32,6 @@ async def run(kit: Toolkit, proposal_id: str) -> datetime | None:
     """Take a proposal from `approved` to `applied`, `failed` or `unknown`."""
     dossier = await incidents.dossier_holding(kit.store, proposal_id)
     proposal = dossier.proposal(proposal_id) if dossier else None
-    if dossier and proposal and proposal.state == "approved" and not dossier.is_open:
-        proposal = await _end(kit, proposal, "failed", "the incident was resolved before it ran")
     while proposal and proposal.state in ("approved", "running"):
         if proposal.waiting is not None:
             proposal = await _ask_again(kit, proposal)
@@ -59,10 +58,12 @@ async def _next_step(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     try:
         await _still_allowed(kit, proposal)
         executor = kit.executor(steps[number].executor)
-        if number:  # The steps before have changed the target, as they were approved to.
-            state = await executor.read(steps[number].action.target)
+        target = steps[number].action.target
+        # Steps before may have changed this target, as they were approved to.
+        if any(step.action.target == target for step in steps[:number]):
+            state = await executor.read(target)
             if state.identity != steps[number].state.identity:
-                raise Refused(f"{proposal.target} was replaced")
+                raise Refused(f"{target} was replaced")
             steps[number] = steps[number].model_copy(update={"state": state})
     except (Refused, NoAnswer) as error:
         return await _end(kit, proposal, "failed", str(error))
@@ -89,8 +90,19 @@ async def _still_allowed(kit: Toolkit, proposal: Proposal) -> None:
     now = kit.clock()
     if not kit.policy.enabled:
         raise Refused("actions were turned off before it ran")
-    if frozen(await authority.freeze(kit.store), proposal.playbook, now):
+    dossier = await incidents.dossier_holding(kit.store, proposal.id)
+    if not dossier or not dossier.is_open:
+        raise Refused("the incident was resolved before it ran")
+    if any(frozen(freeze, proposal.family, now) for freeze in await kit.freezes()):
         raise Refused("changes were frozen before it ran")
+    if why := kit.policy.forbids(proposal.family, proposal.targets):
+        raise Refused(why)
+    paired = proposal.needs_second or kit.policy.needs_second(proposal.family)
+    if paired and not proposal.steps_done:
+        found = await kit.authority(proposal.target, proposal.incident, now)
+        actors = [approval.actor for approval in proposal.approvals]
+        if len(actors) != 2 or not found.two_agree(actors[0], actors[1], found.waited(proposal)):
+            raise Refused("it needs two approvers, and no longer had both when it was to run")
     if not proposal.steps_done and proposal.decided_at and now - proposal.decided_at > START_WITHIN:
         raise Refused(f"it could not start within {spoken(START_WITHIN)} of its approval")
     active = proposal.heard_at or proposal.begun_at
@@ -183,8 +195,9 @@ async def _end(
     changed: bool = False,
 ) -> Proposal | None:
     now = kit.clock()
-    if proposal.steps_done:
-        ran = ", ".join(step.action.verb for step in proposal.steps[: proposal.steps_done])
+    if len(proposal.steps) > 1:
+        done = proposal.steps[: proposal.steps_done]
+        ran = ", ".join(in_words(step.action) for step in done) or "none"
         why += f" (at step {proposal.steps_done + 1} of {len(proposal.steps)}; already run: {ran})"
     if state == "failed":
         text = f"Failed: {proposal.summary}: {why}."

@@ -9,7 +9,7 @@ from graph.records.proposals import Proposal
 from graph.records.time import spoken
 from integrations.executors.interface import NoAnswer, Refused
 from playbooks.approval import LIFETIME, Authority
-from playbooks.decisions import drift
+from playbooks.decisions import barred, drift
 from playbooks.planning import supersede
 from playbooks.toolkit import Toolkit
 
@@ -41,6 +41,8 @@ async def page(kit: Toolkit, proposal_id: str) -> datetime | None:
         "deciders": tuple(dict.fromkeys(holder.person for holder in authority.deciders(waited))),
         "team": authority.standing.owners[0].team if authority.standing.owners else proposal.team,
     }
+    scheduled = [freeze for one in kit.policy.freezes if (freeze := one.at(now))]
+    values["barred"] = await barred(kit, proposal, scheduled)
     if values["team"] != proposal.team and proposal.state == "proposed":
         values["owner_since"] = now
         proposal = proposal.model_copy(update={"paged": ()})
@@ -70,6 +72,8 @@ async def expire(kit: Toolkit, proposal: Proposal) -> None:
 def _pages(proposal: Proposal, authority: Authority, waited: timedelta) -> list[Event]:
     """One for each person whose turn has come, and who has not been paged for this."""
     asked = "a decision is needed" if proposal.state == "proposed" else "please check if it applied"
+    if proposal.approvals and proposal.state == "proposed":
+        asked = "a second approval is needed"
     pages: dict[str, Event] = {}
     for rung in authority.ladder:
         for holder in rung.holders if rung.after <= waited else ():

@@ -14,8 +14,9 @@ from graph.records.services import Target
 from graph.records.signals import Alert, Change
 from graph.records.work import Task
 from playbooks.approval import obsolete
-from playbooks.binding import Fix, propose
+from playbooks.binding import propose
 from playbooks.definitions import Playbook
+from playbooks.steps import Fix
 from playbooks.toolkit import Toolkit
 
 TRY_AGAIN = timedelta(minutes=1)
@@ -122,11 +123,14 @@ def fixes_for(
     recalled: Sequence[Recalled] = (),
 ) -> Iterator[Fix]:
     """Best first: undo a close change, follow the runbook, undo an older one, treat symptoms."""
+    # One that names its targets was written for them, so it goes before one for any target.
+    ordered = sorted(playbooks.values(), key=lambda playbook: not playbook.patterns)
+    own = Target(kind="service", name=suspect.service)
     undoings = [
         (onset - change.at <= CLOSE, Fix(playbook, change.target, suspect.service, change))
         for change in suspect.changes
-        for playbook in playbooks.values()
-        if playbook.when.change == change.kind and playbook.target == change.target.kind
+        for playbook in ordered
+        if playbook.when.change == change.kind and playbook.fits(change.target)
     ]
     yield from (fix for close, fix in undoings if close)
     names = {alert.name for alert in alerts}
@@ -134,18 +138,16 @@ def fixes_for(
         applies = not runbook.retired and (not runbook.alerts or names & set(runbook.alerts))
         named = playbooks.get(runbook.playbook or "")
         # Its owners wrote it, so it may name what the playbook would not offer for a queue.
-        if applies and named and named.target == "service" and not named.when.change:
-            yield Fix(named, Target(kind="service", name=suspect.service), suspect.service)
+        if applies and named and named.fits(own) and not named.when.change:
+            yield Fix(named, own, suspect.service)
     yield from (fix for close, fix in undoings if not close)
     service = catalogue.services.get(suspect.service)
     # The evidence has no preference among these, so memory may.
-    proven = sorted(
-        playbooks.values(), key=lambda p: -track_record(recalled, p.name, suspect.service)
-    )
+    proven = sorted(ordered, key=lambda p: -track_record(recalled, p.name, suspect.service))
     for playbook in proven if service else ():
         fits = service and (not playbook.when.kinds or service.kind in playbook.when.kinds)
-        if fits and set(playbook.when.symptoms) & set(suspect.symptoms):
-            yield Fix(playbook, Target(kind="service", name=suspect.service), suspect.service)
+        if fits and playbook.fits(own) and set(playbook.when.symptoms) & set(suspect.symptoms):
+            yield Fix(playbook, own, suspect.service)
 
 
 def _worth_acting_on(dossier: Dossier) -> list[Suspect]:

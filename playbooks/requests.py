@@ -1,19 +1,21 @@
 """A fix that someone asks for by name. It becomes a proposal like any other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
+from graph.queries import incidents
 from graph.records.catalogue import Catalogue, spelling
-from graph.records.incidents import Dossier
+from graph.records.incidents import Dossier, Event
 from graph.records.people import Actor
 from graph.records.proposals import Advice, Proposal
 from graph.records.services import Target
 from graph.records.text import listed, shorten
 from integrations.executors.interface import Refused
-from playbooks.binding import Fix, propose
+from playbooks.binding import propose
 from playbooks.decisions import authorise, refuse
 from playbooks.definitions import Playbook
 from playbooks.paging import expire
+from playbooks.steps import Fix
 from playbooks.toolkit import Toolkit
 
 
@@ -27,10 +29,7 @@ async def request_fix(
     actor: Actor | None = None,
 ) -> Proposal | Advice:
     """Raises Refused. A fix that was rejected can be asked for again only by who may decide."""
-    playbook = kit.playbooks.get(playbook_name)
-    if not playbook:
-        known = listed(list(kit.playbooks), 20)
-        raise Refused(f"There is no playbook {shorten(playbook_name, 60)}. There are {known}.")
+    playbook = find_playbook(kit, playbook_name)
     target = find_target(playbook, target_name, await kit.catalogue())
     fix = Fix(playbook, target, given=given)
     for suspect in reversed(dossier.suspects):
@@ -40,6 +39,26 @@ async def request_fix(
         is_it = blamed or (target.kind, target.name) == ("service", suspect.service)
         if is_it and suspect.service not in dossier.incident.ruled_out:
             fix = Fix(playbook, target, suspect.service, next(iter(blamed), None), given)
+    return await _ask(kit, dossier, fix, by, actor)
+
+
+async def request_undo(
+    kit: Toolkit, dossier: Dossier, done: Proposal, by: str, actor: Actor
+) -> Proposal | Advice:
+    """A new proposal, under the same approval as the fix that it undoes. Raises Refused."""
+    playbook = kit.playbooks.get(done.playbook)
+    if not done.can_be_undone:
+        raise Refused("That fix has nothing to undo now.")
+    if not playbook or playbook.hash != done.playbook_hash:
+        raise Refused(f"The {done.playbook} playbook has changed since, so undo it by hand.")
+    if any(other.undoes == done.id and other.applied_at for other in dossier.proposals):
+        raise Refused("That fix has already been undone.")
+    return await _ask(kit, dossier, Fix(playbook, done.target, undoes=done), by, actor)
+
+
+async def _ask(
+    kit: Toolkit, dossier: Dossier, fix: Fix, by: str, actor: Actor | None
+) -> Proposal | Advice:
     for earlier in filter(fix.was, dossier.proposals):
         if earlier.state == "proposed" and earlier.expires_at <= kit.clock():
             await expire(kit, earlier)
@@ -54,7 +73,28 @@ async def request_fix(
         except Refused as refusal:
             await refuse(kit, actor, rejected, "propose again", str(refusal))
             raise Refused(f"{why} {refusal}") from None
-    return await propose(kit, dossier, fix, by)
+    outcome = await propose(kit, dossier, fix, by)
+    if isinstance(outcome, Advice):
+        text = f"{by} asked to {outcome.summary}. It was not proposed, because {outcome.why}."
+        event = Event(at=kit.clock(), kind="declined", text=shorten(text, 600), by=by)
+        await incidents.update(kit.store, dossier.id, {}, [event])
+    return outcome
+
+
+def find_playbook(kit: Toolkit, name: str) -> Playbook:
+    """Raises Refused."""
+    if name not in kit.playbooks:
+        known = listed(list(kit.playbooks), 20)
+        raise Refused(f"There is no playbook {shorten(name, 60)}. There are {known}.")
+    return kit.playbooks[name]
+
+
+def parameters_in(words: Sequence[str], playbook: Playbook) -> dict[str, str]:
+    """Each word is NAME=VALUE, or the value of the next parameter that none names."""
+    given = dict(word.partition("=")[::2] for word in words if "=" in word)
+    bare = [word for word in words if "=" not in word and word.lower() != "to"]
+    unnamed = [name for name in playbook.parameters if name not in given]
+    return given | dict(zip(unnamed, bare, strict=False))
 
 
 def find_target(playbook: Playbook, name: str, catalogue: Catalogue) -> Target:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from graph.queries import authority, imports
 from graph.records.actions import TargetState
 from graph.records.catalogue import Catalogue
-from graph.records.proposals import BoundStep
+from graph.records.proposals import BoundStep, Freeze
 from graph.records.services import Target
 from graph.records.signals import HealthLimits
 from graph.records.time import Clock
@@ -51,6 +51,12 @@ class Toolkit:
         sources = {owner.source for owner in found.standing.owners}
         ladder = replace(found, trusted=found.trusted | sources).ladder
         return [holder.person for rung in ladder[:1] for holder in rung.holders]
+
+    async def freezes(self) -> list[Freeze]:
+        """Those in force now: one that a person set, and those that the settings schedule."""
+        now = self.clock()
+        found = [await authority.freeze(self.store), *(one.at(now) for one in self.policy.freezes)]
+        return [freeze for freeze in found if freeze and not (freeze.until and freeze.until <= now)]
 
     def executor(self, name: str) -> Executor:
         """Raises Refused if it has been taken out of the settings."""

@@ -28,7 +28,9 @@ async def verify(kit: Toolkit, proposal_id: str) -> datetime | None:
     proposal = dossier.proposal(proposal_id) if dossier else None
     if not dossier or not proposal or proposal.state != "applied" or not proposal.applied_at:
         return None
-    playbook = kit.playbooks.get(proposal.playbook)
+    if any(other.undoes == proposal.id and other.steps_done for other in dossier.proposals):
+        return await _conclude(kit, proposal, "not_recovered", "it was undone before it helped")
+    playbook = kit.playbooks.get(proposal.family)
     if not playbook:
         return await _conclude(kit, proposal, "cannot_verify", "its playbook has been removed")
     settle = playbook.verify.settle if kit.policy.settle is None else kit.policy.settle

@@ -9,11 +9,13 @@ from bot.cards.phrases import mentions
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier
 from graph.records.proposals import Advice, Freeze, Proposal
-from graph.records.text import listed
+from graph.records.text import listed, shorten
 from playbooks.approval import frozen
+from playbooks.definitions import in_words
 
 PAST = 3
 WAITING = 4
+LONGEST_PREVIEW = 400
 _ADDRESS = re.compile(r"(https?://[^\s<>|]*[^\s<>|.,;:)])")
 
 
@@ -27,12 +29,15 @@ def fix_blocks(
     waiting.sort(key=lambda p: (p.state != "unknown", p.proposed_by is not None))
     for proposal in waiting[:WAITING]:
         blocks += _waiting(
-            proposal, catalogue, freeze if frozen(freeze, proposal.playbook, now) else None
+            proposal, catalogue, freeze if frozen(freeze, proposal.family, now) else None
         )
     if hidden := len(waiting[WAITING:]):
         blocks.append(section(f"{hidden} more will be shown when these are decided.", small=True))
     if not dossier.is_open:
         return blocks
+    undone = {p.undoes for p in dossier.proposals if p in waiting or p.steps_done or _under_way(p)}
+    for done in [p for p in past if p.can_be_undone and p.id not in undone][-1:]:
+        blocks.append(Buttons((Button(f"Propose undoing {done.playbook}", "undo", done.id),)))
     if advice := dossier.incident.advice:
         blocks.append(section(*_advice(advice, shadow)))
     if past and not waiting and not dossier.fix_stands:
@@ -42,6 +47,10 @@ def fix_blocks(
         elif dossier.firing and not advice:
             blocks.append(section("I have no other fix to offer."))
     return blocks
+
+
+def _under_way(proposal: Proposal) -> bool:
+    return proposal.state in ("approved", "running")
 
 
 def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) -> Iterator[Block]:
@@ -62,7 +71,7 @@ def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) ->
     )
     if proposal.state == "unknown":
         lead = Bold(f"Not known if this applied: {proposal.summary}.")
-        yield section((lead, f" {proposal.outcome}. Please look, and say."), who)
+        yield section((lead, " ", *_linked(proposal.outcome), ". Please look, and say."), who)
         yield Buttons(
             (
                 Button("It applied", "did-apply", proposal.id),
@@ -71,9 +80,17 @@ def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) ->
         )
         return
     step = proposal.steps[0]
-    moves = (
-        f"{step.state.value} → {proposal.parameters['to']}; " if "to" in proposal.parameters else ""
-    )
+    to = proposal.parameters.get("to") if len(proposal.steps) == 1 else None
+    moves = f"{step.state.value} → {to}; " if to and step.state.value else ""
+    if proposal.approvals:
+        first = proposal.approvals[0].person
+        others = [catalogue.name_of(person) for person in sorted(staff - {first})]
+        who = (
+            f"{catalogue.name_of(first)} has approved. A second member of team {proposal.team} "
+            f"must too: {listed(others, 8, last='or') or 'it has no other'}.",
+        )
+    elif proposal.needs_second:
+        who = (f"It takes two: a second member of team {proposal.team} approves next. ", *who)
     by = f" by {proposal.proposed_by}" if proposal.proposed_by else ""
     yield section(
         (
@@ -82,7 +99,9 @@ def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) ->
             Time(proposal.expires_at),
             ")",
         ),
+        *_exactly(proposal),
         _reach(proposal, catalogue),
+        proposal.barred and f"This cannot be approved now. {proposal.barred}",
         f"Changes are frozen by {freeze.by}, so this cannot be approved now." if freeze else "",
         who,
     )
@@ -94,18 +113,45 @@ def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) ->
     )
 
 
+def _exactly(proposal: Proposal) -> list[str]:
+    """Each step, in the words of its dry run."""
+    if len(proposal.steps) == 1:
+        [step] = proposal.steps
+        return [f"Dry run: {shorten(step.preview or in_words(step.action), LONGEST_PREVIEW)}"]
+    room = LONGEST_PREVIEW * 2 // len(proposal.steps)
+    return [
+        f"{number}. {in_words(step.action)}: {shorten(step.preview, room)}"
+        for number, step in enumerate(proposal.steps, 1)
+    ]
+
+
 def _reach(proposal: Proposal, catalogue: Catalogue) -> str:
     """Who else feels it."""
-    name = proposal.target.name
-    if proposal.target.kind == "flag":
-        affects = catalogue.flags[name].affects if name in catalogue.flags else ()
-        return f"The flag affects {listed(affects)}." if affects else ""
-    callers = catalogue.topology.callers.get(name, ())
-    return f"{name} is used by {listed(callers)}." if callers else ""
+    said: list[str] = []
+    near: list[str] = []
+    for target in proposal.targets:
+        if target.kind == "flag":
+            flag = catalogue.flags.get(target.name)
+            felt = list(flag.affects if flag else ())
+            lead = "The flag affects" if len(proposal.targets) == 1 else f"The {target} affects"
+        else:
+            felt = list(catalogue.topology.callers.get(target.name, ()))
+            lead = f"{target} is used by"
+        said += [f"{lead} {listed(felt)}."] if felt else []
+        near += felt
+    above = catalogue.topology.above(*near)
+    own = [target.name for target in proposal.targets if target.kind == "service"]
+    if further := [name for name in above if name not in near and name not in own]:
+        said.append(f"Further up: {listed(further, 3)}.")
+    owners = dict.fromkeys(catalogue.team_of(name) for name in above)
+    if teams := [team for team in owners if team and team != proposal.team]:
+        said.append(f"Other teams affected: {listed(teams)}.")
+    return " ".join(said)
 
 
 def _past(proposal: Proposal, catalogue: Catalogue) -> Line:
-    who = catalogue.name_of(proposal.decided_by or "")
+    pair = [] if proposal.state == "rejected" else [one.person for one in proposal.approvals]
+    who = " and ".join(map(catalogue.name_of, pair or [proposal.decided_by or ""]))
     what = f"{proposal.summary} (approved by {who})"
     if proposal.state == "running" and proposal.waiting:
         return (Bold("Not in effect yet:"), f" {what}: ", *_linked(proposal.waiting))
@@ -120,7 +166,7 @@ def _past(proposal: Proposal, catalogue: Catalogue) -> Line:
         "rejected": (f"Rejected by {who}:", f"{proposal.summary}. {proposal.outcome}".strip()),
         "expired": ("Expired without an answer:", f"{proposal.summary}."),
     }[proposal.state]
-    return (Bold(lead), f" {rest}")
+    return (Bold(lead), *(_linked(f" {rest}") if proposal.state == "failed" else [f" {rest}"]))
 
 
 def _linked(words: str) -> Line:

@@ -146,9 +146,12 @@ async def freeze(call: Call) -> Reply:
 async def unfreeze(call: Call) -> Reply:
     _must_be_freezer(call)
     last = await authority.freeze(call.bot.store)
+    scheduled = [one.reason for f in call.bot.kit.policy.freezes if (one := f.at(call.now))]
+    stays = f"A scheduled freeze holds, which only the settings can lift: {listed(scheduled)}."
     if not last or (last.until and last.until <= call.now):
-        return reply("Changes are not frozen.")
-    event = call.event("unfreeze", f"{call.who} lifted the freeze.", in_main=True)
+        return reply(stays if scheduled else "Changes are not frozen.")
+    text = f"{call.who} lifted the freeze." + (f" {stays}" if scheduled else "")
+    event = call.event("unfreeze", text, in_main=True)
     await authority.set_freeze(call.bot.store, None, event)
     return reply(event.text)
 

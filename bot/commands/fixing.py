@@ -12,7 +12,7 @@ from graph.records.incidents import Dossier
 from graph.records.proposals import Advice, Proposal
 from graph.records.text import listed, shorten
 from playbooks.decisions import Verdict, decide
-from playbooks.requests import request_fix
+from playbooks.requests import parameters_in, request_fix, request_undo
 
 
 async def fix(call: Call) -> Reply:
@@ -27,20 +27,30 @@ async def fix(call: Call) -> Reply:
     if not playbook:
         near = perhaps(get_close_matches(name.lower(), playbooks) or list(playbooks))
         raise Problem(f"There is no playbook {shorten(name, 60)}.{near}")
-    rest = [word for word in rest if word.lower() != "to"]
-    given = dict(word.partition("=")[::2] for word in rest if "=" in word)
-    given |= dict(
-        zip(playbook.parameters, [word for word in rest if "=" not in word], strict=False)
-    )
-    return await _request(call, dossier, playbook.name, target, given)
+    return await _request(call, dossier, playbook.name, target, parameters_in(rest, playbook))
 
 
 async def propose_again(call: Call) -> Reply:
+    dossier, old = await _clicked(call)
+    if old.undoes:
+        return await _undo(call, dossier, dossier.proposal(old.undoes))
+    return await _request(call, dossier, old.playbook, old.target.name, old.parameters)
+
+
+async def propose_undo(call: Call) -> Reply:
+    return await _undo(call, *await _clicked(call))
+
+
+async def _clicked(call: Call) -> tuple[Dossier, Proposal]:
     dossier = await incidents.dossier_holding(call.bot.store, call.value)
     if not dossier or not dossier.is_open:
         raise Problem("That incident is closed.")
-    old = dossier.proposal(call.value)
-    return await _request(call, dossier, old.playbook, old.target.name, old.parameters)
+    return dossier, dossier.proposal(call.value)
+
+
+async def _undo(call: Call, dossier: Dossier, done: Proposal) -> Reply:
+    outcome = await request_undo(call.bot.kit, dossier, done, call.who, call.request.actor)
+    return _told(dossier, outcome)
 
 
 async def _request(
@@ -49,6 +59,10 @@ async def _request(
     outcome = await request_fix(
         call.bot.kit, dossier, playbook, target, given, call.who, call.request.actor
     )
+    return _told(dossier, outcome)
+
+
+def _told(dossier: Dossier, outcome: Proposal | Advice) -> Reply:
     if isinstance(outcome, Advice):
         lead = f"I cannot propose to {outcome.summary}, because {outcome.why}."
         return Reply(

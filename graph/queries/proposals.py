@@ -1,7 +1,7 @@
 """Proposals and their states. Every move names the state it leaves, so only one mover wins."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from graph.queries.changes import REVISIT, about, change_row
 from graph.queries.followups import ENQUEUE, FOLLOW, following, jobs
@@ -14,6 +14,11 @@ from graph.store.connection import Store
 from graph.store.properties import decode, encode_fields
 
 _HOLDING = "['approved', 'running', 'unknown']"
+HOUR = timedelta(hours=1)
+
+_ABOUTS = "coalesce(other.abouts, [other.about])"
+# Counted against the hourly limit: approved, unless it failed before any call was made.
+_ACTED = "other.decided_at > $hour_ago AND (other.steps_begun > 0 OR other.state = 'approved')"
 _IN_STATE = """MATCH (p:Proposal {id: $id}) WHERE p.state = $state
                WITH p MATCH (i:Incident)-[:HAS]->(p)"""
 # A step's change is recorded before its call, so it must go if the step turns out to have failed.
@@ -30,7 +35,7 @@ async def create(store: Store, proposal: Proposal, event: Event) -> bool:
             WITH i, count(twin) AS twins WHERE twins = 0
             MATCH (target:{proposal.target.kind.title()} {{name: $name}})
             CREATE (i)-[:HAS]->(p:Proposal)-[:TARGETS]->(target)
-            SET p = $proposal, p.about = $about, i.advice = NULL,
+            SET p = $proposal, p.about = $about, p.abouts = $abouts, i.advice = NULL,
                 p.position = $proposal.created_at * 1000 + i.revision % 1000
             {FOLLOW}
             WITH i, p OPTIONAL MATCH (c:Change {{id: $reverts}})
@@ -41,6 +46,7 @@ async def create(store: Store, proposal: Proposal, event: Event) -> bool:
             RETURN 1""",
         proposal=proposal,
         about=about(proposal.target),
+        abouts=[about(target) for target in proposal.targets],
         name=proposal.target.name,
         reverts=proposal.reverts or "",
         **following(proposal.incident, [event], [Task(kind="page", subject=proposal.id)]),
@@ -87,11 +93,13 @@ async def decide(
     epoch: int,
     rechecks: int,
     investigation: str | None,
+    most_an_hour: int | None = None,
 ) -> bool:
     """The one write that picks the winner among simultaneous clicks.
 
     It holds only if nothing that the rules looked at has changed since: the authority (`epoch`),
-    the ranking, the incident's status and alerts, and what else is running on the target.
+    the ranking, the incident's status and alerts, an earlier approval, what else is running on
+    the targets, and how often they were acted on.
     """
     rows = await store.write(
         f"""{_IN_STATE}
@@ -99,14 +107,20 @@ async def decide(
             OPTIONAL MATCH (i)-[:HAS]->(a:Alert {{status: 'firing'}})
             WITH i, p, count(a) AS firing
             OPTIONAL MATCH (other:Proposal)
-            WHERE other.state IN {_HOLDING} AND other.about = p.about
+            WHERE other.state IN {_HOLDING} AND any(one IN {_ABOUTS} WHERE one IN $abouts)
             WITH i, p, firing, count(other) AS busy
-            WHERE $values.state <> 'approved' OR (
+            UNWIND $abouts AS one
+            OPTIONAL MATCH (other:Proposal) WHERE {_ACTED} AND one IN {_ABOUTS}
+            WITH i, p, firing, busy, one, count(other) AS acted
+            WITH i, p, firing, busy, max(acted) AS acted
+            WHERE NOT $approving OR (
                 busy = 0 AND i.status = 'open' AND p.expires_at > $now AND i.rechecks = $rechecks
+                AND ($most = 0 OR acted < $most) AND coalesce(p.approvals, '[]') = $approvals
                 AND coalesce(i.investigation, '') = $investigation
                 AND (firing > 0 OR p.alerting = false))
             MATCH (person:Person {{id: $person}})
-            CREATE (person)-[:DECIDED {{verdict: $values.state, at: $now, path: $path}}]->(p)
+            CREATE (person)-[:DECIDED {{verdict: $verdict, at: $now, path: $path, event: $event}}]
+                ->(p)
             SET p += $values, i.acknowledged_at = coalesce(i.acknowledged_at, $now),
                 i.acknowledged_by = coalesce(i.acknowledged_by, $by)
             {FOLLOW} {_UNMAKE} RETURN 1""",
@@ -114,6 +128,13 @@ async def decide(
         unmade=_unmade(proposal, values),
         state=proposal.state,
         values=encode_fields(Proposal, values),
+        approving=event.kind == "approve",
+        verdict="approved" if event.kind == "approve" else values["state"],
+        approvals=encode_fields(Proposal, {"approvals": proposal.approvals})["approvals"],
+        abouts=[about(target) for target in proposal.targets],
+        most=most_an_hour or 0,
+        hour_ago=event.at - HOUR,
+        event=event.id,
         now=event.at,
         by=event.by,
         person=person,
@@ -129,19 +150,29 @@ async def decide(
 async def holding(store: Store, target: Target) -> list[Proposal]:
     """Proposals, of any incident, that are running on a target or may be."""
     rows = await store.read(
-        f"""MATCH (p:Proposal) WHERE p.state IN {_HOLDING} AND p.about = $about
-            RETURN properties(p)""",
+        f"""MATCH (other:Proposal) WHERE other.state IN {_HOLDING} AND $about IN {_ABOUTS}
+            RETURN properties(other)""",
         about=about(target),
     )
     return [decode(Proposal, row) for [row] in rows]
 
 
+async def actions_in_last_hour(store: Store, target: Target, now: datetime) -> int:
+    [[count]] = await store.read(
+        f"MATCH (other:Proposal) WHERE {_ACTED} AND $about IN {_ABOUTS} RETURN count(other)",
+        about=about(target),
+        hour_ago=now - HOUR,
+    )
+    return int(count)
+
+
 async def record_own_change(store: Store, change: Change) -> None:
     await store.write(
-        """MATCH (p:Proposal {id: $change.proposal})-[:TARGETS]->(target)
-           MERGE (c:Change {id: $change.id}) ON CREATE SET c += $change
-           MERGE (c)-[:CHANGED]->(target)""",
+        f"""MERGE (c:Change {{id: $change.id}}) ON CREATE SET c += $change
+            WITH c MATCH (target:{change.target.kind.title()} {{name: $name}})
+            MERGE (c)-[:CHANGED]->(target)""",
         change=change_row(change),
+        name=change.target.name,
     )
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from graph.records.actions import Action, TargetState
 from graph.records.base import Record
-from graph.records.people import Account, Ownership, Shift, Team
+from graph.records.people import Account, Actor, Ownership, Shift, Team
 from graph.records.services import Target
 from graph.records.time import Instant
 
@@ -32,11 +32,19 @@ class BoundStep(Record):
     """What the dry run said."""
 
 
+class Approval(Record):
+    """One person's click on Approve, kept so that it can be checked again."""
+
+    actor: Actor
+    person: str
+
+
 class Proposal(Record):
     id: str
     incident: str
     state: ProposalState = "proposed"
     playbook: str
+    """Its name, with `/undo` after it for its undo."""
     playbook_hash: str
     target: Target
     parameters: dict[str, str]
@@ -58,6 +66,14 @@ class Proposal(Record):
     """Suspects that ranked above its own when it was proposed."""
     reverts: str | None = None
     """The id of the change that it undoes."""
+    undoes: str | None = None
+    """The id of the earlier proposal that it undoes."""
+    undoable: bool = False
+    needs_second: bool = False
+    approvals: tuple[Approval, ...] = ()
+    """Kept only where two are needed. With one, it is still `proposed`."""
+    barred: str = ""
+    """Why the settings would refuse it when last checked, for showing."""
     deciders: tuple[str, ...] = ()
     """Who could decide when last checked, for showing."""
     paged: tuple[str, ...] = ()
@@ -78,6 +94,20 @@ class Proposal(Record):
     ended_at: Instant | None = None
     outcome: str = ""
     """Why it is in its state, in words."""
+
+    @property
+    def family(self) -> str:
+        """The playbook that it comes from. An undo is under the same policy as its fix."""
+        return self.playbook.partition("/")[0]
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys([self.target, *(step.action.target for step in self.steps)]))
+
+    @property
+    def can_be_undone(self) -> bool:
+        """It has an undo, has changed something, and is no longer running."""
+        return self.undoable and self.steps_done > 0 and self.state not in ("running", "unknown")
 
     @property
     def step_key(self) -> str:
@@ -131,3 +161,23 @@ class Standing(Record):
     rota: Rota | None = None
     escalation: Rota | None = None
     freeze: Freeze | None = None
+
+
+class AuditEntry(Record):
+    """One thing that happened to a proposal, or to the right to approve."""
+
+    at: Instant
+    kind: str
+    incident: str
+    proposal: str = ""
+    playbook: str = ""
+    playbook_hash: str = ""
+    targets: str = ""
+    team: str = ""
+    parameters: str = ""
+    change: str = ""
+    """What its dry run said."""
+    by: str
+    authority: str
+    """A decision's path through the graph. An outcome has those of its approvals."""
+    text: str

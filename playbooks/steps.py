@@ -1,0 +1,170 @@
+"""A fix's exact steps: each value checked, each target read, each dry run passed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from graph.queries import changes, proposals
+from graph.records.actions import Action, TargetState
+from graph.records.proposals import BoundStep, Proposal
+from graph.records.services import Target
+from graph.records.signals import Change
+from graph.records.text import listed, shorten
+from integrations.executors.interface import NoAnswer, Refused
+from playbooks.approval import restorable
+from playbooks.definitions import Parameter, Playbook, Step
+from playbooks.toolkit import Toolkit
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A fix that someone has in mind, before it is bound."""
+
+    playbook: Playbook
+    target: Target
+    suspect: str | None = None
+    reverts: Change | None = None
+    given: Mapping[str, str] = field(default_factory=dict)
+    undoes: Proposal | None = None
+    """Set when it is the playbook's undo, of this earlier fix."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.playbook.name}/undo" if self.undoes else self.playbook.name
+
+    @property
+    def script(self) -> Playbook:
+        """What is to be run: the playbook, or its undo."""
+        return (self.playbook.undoing() if self.undoes else None) or self.playbook
+
+    @property
+    def targets(self) -> list[Target]:
+        named = (step.target for step in self.script.steps if step.target)
+        return list(dict.fromkeys([self.target, *named]))
+
+    def was(self, proposal: Proposal) -> bool:
+        return (proposal.playbook, proposal.target) == (self.name, self.target)
+
+
+class NoSuchValue(Refused):
+    """There is nothing safe to set the target to, so doing it by hand is no better."""
+
+
+def check_given(fix: Fix) -> None:
+    """What can be told without asking the target. Raises NoSuchValue."""
+    playbook = fix.playbook
+    if not playbook.fits(fix.target):
+        raise NoSuchValue(f"{playbook.name} is only for {listed(playbook.patterns)}")
+    if unknown := set(fix.given) - set(playbook.parameters):
+        raise NoSuchValue(f"{playbook.name} takes no {shorten(listed(sorted(unknown)), 100)}")
+    for key in fix.given:
+        if not playbook.parameters[key].reported:
+            _chosen(key, playbook.parameters[key], fix)
+
+
+async def bind_steps(kit: Toolkit, fix: Fix) -> tuple[dict[str, str], tuple[BoundStep, ...]]:
+    """The parameters' values and the steps. Changes nothing. Raises Refused or NoAnswer."""
+    check_given(fix)
+    read: list[tuple[Step, Target, str, TargetState]] = []
+    for step in fix.script.steps:
+        target = step.target or fix.target
+        if not (name := step.executor or kit.policy.executor_for(target)):
+            raise Refused(f"no executor is set up for {target}")
+        if name in kit.policy.executors and not kit.policy.executors[name].serves(target):
+            raise Refused(f"the executor {name} is not set up for {target}")
+        read.append((step, target, name, await kit.executor(name).read(target)))
+    undone = {target: await undone_versions(kit, target) for target in fix.targets}
+    values = dict(fix.undoes.parameters) if fix.undoes else {}
+    for key, parameter in () if fix.undoes else fix.playbook.parameters.items():
+        _, target, _, state = next((one for one in read if one[0].uses(key)), read[0])
+        values[key] = (
+            _reported(key, parameter, fix, target, state, undone[target])
+            if parameter.reported
+            else _chosen(key, parameter, fix)
+        )
+    steps = []
+    for step, target, name, state in read:
+        previous = {"previous": _previous(fix, target)} if step.uses("previous") else {}
+        action = step.action(fix.target, values | previous)
+        _check_destination(action, state, undone[target])
+        try:
+            preview = await kit.executor(name).dry_run(action, state)
+        except (Refused, NoAnswer) as error:
+            raise Refused(f"its dry run failed: {error}") from error
+        steps.append(BoundStep(action=action, executor=name, state=state, preview=preview))
+    return values, tuple(steps)
+
+
+async def undone_versions(kit: Toolkit, target: Target) -> frozenset[str]:
+    reported = rolled_back(await changes.latest_on(kit.store, target))
+    return reported | await proposals.versions_rolled_back(kit.store, target)
+
+
+def rolled_back(history: Sequence[Change]) -> frozenset[str]:
+    """Versions that a deploy left for one that had run before them. `history` is oldest first."""
+    order: dict[str, int] = {}
+    undone, running = set(), None
+    for change in history:
+        if change.kind == "deploy" and change.after:
+            left = change.before or running
+            for version in filter(None, (left, change.after)):
+                order.setdefault(version, len(order))
+            if left and (change.proposal or order[change.after] < order[left]):
+                undone.add(left)
+            running = change.after
+    return frozenset(undone)
+
+
+def _check_destination(action: Action, state: TargetState, undone: frozenset[str]) -> None:
+    """Rule 9 also holds for a value that is written into a playbook."""
+    values = [*state.choices, *filter(None, [state.value])]
+    allowed = {"rollback": restorable(state, undone), "set-flag": values}
+    if action.verb in allowed and action.parameters["to"] not in allowed[action.verb]:
+        raise NoSuchValue(f"{action.target} cannot go to {action.parameters['to']}")
+
+
+def _previous(fix: Fix, target: Target) -> str:
+    steps = fix.undoes.steps if fix.undoes else ()
+    value = next((step.state.value for step in steps if step.action.target == target), None)
+    if value is None:
+        raise NoSuchValue(f"{target} reported no value to go back to")
+    return value
+
+
+def _chosen(key: str, parameter: Parameter, fix: Fix) -> str:
+    given = fix.given.get(key, parameter.default)
+    if given is None or (value := parameter.checked(given)) is None:
+        raise NoSuchValue(f"it needs {key}={parameter.bounds}")
+    return value
+
+
+def _reported(
+    key: str,
+    parameter: Parameter,
+    fix: Fix,
+    target: Target,
+    state: TargetState,
+    undone: frozenset[str],
+) -> str:
+    given = fix.given.get(key)
+    is_version = parameter.type == "version"
+    allowed = restorable(state, undone if is_version else frozenset())
+    if not allowed:
+        other = "earlier version that was not itself rolled back" if is_version else "other value"
+        raise NoSuchValue(f"{target} reports no {other}")
+    if given is not None:
+        if given not in allowed:
+            raise NoSuchValue(
+                f"{target} cannot go to {given}, only to {listed(allowed, last='or')}"
+            )
+        return given
+    change = fix.reverts if target == fix.target else None
+    if change and state.value != change.after:
+        # A webhook may spell versions its own way. Only the target's own words prove it moved on.
+        moved_on = state.value == change.before or change.after in state.choices
+        if moved_on:
+            raise NoSuchValue(f"{target} is now at {state.value}, no longer at {change.after}")
+    if change and change.before in allowed:
+        return str(change.before)
+    if is_version or len(allowed) == 1:
+        return allowed[0]
+    raise NoSuchValue(f"it needs {key}={listed(allowed, last='or')}")
