@@ -8,8 +8,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Protocol
 
-import structlog
-
 from bot.assistant.digging import dig
 from bot.assistant.replying import reply
 from bot.assistant.writing import write_prose
@@ -18,8 +16,10 @@ from bot.commands.conversation import Desk
 from bot.commands.desk import CommandDesk
 from bot.context import Bot, open_bot
 from bot.digest.sending import send_digest
+from bot.doors.http.guards import tokens_of
 from bot.doors.http.routes import build_api
 from bot.doors.http.server import bind, serving
+from bot.doors.http.tenants import build_tenants_api
 from bot.incidents.drawing import draw_picture
 from bot.incidents.grouping import group
 from bot.incidents.investigating import investigate, revisit
@@ -32,17 +32,19 @@ from bot.memory.recall import recall
 from bot.memory.remembering import embed
 from bot.memory.retention import retain
 from bot.memory.scribe import write_up
-from bot.settings import Settings
+from bot.settings import Settings, load_tenants
 from bot.sources.directory import find_accounts
 from bot.sources.refreshing import age_out, refresh
 from bot.sources.rotas import refresh_rota
 from bot.sources.watching import keep_checking
+from bot.work.heartbeat import keep_beating
+from bot.work.leading import lead_when_free
 from bot.work.worker import Handler, Worker
 from graph.queries import runs, tasks
 from graph.records.base import BadInput
 from graph.records.time import Clock, system_clock
 from graph.records.work import Task
-from graph.store.errors import StoreDown
+from graph.store import backups
 from playbooks.execution import run
 from playbooks.paging import page
 from playbooks.verification import verify
@@ -57,10 +59,10 @@ AT_START = (
     "find-accounts",
     "embed",
     "retain",
+    "snapshot",
     "tidy",
 )
-
-log = structlog.get_logger()
+SNAPSHOT_EVERY = timedelta(hours=1)
 
 
 class Door(Protocol):
@@ -102,6 +104,7 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "refresh": partial(refresh, bot),
         "age-out": partial(age_out, bot),
         "rota": partial(refresh_rota, bot),
+        "snapshot": partial(_snapshot, bot),
         "tidy": partial(_tidy, bot),
     }
 
@@ -145,17 +148,69 @@ async def running(
     settings: Settings, environ: Mapping[str, str], doors: list[Door], clock: Clock = system_clock
 ) -> AsyncIterator[App]:
     """Raises BadInput or StoreDown if it cannot start. An external store may come up later."""
+    with bind(settings) as listener:
+        async with (
+            _working(settings, environ, doors, clock) as bot,
+            serving(build_api(bot), listener) as url,
+        ):
+            yield App(bot, url)
+
+
+@asynccontextmanager
+async def running_tenants(root: Settings, environ: Mapping[str, str]) -> AsyncIterator[list[App]]:
+    """A bot for each tenant, with its own graph, chat and tokens, behind one port."""
+    tenants = load_tenants(root, environ)
+    seen: dict[bytes, str] = {}
+    for name, (settings, own) in tenants.items():
+        if not settings.api_token:
+            raise BadInput(f"tenants.{name}: set {root.tenants[name].prefix}FIRSTCAUSE_API_TOKEN")
+        chat = [own.get(key, "").strip().encode() for key in ("SLACK_APP_TOKEN", "DISCORD_TOKEN")]
+        for token in filter(None, [*tokens_of(settings), *chat]):
+            if seen.setdefault(token, name) != name:
+                raise BadInput(f"tenants.{name}: it shares a token with {seen[token]}")
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(bind(settings))
+        listener = stack.enter_context(bind(next(iter(tenants.values()))[0]))
+        bots = {
+            name: await stack.enter_async_context(
+                _working(settings, own, chat_doors(settings, own))
+            )
+            for name, (settings, own) in tenants.items()
+        }
+        url = await stack.enter_async_context(serving(build_tenants_api(bots), listener))
+        yield [App(bot, f"{url}/t/{name}") for name, bot in bots.items()]
+
+
+@asynccontextmanager
+async def _working(
+    settings: Settings, environ: Mapping[str, str], doors: list[Door], clock: Clock = system_clock
+) -> AsyncIterator[Bot]:
+    async with AsyncExitStack() as stack:
         chats = [door.chat for door in doors]
         bot = await stack.enter_async_context(open_bot(settings, environ, chats=chats, clock=clock))
         if bot.store.server:
             await bot.store.check()
-        desk = CommandDesk(bot)
-        # Stopped in reverse: HTTP first, and the chat doors only once the worker has drained.
-        for work in (*(door.run(desk) for door in doors), _work(bot), keep_checking(bot)):
-            await stack.enter_async_context(in_background(work))
-        yield App(bot, await stack.enter_async_context(serving(build_api(bot), listener)))
+        if settings.api_token:
+            from bot.doors.mcp.server import serving_http
+
+            await stack.enter_async_context(serving_http(bot))
+        leading = lead_when_free(bot.store, partial(_duties, bot, doors))
+        await stack.enter_async_context(in_background(leading))
+        yield bot
+
+
+@asynccontextmanager
+async def _duties(bot: Bot, doors: list[Door]) -> AsyncIterator[None]:
+    """What only the leader does. It stops in reverse, so chat outlasts the draining worker."""
+    desk = CommandDesk(bot)
+    duties = [*(door.run(desk) for door in doors), _work(bot), keep_checking(bot)]
+    if url := bot.settings.heartbeat_url:
+        duties.append(keep_beating(bot.http, url.get_secret_value(), bot.is_ready))
+    async with AsyncExitStack() as stack:
+        bot.leading.set()
+        stack.callback(bot.leading.clear)
+        for duty in duties:
+            await stack.enter_async_context(in_background(duty))
+        yield
 
 
 @asynccontextmanager
@@ -176,21 +231,23 @@ async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def _work(bot: Bot) -> None:
-    worker = Worker(bot.store, bot.clock, handlers(bot))
-    said = False
-    while True:
-        try:
-            await tasks.enqueue(bot.store, *(Task(kind=kind) for kind in AT_START))
-            break
-        except StoreDown as down:
-            if not said:
-                log.error("waiting for the store", reason=str(down))
-            said = True
-            await asyncio.sleep(1)
-    await worker.run()
+    await Worker(bot.store, bot.clock, handlers(bot)).run([Task(kind=kind) for kind in AT_START])
 
 
 async def _tidy(bot: Bot, _: str) -> datetime:
     await tasks.forget_seen(bot.store, bot.clock() - timedelta(days=2))
     await runs.forget(bot.store, bot.clock() - bot.settings.assistant.keep)
     return bot.clock() + timedelta(hours=1)
+
+
+async def _snapshot(bot: Bot, _: str) -> datetime | None:
+    """An external server's operator makes their own. Restarts do not push older ones out."""
+    if not bot.store.server:
+        return None
+    folder, now = bot.store.server.folder / "snapshots", bot.clock()
+    kept = backups.snapshots(folder / bot.store.name)
+    if kept and now.timestamp() - kept[-1].stat().st_mtime < SNAPSHOT_EVERY.total_seconds() - 60:
+        return now + SNAPSHOT_EVERY / 4
+    if await backups.holds_data(bot.store):
+        await backups.snapshot(bot.store, folder, now)
+    return now + SNAPSHOT_EVERY / 4

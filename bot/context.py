@@ -1,5 +1,6 @@
 """What every part of the bot is handed, and how it is put together from the settings."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -10,8 +11,10 @@ from bot.cards.card import Picture
 from bot.cards.chat import Chat
 from bot.settings import Settings
 from graph.queries.catalogue import CatalogueCache
+from graph.queries.leadership import is_led
 from graph.records.time import Clock, system_clock
 from graph.store.connection import Store, open_store
+from graph.store.errors import StoreDown
 from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
 from integrations.executors.registry import build_executor
@@ -47,6 +50,22 @@ class Bot:
     """The last evidence picture drawn for each recent incident. It can always be drawn again."""
     endpoints: dict[str, Callable[..., Awaitable[None]]] = field(default_factory=dict)
     """ASGI applications by name, through which other doors share the HTTP door's listener."""
+    leading: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set while this replica holds the chat connections and runs the tasks."""
+
+    async def readiness(self) -> dict[str, str]:
+        """`ok` or `down` for the store and each chat. A standby has no chat connections."""
+        try:
+            store, led = "ok", await is_led(self.store)
+        except StoreDown:
+            store, led = "down", False
+        away = "standby" if led and not self.leading.is_set() else "down"
+        return {"store": store} | {
+            name: "ok" if chat.connected else away for name, chat in self.chats.items()
+        }
+
+    async def is_ready(self) -> bool:
+        return "down" not in (await self.readiness()).values()
 
 
 @asynccontextmanager

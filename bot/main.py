@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import asking, change, diagnosis, digest, graph, memory, tools
+from bot.doors.cli import asking, backups, change, diagnosis, digest, graph, memory, tools
 from bot.doors.cli.shell import Config, run, settings_from, tell
+from bot.settings import load_settings
 from bot.setup import commands as setup
 
 
@@ -21,27 +22,28 @@ def serve(config: Config = None) -> None:
     # Imported here, so that the other commands start without the web and chat libraries.
     import structlog
 
-    from bot.app import chat_doors, running
+    from bot.app import chat_doors, running, running_tenants
     from bot.logs import configure_logs
 
     async def work() -> None:
-        settings = settings_from(config)
+        settings = load_settings(config, os.environ)
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        doors = chat_doors(settings, os.environ)
-        if settings.api_token:
-            from bot.doors.mcp.server import serving_http
-        async with running(settings, os.environ, doors) as app, AsyncExitStack() as stack:
-            if settings.api_token:
-                await stack.enter_async_context(serving_http(app.bot))
-            structlog.get_logger().info(
-                "serving",
-                url=app.url,
-                store=app.bot.store.place,
-                chat=", ".join(app.bot.chats) or "none (no chat tokens are set)",
-                actions="on" if app.bot.kit.policy.enabled else "off",
-            )
+        async with AsyncExitStack() as stack:
+            if settings.tenants:
+                apps = await stack.enter_async_context(running_tenants(settings, os.environ))
+            else:
+                doors = chat_doors(settings, os.environ)
+                apps = [await stack.enter_async_context(running(settings, os.environ, doors))]
+            for app in apps:
+                structlog.get_logger().info(
+                    "serving",
+                    url=app.url,
+                    store=app.bot.store.place,
+                    chat=", ".join(app.bot.chats) or "none (no chat tokens are set)",
+                    actions="on" if app.bot.kit.policy.enabled else "off",
+                )
             await stop.wait()
 
     configure_logs(os.environ)
@@ -100,6 +102,7 @@ def build_cli() -> typer.Typer:
     digest.register(app)
     change.register(app)
     asking.register(app)
+    backups.register(app)
     app.command()(serve)
     app.command()(mcp)
     app.command()(manifest)

@@ -87,6 +87,7 @@ class World:
         self.app = await self._app.enter_async_context(app)
         self.bot, self.store = self.app.bot, self.app.bot.store
         self.shop.hooks_url = self.app.url
+        await asyncio.wait_for(self.bot.leading.wait(), 20)
         for stage in self.stages:
             await stage.ready()
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from itertools import permutations
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -16,6 +17,7 @@ from bot.settings.memory import MemorySettings
 from bot.settings.rotas import RotaSettings
 from bot.settings.sources import SourceSettings
 from bot.settings.telemetry import TelemetrySettings
+from bot.settings.tenants import TenantEntry, environ_of
 from bot.settings.webhooks import WebhookSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
@@ -24,6 +26,8 @@ from integrations.files import parse_yaml, read_text, validate
 from playbooks.policy import Policy
 
 FILE_NAMES = ("firstcause.yaml", "firstcause.yml")
+
+_TenantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 
 class SlackSettings(Record):
@@ -74,10 +78,13 @@ class HealthSettings(HealthLimits):
 class Settings(Record):
     data: Path = Path(".firstcause")
     graph_url: SecretStr | None = None
-    tenant: str = Field(default="default", pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    tenant: _TenantName = "default"
+    tenants: Mapping[_TenantName, TenantEntry] = Field(default_factory=dict)
     environment: str | None = None
     listen: str = "127.0.0.1:8400"
     api_token: SecretStr | None = None
+    heartbeat_url: SecretStr | None = None
+    """Fetched every minute while the bot is ready, for a monitor that alarms on silence."""
     command: str = Field(default="incident", pattern=r"^[a-z0-9_-]{1,31}$")
     shadow: bool = False
     """Post cards to the main channel, and invite, page and run nothing."""
@@ -129,6 +136,26 @@ class _Variables(BaseSettings, Settings):
 def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
     """Read `path`, or the working folder's file if there is one. Raises BadInput."""
     path = path or next((Path(name) for name in FILE_NAMES if Path(name).exists()), None)
+    return _read(path, environ)
+
+
+def load_tenants(
+    root: Settings, environ: Mapping[str, str]
+) -> dict[str, tuple[Settings, dict[str, str]]]:
+    """Each tenant's own settings and variables. They share only the store's server and the port."""
+    prefixes = [entry.prefix for entry in root.tenants.values()]
+    if any(a.startswith(b) for a, b in permutations(prefixes, 2)):
+        raise BadInput("tenants: no prefix may start with another tenant's")
+    shared = {"data": root.data, "graph_url": root.graph_url, "listen": root.listen}
+    tenants = {}
+    for name, entry in root.tenants.items():
+        own = environ_of(name, root.tenants, environ)
+        settings = _read(root.folder / entry.config if entry.config else None, own)
+        tenants[name] = settings.model_copy(update={**shared, "tenant": name}), own
+    return tenants
+
+
+def _read(path: Path | None, environ: Mapping[str, str]) -> Settings:
     written: dict[str, Any] = {}
     if path:
         found = parse_yaml(read_text(path), str(path))

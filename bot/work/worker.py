@@ -1,7 +1,7 @@
 """Runs tasks from the graph. One may run more than once, so each handler reads the state anew."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ import structlog
 from graph.queries import tasks
 from graph.records.text import redact, shorten
 from graph.records.time import Clock
-from graph.records.work import Claim
+from graph.records.work import Claim, Task
 from graph.store.connection import Store
 from graph.store.errors import StoreDown
 
@@ -33,13 +33,15 @@ class Worker:
         self._wake = asyncio.Event()
         store.on_write = self._wake.set
 
-    async def run(self) -> None:
+    async def run(self, first: Sequence[Task] = ()) -> None:
         """Work until cancelled. Tasks under way then get a short time to finish."""
         down = False
         try:
             while True:
                 self._wake.clear()
                 try:
+                    await tasks.enqueue(self._store, *first)
+                    first = ()
                     await self._start_due()
                     down = False
                 except StoreDown as error:

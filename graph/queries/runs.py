@@ -167,3 +167,14 @@ async def forget(store: Store, before: datetime) -> None:
            OPTIONAL MATCH (r)-[:HAS]->(s:Step) DELETE s, r""",
         before=before,
     )
+
+
+async def asked_since(store: Store, platform: str, asker: str, since: datetime) -> int:
+    [[number]] = await store.read(
+        """MATCH (r:Run {asker: $asker}) WHERE r.platform = $platform AND r.began_at > $since
+           RETURN count(r)""",
+        asker=asker,
+        platform=platform,
+        since=since,
+    )
+    return int(number)

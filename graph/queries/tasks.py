@@ -84,6 +84,21 @@ async def failing(store: Store) -> dict[str, str]:
     return {key: str(error) for key, error in rows}
 
 
+async def backlog(store: Store, now: datetime) -> dict[str, int]:
+    counted = {
+        "due_tasks": "(n:Task) WHERE n.due <= $now",
+        "failing_tasks": "(n:Task) WHERE n.error IS NOT NULL AND n.due < $never",
+        "dead_tasks": "(n:Task) WHERE n.error IS NOT NULL AND n.due = $never AND n.lease = 0",
+        "ungrouped_alerts": "(n:Alert {stage: 'new'})",
+        "unsent_messages": "(n:Message)",
+        "open_incidents": "(n:Incident {status: 'open'})",
+    }
+    return {
+        name: (await store.read(f"MATCH {match} RETURN count(n)", now=now, never=NEVER))[0][0]
+        for name, match in counted.items()
+    }
+
+
 async def first_time(store: Store, event_id: str, now: datetime) -> bool:
     """True for exactly one of the calls with this id."""
     [[first]] = await store.write(

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from graph.records.base import digest
+from graph.store.damage import NOTICE, set_aside_if_damaged
 from graph.store.errors import StoreDown
 
 START_SECONDS = 120
@@ -58,6 +59,10 @@ class EmbeddedServer:
                 with (self.folder / "server.lock").open("a") as lock:
                     if _try_lock(lock):
                         if started:
+                            set_aside_if_damaged(self.folder)
+                        if (notice := self.folder / NOTICE).exists():
+                            raise StoreDown(notice.read_text().strip())
+                        if started:
                             raise StoreDown(f"The embedded store did not start. {self._log_tail()}")
                         self._start(lock)
                         started = True
@@ -91,7 +96,7 @@ class EmbeddedServer:
             "locale-collate": "C",
             "appendonly": "yes",
             "appendfsync": "always",
-            "save": "900 1",
+            "save": "",  # The log is the store. Snapshots are backups, made by `serve`.
         }
         command = [str(server), *(w for key, value in options.items() for w in (f"--{key}", value))]
         # Replaying queries, rather than their effects, can crash the server at every start.

@@ -30,7 +30,7 @@ INDEXES = {
     "Person": ["id"],
     "Proposal": ["id", "state"],
     "Room": ["incident", "channel", "message"],
-    "Run": ["id", "channel"],
+    "Run": ["id", "channel", "asker"],
     "Seen": ["id"],
     "Service": ["name"],
     "Step": ["id", "at"],

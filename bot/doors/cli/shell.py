@@ -12,8 +12,9 @@ from typing import Annotated, Any
 import typer
 from pydantic_core import to_jsonable_python
 
-from bot.settings import Settings, load_settings
+from bot.settings import Settings, load_settings, load_tenants
 from graph.records.base import BadInput
+from graph.records.text import listed
 from graph.store.errors import StoreDown
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
@@ -25,7 +26,16 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def settings_from(config: Path | None) -> Settings:
-    return load_settings(config, os.environ)
+    """With several tenants, a command takes on FIRSTCAUSE_TENANT's settings and variables."""
+    root = load_settings(config, os.environ)
+    if not root.tenants:
+        return root
+    if root.tenant not in root.tenants:
+        raise BadInput(f"Set FIRSTCAUSE_TENANT to {listed(list(root.tenants), 20, 'or')}.")
+    settings, own = load_tenants(root, os.environ)[root.tenant]
+    os.environ.clear()
+    os.environ.update(own)
+    return settings
 
 
 def run[T](work: Coroutine[Any, Any, T]) -> T:

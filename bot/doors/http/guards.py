@@ -54,10 +54,8 @@ async def admit_webhook(
 ) -> Delivery:
     """The delivery, if it has a token or its sender's own signature."""
     secrets, headers = settings.webhooks.secrets, dict(request.headers)
-    tokens = [
-        t.get_secret_value().strip() for t in (settings.api_token, settings.webhooks.token) if t
-    ]
-    has_token = any(hmac.compare_digest(_presented(request), t.encode()) for t in tokens if t)
+    tokens = tokens_of(settings)
+    has_token = any(hmac.compare_digest(presented(request), token) for token in tokens)
     if not has_token and any(SCHEMES[sender].header in headers for sender in secrets):
         delivery = Delivery(await read_body(request), headers, now)
         if await asyncio.to_thread(verify, delivery, hook, secrets):
@@ -74,7 +72,15 @@ async def admit_webhook(
     return Delivery(await read_body(request), headers, now)
 
 
-def _presented(request: Request) -> bytes:
+def tokens_of(settings: Settings) -> list[bytes]:
+    """The API's token and the webhooks', where they are set."""
+    given = [
+        t.get_secret_value().strip() for t in (settings.api_token, settings.webhooks.token) if t
+    ]
+    return [token.encode() for token in given if token]
+
+
+def presented(request: Request) -> bytes:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):

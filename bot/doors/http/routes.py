@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.routing import Route
 
 from bot.context import Bot
 from bot.doors.http.guards import admit_webhook, require_token
+from bot.doors.http.metrics import Metrics
 from bot.doors.http.tools import Endpoint, tool_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
@@ -23,10 +24,7 @@ from integrations.webhooks import Delivery
 def build_api(bot: Bot) -> FastAPI:
     api = FastAPI(title="Firstcause", docs_url=None, redoc_url=None)
     guarded = APIRouter(dependencies=[Depends(require_token(bot.settings))])
-    registry = CollectorRegistry()
-    received = Counter(
-        "firstcause_received", "Alerts and changes received", ["kind", "fate"], registry=registry
-    )
+    counters = Metrics(bot)
 
     @api.exception_handler(BadInput)
     async def bad_input(_: Request, error: BadInput) -> Response:
@@ -40,8 +38,8 @@ def build_api(bot: Bot) -> FastAPI:
         request: Request, kind: Hook, take: Callable[[Bot, Delivery], Awaitable[Receipt]]
     ) -> Receipt:
         receipt = await take(bot, await admit_webhook(bot.settings, request, kind, bot.clock()))
-        received.labels(kind, "accepted").inc(receipt.accepted)
-        received.labels(kind, "set_aside").inc(receipt.set_aside)
+        counters.received.labels(kind, "accepted").inc(receipt.accepted)
+        counters.received.labels(kind, "set_aside").inc(receipt.set_aside)
         return receipt
 
     @api.post("/hooks/alerts")
@@ -73,7 +71,7 @@ def build_api(bot: Bot) -> FastAPI:
 
     @guarded.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(await counters.page(), media_type=CONTENT_TYPE_LATEST)
 
     @api.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -83,12 +81,7 @@ def build_api(bot: Bot) -> FastAPI:
     @api.get("/readyz")
     async def readyz() -> Response:
         """The store answers, and each configured chat platform is connected."""
-        checks = {"store": "ok"}
-        try:
-            await bot.store.check()
-        except StoreDown:
-            checks["store"] = "down"
-        checks |= {name: "ok" if chat.connected else "down" for name, chat in bot.chats.items()}
+        checks = await bot.readiness()
         ready = "down" not in checks.values()
         return JSONResponse({"status": "ok" if ready else "down", **checks}, 200 if ready else 503)
 

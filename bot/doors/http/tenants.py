@@ -1,0 +1,42 @@
+"""One port for several tenants. Each has an API of its own, which checks its own tokens."""
+
+import hmac
+from collections.abc import Mapping
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from bot.context import Bot
+from bot.doors.http.guards import presented, tokens_of
+from bot.doors.http.routes import build_api
+
+
+def build_tenants_api(bots: Mapping[str, Bot]) -> FastAPI:
+    """A request goes to the tenant in its path, `/t/NAME/…`, or else the one with its token."""
+    apis: dict[str, ASGIApp] = {name: build_api(bot) for name, bot in bots.items()}
+    api = FastAPI(openapi_url=None)
+
+    @api.get("/healthz")
+    async def healthz() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @api.get("/readyz")
+    async def readyz() -> Response:
+        """It names no tenant, since it needs no token."""
+        ready = all([await bot.is_ready() for bot in bots.values()])
+        return JSONResponse({"status": "ok" if ready else "down"}, 200 if ready else 503)
+
+    async def by_token(scope: Scope, receive: Receive, send: Send) -> None:
+        given = presented(Request(scope))
+        for name, bot in bots.items():
+            if any(hmac.compare_digest(given, token) for token in tokens_of(bot.settings)):
+                return await apis[name](scope, receive, send)
+        detail = "Send a tenant's token, or put /t/TENANT before the path."
+        refusal = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        return await refusal(scope, receive, send)
+
+    for name, own in apis.items():
+        api.mount(f"/t/{name}", own)
+    api.mount("", by_token)
+    return api

@@ -1,0 +1,33 @@
+"""The `tenants` section: the allow-list of a bot that serves several organisations."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import Field
+
+from graph.records.base import Record
+
+SHARED = ("FIRSTCAUSE_DATA", "FIRSTCAUSE_GRAPH_URL", "FIRSTCAUSE_LISTEN")
+_OWN = ("FIRSTCAUSE_", "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "DISCORD_TOKEN")
+
+
+class TenantEntry(Record):
+    config: Path | None = None
+    """Its own settings file."""
+    prefix: str = Field(pattern=r"^[A-Z][A-Z0-9_]*_$")
+    """With `ACME_`, its `SLACK_BOT_TOKEN` is the variable `ACME_SLACK_BOT_TOKEN`."""
+
+
+def environ_of(
+    name: str, tenants: Mapping[str, TenantEntry], environ: Mapping[str, str]
+) -> dict[str, str]:
+    """A tenant sees its own variables, the common ones, and never another tenant's."""
+    prefixes = tuple(entry.prefix for entry in tenants.values())
+    common = {
+        key: value for key, value in environ.items() if not key.startswith((*_OWN, *prefixes))
+    }
+    prefix = tenants[name].prefix
+    own = {
+        key.removeprefix(prefix): value for key, value in environ.items() if key.startswith(prefix)
+    }
+    return common | {key: value for key, value in own.items() if key not in SHARED}

@@ -1,0 +1,108 @@
+"""One graph as a file: a line of JSON that describes it, then the server's own dump of it."""
+
+import asyncio
+import hashlib
+import os
+from datetime import datetime
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Literal
+
+from pydantic import ValidationError
+from redis import exceptions
+from redis.client import NEVER_DECODE
+
+from graph.records.base import BadInput, Record
+from graph.records.time import Instant
+from graph.store.connection import Store
+from graph.store.errors import StoreDown
+from graph.store.schema import FORMAT
+
+KEPT_SNAPSHOTS = 12
+SUFFIX = ".backup"
+
+
+class Label(Record):
+    kind: Literal["firstcause-backup"] = "firstcause-backup"
+    format: int
+    graph: str
+    made_at: Instant
+    size: int
+    sha256: str
+
+
+async def back_up(store: Store, path: Path, now: datetime) -> Label:
+    """The graph at one instant, while it is in use. The file appears whole or not at all."""
+    await store.check()
+    try:
+        dump = await store.client.execute_command("DUMP", store.name, **{NEVER_DECODE: True})  # type: ignore[no-untyped-call]
+    except (exceptions.RedisError, OSError) as error:
+        raise StoreDown(f"The store at {store.place} gave no dump: {str(error)[:200]}") from error
+    checksum = await asyncio.to_thread(lambda: hashlib.sha256(dump).hexdigest())
+    label = Label(format=FORMAT, graph=store.name, made_at=now, size=len(dump), sha256=checksum)
+    await asyncio.to_thread(_write, path, label.model_dump_json().encode() + b"\n" + dump)
+    return label
+
+
+def read_backup(path: Path) -> tuple[Label, bytes]:
+    """Raises BadInput unless the file is a whole backup that this version can open."""
+    try:
+        first, _, dump = path.read_bytes().partition(b"\n")
+        label = Label.model_validate_json(first)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except ValidationError:
+        raise BadInput(f"{path}: line 1: this is not a Firstcause backup") from None
+    if len(dump) != label.size:
+        raise BadInput(f"{path}: it is damaged: {len(dump):,} bytes of data, not {label.size:,}")
+    if hashlib.sha256(dump).hexdigest() != label.sha256:
+        raise BadInput(f"{path}: it is damaged: its checksum does not match")
+    if label.format > FORMAT:
+        raise BadInput(
+            f"{path}: it has format {label.format}, and this Firstcause reads up to {FORMAT}. "
+            "Upgrade Firstcause."
+        )
+    return label, dump
+
+
+async def holds_data(store: Store) -> bool:
+    query = "MATCH (n) WHERE NOT n:Meta AND NOT n:Task AND NOT n:Seen RETURN 1 LIMIT 1"
+    return bool(await store.read(query))
+
+
+async def restore(store: Store, dump: bytes) -> None:
+    """Replace the graph. If the server refuses the dump, the graph stays as it was."""
+    try:
+        await store.client.restore(store.name, 0, dump, replace=True)
+    except exceptions.ResponseError as error:
+        raise BadInput(
+            f"The store at {store.place} refused the backup: {str(error)[:200]}. "
+            "It may be older than the FalkorDB that made it."
+        ) from None
+    except (exceptions.RedisError, OSError) as error:
+        raise StoreDown(f"The store at {store.place} is down: {str(error)[:200]}") from error
+    await store.write("MATCH (m:Meta) SET m.leader = NULL")
+
+
+async def snapshot(store: Store, folder: Path, now: datetime) -> None:
+    """Add a backup to the folder, and keep only the newest few of this graph."""
+    await back_up(store, folder / store.name / f"{now:%Y%m%dT%H%M%SZ}{SUFFIX}", now)
+    for old in snapshots(folder / store.name)[:-KEPT_SNAPSHOTS]:
+        old.unlink()
+
+
+def snapshots(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob(f"*{SUFFIX}"))
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with NamedTemporaryFile(dir=path.parent, prefix=".", delete_on_close=False) as draft:
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+            Path(draft.name).replace(path)
+    except OSError as error:
+        raise BadInput(f"{path}: it could not be written: {error.strerror}") from None
