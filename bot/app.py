@@ -40,7 +40,7 @@ from bot.sources.watching import keep_checking
 from bot.work.heartbeat import keep_beating
 from bot.work.leading import lead_when_free
 from bot.work.worker import Handler, Worker
-from graph.queries import runs, tasks
+from graph.queries import tasks
 from graph.records.base import BadInput
 from graph.records.time import Clock, system_clock
 from graph.records.work import Task
@@ -236,7 +236,6 @@ async def _work(bot: Bot) -> None:
 
 async def _tidy(bot: Bot, _: str) -> datetime:
     await tasks.forget_seen(bot.store, bot.clock() - timedelta(days=2))
-    await runs.forget(bot.store, bot.clock() - bot.settings.assistant.keep)
     return bot.clock() + timedelta(hours=1)
 
 

@@ -26,7 +26,6 @@ from integrations.prometheus import Prometheus
 from integrations.rotas.reader import RotaReader
 from integrations.telemetry.interface import Telemetry
 from integrations.telemetry.scraper import Scraper
-from playbooks.definitions import load_playbooks
 from playbooks.toolkit import Toolkit
 
 
@@ -110,7 +109,7 @@ async def open_bot(
                 clock=clock,
                 catalogue=catalogue,
                 policy=policy,
-                playbooks=load_playbooks(),
+                playbooks=policy.load_playbooks(settings.folder),
                 executors=executors,
                 telemetry=telemetry,
                 limits=settings.health,

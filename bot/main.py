@@ -11,7 +11,18 @@ from typing import Annotated
 import typer
 
 from bot.context import open_bot
-from bot.doors.cli import asking, backups, change, diagnosis, digest, graph, memory, tools
+from bot.doors.cli import (
+    asking,
+    audit,
+    backups,
+    change,
+    diagnosis,
+    digest,
+    graph,
+    memory,
+    playbooks,
+    tools,
+)
 from bot.doors.cli.shell import Config, run, settings_from, tell
 from bot.settings import load_settings
 from bot.setup import commands as setup
@@ -101,6 +112,8 @@ def build_cli() -> typer.Typer:
     memory.register(app)
     digest.register(app)
     change.register(app)
+    playbooks.register(app)
+    audit.register(app)
     asking.register(app)
     backups.register(app)
     app.command()(serve)

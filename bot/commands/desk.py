@@ -64,6 +64,7 @@ BUTTONS: Mapping[str, Act] = {
     "open": lifecycle.open_from_form,
     "here": lifecycle.adopt_channel,
     "again": fixing.propose_again,
+    "undo": fixing.propose_undo,
     "reason": fixing.give_reason,
 }
 LONGEST_TEXT = 8000

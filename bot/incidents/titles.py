@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graph.ranking.reach import Reach
 from graph.records.catalogue import Catalogue
 from graph.records.signals import Alert
 from graph.records.text import count, listed, shorten
@@ -12,7 +13,7 @@ LONGEST = 200
 def title_for(alerts: Sequence[Alert], catalogue: Catalogue) -> str:
     """The symptom nearest to users: "frontend errors at 48%"."""
     names = sorted({alert.service for alert in alerts if alert.service})
-    reached_by = catalogue.topology.reached_by(names) if len(names) > 1 else {}
+    reach = Reach(catalogue.topology, names if len(names) > 1 else ())
 
     def nearness(alert: Alert) -> tuple[object, ...]:
         service = catalogue.services.get(alert.service or "")
@@ -20,7 +21,7 @@ def title_for(alerts: Sequence[Alert], catalogue: Catalogue) -> str:
             not (service and service.user_facing),
             ("critical", "warning", "info").index(alert.severity),
             service is None,
-            reached_by.get(alert.service or "", 0).bit_count(),
+            reach.mask(alert.service or "").bit_count(),
             alert.started_at,
             alert.id,
         )

@@ -57,5 +57,3 @@ class AssistantSettings(Record):
     """How often a model may look into one incident unasked."""
     dig_after: Duration = timedelta(seconds=45)
     """How long the ranking must first have stood."""
-    keep: Duration = Field(default=timedelta(days=30), ge=timedelta(days=1))
-    """How long questions and their steps are stored."""

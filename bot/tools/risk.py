@@ -12,7 +12,7 @@ from bot.tools.incidents import IncidentBrief, briefs, touched_in
 from bot.tools.ownership import OnCall, get_owner
 from bot.tools.tool import Result, lines, nodes
 from bot.tools.topology import get_blast_radius
-from graph.queries import authority, history
+from graph.queries import history
 from graph.records.proposals import Freeze
 from graph.records.text import listed
 from graph.records.time import ago
@@ -54,9 +54,7 @@ async def change_risk(
     ongoing = await briefs(bot, open_ids[:MOST_INCIDENTS])
     caused = await history.caused_by(bot.store, bearing_on(catalogue, target), MOST_INCIDENTS)
     past = await briefs(bot, caused)
-    freeze = await authority.freeze(bot.store)
-    if freeze and freeze.until and freeze.until <= now:
-        freeze = None
+    freeze = next(iter(await bot.kit.freezes()), None)
     decisions = [
         DocumentView.of(document)
         for root in roots

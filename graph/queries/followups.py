@@ -27,7 +27,8 @@ FOLLOW = f"""
 
 SUPERSEDE = """
     WITH * OPTIONAL MATCH (i)-[:HAS]->(stale:Proposal {state: 'proposed'})
-    SET stale.state = 'superseded', stale.outcome = $superseded
+    SET stale.state = 'superseded', stale.outcome = $superseded,
+        stale.ended_at = coalesce(head($events).at, timestamp())
 """
 """Leaves a row for each waiting proposal, so follow it with `WITH DISTINCT`."""
 

@@ -4,22 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from graph.queries.changes import about
-from graph.records.base import Record
 from graph.records.incidents import Incident
 from graph.records.proposals import Proposal
 from graph.records.services import Target
 from graph.records.signals import Alert, Change
 from graph.store.connection import Store
 from graph.store.properties import decode
-
-
-class PastIncident(Record):
-    id: str
-    title: str
-    cause: str | None
-    note: str | None
-    services: tuple[str, ...]
-    alerts: tuple[str, ...]
 
 
 async def changes_on(
@@ -108,17 +98,3 @@ async def fixers(
         for i in (decode(Incident, row) for row in closed)
         if i.resolved_by and i.resolved_at
     ]
-
-
-async def past_incidents(store: Store, most: int = 5000) -> list[PastIncident]:
-    """Resolved ones, newest first."""
-    rows = await store.read(
-        """MATCH (i:Incident {status: 'resolved'}) WITH i ORDER BY i.number DESC LIMIT $most
-           OPTIONAL MATCH (i)-[:HAS]->(a:Alert)
-           WITH i, collect(DISTINCT a.service) AS services, collect(DISTINCT a.name) AS alerts
-           ORDER BY i.number DESC
-           RETURN collect({id: i.id, title: i.title, cause: i.cause, note: i.cause_note,
-                           services: services, alerts: alerts})""",
-        most=most,
-    )
-    return [PastIncident.model_validate(dict(row)) for row in rows[0][0]]

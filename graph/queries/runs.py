@@ -160,15 +160,6 @@ async def warm(store: Store, endpoint: str) -> None:
     await store.write("MATCH (c:Cooldown {endpoint: $endpoint}) DELETE c", endpoint=endpoint)
 
 
-async def forget(store: Store, before: datetime) -> None:
-    """Drop old runs with their steps. A dig is part of its incident's record, and stays."""
-    await store.write(
-        """MATCH (r:Run) WHERE r.began_at < $before AND r.kind <> 'dig'
-           OPTIONAL MATCH (r)-[:HAS]->(s:Step) DELETE s, r""",
-        before=before,
-    )
-
-
 async def asked_since(store: Store, platform: str, asker: str, since: datetime) -> int:
     [[number]] = await store.read(
         """MATCH (r:Run {asker: $asker}) WHERE r.platform = $platform AND r.began_at > $since

@@ -9,11 +9,14 @@ import httpx
 from graph.records.base import BadInput
 from graph.records.text import listed, shorten
 from graph.records.time import Clock
+from integrations.executors.argocd import ArgoExecutor
 from integrations.executors.command import CommandExecutor
 from integrations.executors.flags import flagd, services
+from integrations.executors.gitops.pull_request import PullRequestExecutor
 from integrations.executors.http import HttpExecutor
 from integrations.executors.interface import Executor
 from integrations.executors.kubernetes import KubernetesExecutor
+from integrations.executors.workflow import WorkflowExecutor
 
 
 class Builder(Protocol):
@@ -35,6 +38,9 @@ KINDS: Mapping[str, Builder] = {
     "unleash": services.unleash,
     "http": HttpExecutor.from_options,
     "kubernetes": KubernetesExecutor.from_options,
+    "gitops": PullRequestExecutor.from_options,
+    "argocd": ArgoExecutor.from_options,
+    "workflow": WorkflowExecutor.from_options,
 }
 
 
