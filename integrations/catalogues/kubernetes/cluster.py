@@ -44,7 +44,7 @@ class Cluster:
         self._by_label: _Named[Object] = _Named()
         self._others: _Named[Object] = _Named()
         self._mounted: dict[int, list[tuple[str, Host]]] = {}
-        for one in objects:
+        for one in (one for one in objects if one.is_named):
             name, namespace = one.metadata.name, one.metadata.namespace
             if one.is_workload:
                 self.workloads.add(name, namespace, one)

@@ -90,7 +90,10 @@ def facts_of(
     """What `objects` claim, as part of `cluster`. `known` are the names that others declare."""
     claims = _Claims(cluster, known, file, str(file or source.places[0]))
     for one in objects:
-        if one.is_workload:
+        if not one.is_named:
+            why = "a placeholder for a name" if one.metadata.name else "no metadata.name"
+            claims.warnings.append(f"{file}: a {one.kind} has {why}, so it was left out")
+        elif one.is_workload:
             claims.add_workload(one)
         elif one.kind == "Service":
             claims.add_service(one)

@@ -87,6 +87,10 @@ class Object(Foreign):
     data: Texts = Field(default_factory=dict)
 
     @property
+    def is_named(self) -> bool:
+        return bool(self.metadata.name) and not _PLACEHOLDER.search(self.metadata.name)
+
+    @property
     def is_workload(self) -> bool:
         # Knative calls its workload a Service.
         return self.kind in _WORKLOADS or self.spec.template is not None
@@ -112,10 +116,9 @@ def objects_in(documents: Iterable[Any], where: str) -> Iterator[Object]:
             yield from objects_in(({"kind": inner, **item} for item in listed), where)
         elif kind in (*_WORKLOADS, "Service", "ConfigMap", "Namespace"):
             found = validate(Object, document, where)
-            name, namespace = found.metadata.name, found.metadata.namespace
+            namespace = found.metadata.namespace
             if namespace and _PLACEHOLDER.search(namespace):
                 metadata = found.metadata.model_copy(update={"namespace": None})
                 found = found.model_copy(update={"metadata": metadata})
-            made = found.metadata.made_by and kind in _OFTEN_MADE
-            if name and not made and not _PLACEHOLDER.search(name):
+            if not (found.metadata.made_by and kind in _OFTEN_MADE):
                 yield found

@@ -11,6 +11,8 @@ from bot.context import open_bot
 from bot.settings import Settings, load_settings
 from bot.sources.importing import import_paths
 from bot.sources.refreshing import age_out, refresh, refresh_source
+from bot.tools.ownership import get_owner
+from demo.slack.stage import SlackStage
 from graph.queries import changes
 from graph.records.base import BadInput
 from graph.records.services import Target
@@ -161,3 +163,18 @@ def test_a_source_that_cannot_work_is_refused_with_its_place(tmp_path, entry, sa
     with pytest.raises(BadInput, match=f"line 2: sources.one.*{said}") as refused:
         load_settings(tmp_path / "firstcause.yaml", {})
     assert "hunter2" not in str(refused.value)
+
+
+async def test_the_running_bot_refreshes_and_its_card_names_a_failing_source(world, tmp_path):
+    file = tmp_path / "more.yaml"
+    file.write_text("services: [{name: jobs, team: first}]")
+    await world.open(SlackStage(), sources={"more": {"type": "files", "paths": str(file)}})
+    before = world.clock()
+    file.write_text("services: [{name: jobs, team: second}]")
+    await world.advance(minutes=1)
+    assert (await get_owner(world.bot, service="jobs")).team == "second"
+    assert (await get_owner(world.bot, service="jobs", at=before)).team == "first"
+    file.unlink()
+    await world.advance(hours=3)
+    await world.fire("frontend")
+    assert "source more is failing, last read 3 h ago" in world.card().text

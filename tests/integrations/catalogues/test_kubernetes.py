@@ -154,3 +154,10 @@ def test_a_broken_manifest_stops_the_import_and_a_template_does_not(imported):
     assert imported({"chart/web.yaml": head + "{{ .Values.name }}"}).services == {}
     with pytest.raises(BadInput, match=r"web\.yaml"):
         imported({"web.yaml": head + "[web"})
+
+
+@pytest.mark.parametrize(("name", "said"), [("", "no metadata.name"), ("${APP}", "a placeholder")])
+def test_a_workload_without_a_name_is_reported(imported, name, said):
+    got = imported(manifest(workload(name)))
+    assert got.services == {}
+    assert f"a Deployment has {said}" in got.warnings
