@@ -18,11 +18,11 @@ from integrations.argocd import (
     syncs_automatically,
     workloads_in,
 )
+from integrations.credentials import secret_from
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.executors.kubernetes import answering, outcome_of
 from integrations.files import validate
 from integrations.kubernetes.client import ClusterError, Object, for_a_card
-from integrations.kubernetes.credentials import token_in
 from integrations.kubernetes.versions import Release
 
 
@@ -44,7 +44,7 @@ class ArgoExecutor:
         environ: Mapping[str, str],
     ) -> Self:
         checked = validate(ArgoOptions, dict(options), where)
-        token = token_in(environ, checked.token_env, where)
+        token = secret_from(environ, checked.token_env, f"{where}.token_env")
         return cls(checked, ArgoCD(checked, token, http))
 
     async def read(self, target: Target) -> TargetState:

@@ -13,12 +13,12 @@ from graph.records.base import BadInput, digest
 from graph.records.services import Target
 from graph.records.text import listed
 from graph.records.time import Clock
+from integrations.credentials import secret_from
 from integrations.executors.gitops.github import GitHub, GitHubOptions
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.executors.kubernetes import answering, outcome_of
 from integrations.files import parse_yaml, validate
 from integrations.kubernetes.client import ClusterError, Object
-from integrations.kubernetes.credentials import token_in
 from integrations.kubernetes.versions import History, Release
 
 DEPLOYMENTS = 20
@@ -63,7 +63,10 @@ class WorkflowExecutor:
         environ: Mapping[str, str],
     ) -> Self:
         checked = validate(WorkflowOptions, dict(options), where)
-        return cls(checked, GitHub(checked, token_in(environ, checked.token_env, where), http))
+        return cls(
+            checked,
+            GitHub(checked, secret_from(environ, checked.token_env, f"{where}.token_env"), http),
+        )
 
     async def read(self, target: Target) -> TargetState:
         with answering():

@@ -58,13 +58,6 @@ async def sign_in(access: Access, environ: Mapping[str, str], now: datetime) -> 
     return Credentials(tls, token, expires)
 
 
-def token_in(environ: Mapping[str, str], variable: str, where: str) -> str:
-    """What an executor's `token_env` names. The name is not shown: it may be a pasted token."""
-    if not _TOKEN.fullmatch(token := environ.get(variable, "").strip()):
-        raise BadInput(f"{where}.token_env: that variable is not set, or holds no token: set it")
-    return token
-
-
 def _pem(data: str | None, path: str | None) -> str | None:
     if not data:
         return read_text(Path(path)) if path else None

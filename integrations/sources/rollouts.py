@@ -1,7 +1,7 @@
 """Deploys, config changes and restarts, from the revisions that Kubernetes keeps."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -16,7 +16,6 @@ from integrations.kubernetes.workloads import (
     NUMBER,
     PLURALS,
     REVISIONS,
-    Kind,
     Revision,
     Workload,
     containers_of,
@@ -40,27 +39,45 @@ async def fetch(options: Options, run: Run) -> Fetched:
         kubeconfig = run.folder / options.kubeconfig.expanduser()
         options = options.model_copy(update={"kubeconfig": kubeconfig})
     cluster = Cluster(options, run.environ, run.clock, run.where)
-    changes: list[Change] = []
-    state: dict[str, str] = {}
     try:
-        for namespace in options.namespaces or ("",):
-            for kind, plural in PLURALS.items():
-                found = await cluster.list(path_of("apps/v1", plural, namespace))
-                workloads = [Workload(kind, body) for body in found]
-                state |= {w.uid: run.state.get(w.uid, "0 ") for w in workloads}
-                # Revisions far outnumber workloads, so they are listed only when there is news.
-                moved = [w for w in workloads if _has_moved(w, state[w.uid].partition(" ")[2])]
-                owned = await _revisions(cluster, kind, {w.namespace for w in moved}, namespace)
-                for workload in moved:
-                    history = history_of(workload, owned[workload.uid])
-                    seen = int(state[workload.uid].partition(" ")[0])
-                    changes += _changes(workload, history, seen, run)
-                    last = max((r.source.number or 0 for r in history.releases), default=seen)
-                    state[workload.uid] = f"{last} {_mark(workload)}"
+        workloads = [
+            Workload(kind, body)
+            for namespace in options.namespaces or ("",)
+            for kind, plural in PLURALS.items()
+            for body in await cluster.list(path_of("apps/v1", plural, namespace))
+        ]
+        # For each workload: the last revision number that was told, and its mark then.
+        state = {workload.uid: run.state.get(workload.uid, "0 ") for workload in workloads}
+        # Revisions far outnumber workloads, so they are listed only where there is news.
+        moved = [w for w in workloads if _has_moved(w, state[w.uid].partition(" ")[2])]
+        owned = await _revisions(cluster, moved, everywhere=not options.namespaces)
     except ClusterError as error:
         raise SourceFailed(str(error)) from None
-    warnings = () if state else ("found no Deployment or StatefulSet: check `namespaces`",)
-    return Fetched(changes=tuple(changes), state=state, warnings=warnings)
+    services = _services(workloads, run)
+    changes: list[Change] = []
+    for workload in moved:
+        history = history_of(workload, owned[workload.uid])
+        seen = int(state[workload.uid].partition(" ")[0])
+        changes += _changes(workload, services[workload.uid], history, seen, run)
+        last = max((release.source.number or 0 for release in history.releases), default=seen)
+        state[workload.uid] = f"{last} {_mark(workload)}"
+    warnings = [] if workloads else ["found no Deployment or StatefulSet: check `namespaces`"]
+    if unclear := [s for s in services.values() if "/" in s and s not in run.catalogue.services]:
+        warnings.append(
+            f"{listed(sorted(unclear))} share names across namespaces, and match no service: "
+            "list only production's in `namespaces`"
+        )
+    return Fetched(changes=tuple(changes), state=state, warnings=tuple(warnings))
+
+
+def _services(workloads: Sequence[Workload], run: Run) -> dict[str, str]:
+    """By uid. A name that two namespaces use stays long, or staging's deploy would be blamed."""
+    homes = Counter(name for name, _ in {(w.name, w.namespace) for w in workloads})
+    return {
+        w.uid: run.catalogue.service_named(long := f"{w.namespace}/{w.name}")
+        or (long if homes[w.name] > 1 else w.name)
+        for w in workloads
+    }
 
 
 def _mark(workload: Workload) -> str:
@@ -76,19 +93,21 @@ def _has_moved(workload: Workload, mark: str) -> bool:
 
 
 async def _revisions(
-    cluster: Cluster, kind: Kind, namespaces: set[str], scope: str
+    cluster: Cluster, workloads: Sequence[Workload], *, everywhere: bool
 ) -> defaultdict[str | None, list[Object]]:
+    """By their owner's uid."""
     owned = defaultdict(list)
-    for namespace in namespaces if len(namespaces) < 5 else [scope]:
-        for item in await cluster.list(path_of("apps/v1", REVISIONS[kind], namespace)):
-            owned[owner_of(item)].append(item)
+    for kind, plural in REVISIONS.items():
+        namespaces = {workload.namespace for workload in workloads if workload.kind == kind}
+        for namespace in {""} if everywhere and len(namespaces) > 5 else namespaces:
+            for item in await cluster.list(path_of("apps/v1", plural, namespace)):
+                owned[owner_of(item)].append(item)
     return owned
 
 
 def _changes(
-    workload: Workload, history: History[Revision], seen: int, run: Run
+    workload: Workload, service: str, history: History[Revision], seen: int, run: Run
 ) -> Iterator[Change]:
-    name = run.catalogue.service_named(f"{workload.namespace}/{workload.name}") or workload.name
     for before, release in zip([None, *history.releases], history.releases, strict=False):
         number, at = release.source.number or 0, release.source.at
         if at is None and release is history.releases[-1]:
@@ -99,8 +118,9 @@ def _changes(
         yield Change(
             id=digest("rollout", workload.uid, number),
             kind=kind,
-            target=Target(kind="service", name=name),
-            at=at,
+            target=Target(kind="service", name=service),
+            # Kubernetes gives whole seconds, and two rollouts within one must keep their order.
+            at=at + timedelta(milliseconds=number % 1000),
             before=history.name(before) if before and kind != "restart" else None,
             after=history.name(release) if kind != "restart" else None,
             summary=summary,

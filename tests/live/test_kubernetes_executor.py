@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from datetime import timedelta
 
 import pytest
 
@@ -12,6 +13,7 @@ from graph.records.time import system_clock
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.executors.kubernetes import KubernetesExecutor
 from integrations.kubernetes.client import Cluster, ClusterError
+from tests.integrations.executors.gitops.stand_in import TOKEN, GitHub
 from tests.live.kubernetes import Deployed, define, workload
 from tests.live.kubernetes import kubernetes as kubernetes
 from tests.processes import eventually
@@ -46,11 +48,11 @@ class OnCall:
     def __init__(self, world, payment):
         self.world, self.payment = world, payment
 
-    async def paged(self, deploy=None):
+    async def paged(self, deploy=None, sources=None, **options):
         world = self.world
-        route = {"type": "kubernetes", "kubeconfig": str(self.payment.kubeconfig)}
-        executors = {"shop": {"services": ["notify"]}, "cluster": route}
-        await world.open(SlackStage(), actions={"executors": executors})
+        route = {"type": "kubernetes", "kubeconfig": str(self.payment.kubeconfig), **options}
+        self.actions = {"executors": {"shop": {"services": ["notify"]}, "cluster": route}}
+        await world.open(SlackStage(), actions=self.actions, sources=sources or {})
         self.person = (await world.bot.kit.first_on_call("payment", "INC-1"))[0]
         if deploy:
             await world.post("/hooks/changes", {"kind": "deploy", "service": "payment", **deploy})
@@ -73,12 +75,15 @@ class OnCall:
 async def test_a_click_rolls_back_past_a_restart(world, kubernetes):
     payment = Deployed(kubernetes, "v1.1.0", "v1.2.0", "v1.2.1")
     payment.restart()
-    on_call = await OnCall(world, payment).paged({"version": "v1.2.1"})
+    rollouts = {"kubeconfig": str(payment.kubeconfig), "namespaces": [payment.namespace]}
+    sources = {"cluster": {"type": "rollouts", **rollouts}}
+    on_call = await OnCall(world, payment).paged(sources=sources)
     assert "roll payment back to v1.2.0" in world.card().text
     assert payment.tag == "v1.2.1"
 
     await on_call.click()
 
+    assert "rolling out" in world.card().text or "start the rollout" in world.card().text
     await on_call.applied("rollback")
     assert payment.tag == "v1.2.0"
     assert payment.get()["spec"]["template"]["metadata"]["labels"] == {"app": "payment"}
@@ -125,10 +130,55 @@ async def test_a_target_that_changed_between_card_and_click_is_refused(world, ku
     assert payment.tag == "v3"
 
 
+@pytest.mark.parametrize("landed", [False, True])
+async def test_a_bot_stopped_mid_call_ends_in_the_truth(world, kubernetes, monkeypatch, landed):
+    payment = Deployed(kubernetes, "v1", "v2")
+    on_call = await OnCall(world, payment).paged({"version": "v2"})
+    patch, stuck = Cluster.patch, asyncio.Event()
+
+    async def dies(*arguments, **options):
+        if landed:
+            await patch(*arguments, **options)
+        stuck.set()
+        raise asyncio.CancelledError
+
+    with monkeypatch.context() as dying:
+        dying.setattr(Cluster, "patch", dies)
+        await world.chat.click(on_call.person, world.card(), "Approve")
+        await asyncio.wait_for(stuck.wait(), 20)
+        await world.stop()
+    kubernetes.rolled_out(payment.path)
+    world.clock.ahead += timedelta(minutes=2)
+    await world.start(actions=on_call.actions)
+    await world.settle()
+
+    first = (await world.dossier()).proposals[0]
+    revision = payment.get()["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
+    expected = ("applied", "v1", "3") if landed else ("failed", "v2", "2")
+    assert (first.state, payment.tag, revision) == expected
+
+
+async def test_the_card_waits_for_a_pull_request_and_verifies_once_it_rolls_out(world, kubernetes):
+    payment = Deployed(kubernetes, "v1", "v2")
+    world.environ["GITHUB_TOKEN"] = TOKEN
+    async with GitHub({"values.yaml": "image: {tag: v2}"}) as github:
+        options = {"type": "gitops", "files": {"payment": "values.yaml"}, **github.options}
+        on_call = await OnCall(world, payment).paged({"version": "v2"}, **options)
+
+        await on_call.click()
+
+        [pull] = github.pulls
+        assert f"{pull['html_url']} to be merged" in world.card().text
+        assert await world.events("applied") == []
+        pull |= {"state": "closed", "merged_at": system_clock().isoformat()}
+        payment.deploy("v1")
+        await on_call.applied("rollback")
+
+
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 async def test_each_fix_applies_once_and_waits_for_its_rollout(kubernetes, kind):
     payment = Deployed(kubernetes, "v1", kind=kind)
-    time.sleep(1)  # Kubernetes dates a revision to the second.
+    time.sleep(kind == "StatefulSet")  # Its revisions are told apart by the second.
     payment.deploy("v2")
     kube = executor(payment.kubeconfig)
     for action in (rollback("v1"), RESTART, scale(2)):

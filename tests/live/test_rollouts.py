@@ -28,6 +28,7 @@ async def test_rollouts_are_told_once_and_an_undo_is_dated_when_it_happened(kube
     payment = Deployed(kubernetes, "v1", "v2", kind=kind)
     first = await poll(payment)
     assert told(first) == [("deploy", None, "v1"), ("deploy", "v1", "v2")]
+    assert first.changes[0].at < first.changes[1].at
     assert (await poll(payment)).changes == first.changes
     payment.edit(replicas=2)
     assert told(await poll(payment, first)) == []
@@ -59,3 +60,12 @@ async def test_an_edit_to_a_paused_deployment_counts_only_once_it_is_resumed(kub
 async def test_a_role_that_is_too_narrow_is_named(kubernetes):
     with pytest.raises(SourceFailed, match=r"cannot list resource .* at the cluster scope"):
         await poll(Deployed(kubernetes, "v1"), namespaces=[])
+
+
+async def test_a_namesake_in_another_namespace_is_not_taken_for_the_service(kubernetes):
+    live, staging = Deployed(kubernetes, "v1"), Deployed(kubernetes, "v2")
+    live.kubeconfig = kubernetes.kubeconfig()
+    both = await poll(live, namespaces=[live.namespace, staging.namespace])
+    names = [f"{live.namespace}/payment", f"{staging.namespace}/payment"]
+    assert [change.target.name for change in both.changes] == names
+    assert "share names across namespaces" in both.warnings[0]

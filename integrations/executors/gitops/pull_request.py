@@ -16,6 +16,7 @@ from graph.records.actions import Action, TargetState
 from graph.records.base import digest
 from graph.records.services import Target
 from graph.records.time import Clock
+from integrations.credentials import secret_from
 from integrations.executors.gitops.github import GitHub, GitHubOptions
 from integrations.executors.gitops.pinning import pin
 from integrations.executors.interface import NoAnswer, Refused
@@ -27,7 +28,6 @@ from integrations.executors.kubernetes import (
 )
 from integrations.files import validate
 from integrations.kubernetes.client import Cluster, ClusterError, Object
-from integrations.kubernetes.credentials import token_in
 from integrations.kubernetes.versions import tag_of
 from integrations.kubernetes.workloads import differences
 
@@ -67,7 +67,7 @@ class PullRequestExecutor:
     ) -> Self:
         checked = validate(GitOpsOptions, dict(options), where)
         kube = KubernetesExecutor(checked, Cluster(checked, environ, clock, where), clock)
-        token = token_in(environ, checked.token_env, where)
+        token = secret_from(environ, checked.token_env, f"{where}.token_env")
         return cls(checked.files, kube, GitHub(checked, token, http))
 
     async def read(self, target: Target) -> TargetState:
