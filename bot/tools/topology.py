@@ -37,6 +37,8 @@ class Neighbour(Record):
     team: str | None
     kind: str | None = None
     """How it is used, for a direct link."""
+    basis: str | None = None
+    """Whether a direct link is declared, observed or both."""
     optional: bool = False
     """Every path between the two has a link that is marked optional."""
 
@@ -196,12 +198,13 @@ def _reached(catalogue: Catalogue, roots: Sequence[str], *, up: bool) -> list[Ne
     onward: Mapping[str, Sequence[str]] = topology.callers if up else topology.callees
     needed, waiting = set(roots), list(roots)
     kinds: dict[str, str] = {}
+    bases: dict[str, str] = {}
     while waiting:
         here = waiting.pop()
         for other in onward[here]:
             link = topology.links[(other, here) if up else (here, other)]
             if hops[here] == 0:
-                kinds[other] = link.kind
+                kinds[other], bases[other] = link.kind, link.basis
             if not link.optional and other not in needed:
                 needed.add(other)
                 waiting.append(other)
@@ -211,6 +214,7 @@ def _reached(catalogue: Catalogue, roots: Sequence[str], *, up: bool) -> list[Ne
             hops=hops[name],
             team=catalogue.team_of(name),
             kind=kinds.get(name),
+            basis=bases.get(name),
             optional=name not in needed,
         )
         for name in sorted(hops, key=lambda name: (hops[name], name))

@@ -60,7 +60,9 @@ def match_service(alert: Alert, catalogue: Catalogue) -> str | None:
     """The service that the most specific label names, by its name or an alias."""
     labels = _subject_labels(alert.labels)
     workloads = _values(labels, _WORKLOAD_LABELS)
-    reporters = {_first_known([name], catalogue) for name in _values(labels, ("service", "job"))}
+    reporters = {
+        _first_known([name], catalogue, labels) for name in _values(labels, ("service", "job"))
+    }
 
     def only_reports(service: str) -> bool:
         if _SCRAPE_FAILED.search(alert.name) or _named_after(alert, service):
@@ -68,7 +70,7 @@ def match_service(alert: Alert, catalogue: Catalogue) -> str | None:
         return catalogue.services[service].collector or bool(_EXPORTER.search(spelling(service)))
 
     for name in [*workloads, *_values(labels, _POD_LABELS)]:
-        service = _first_known(owner_names(name), catalogue)
+        service = _first_known(owner_names(name), catalogue, labels)
         # A scrape stamps the exporter's own pod on metrics that have none.
         if service and (name in workloads or service not in reporters or not only_reports(service)):
             return service
@@ -76,7 +78,7 @@ def match_service(alert: Alert, catalogue: Catalogue) -> str | None:
     found = [
         service
         for names in _other_clues(labels)
-        if (service := _first_known(names, catalogue)) and not only_reports(service)
+        if (service := _first_known(names, catalogue, labels)) and not only_reports(service)
     ]
     if workloads:
         # The alert is about a workload that is not known. `checkout-v2` may be part of the
@@ -150,5 +152,9 @@ def _values(labels: Mapping[str, str], keys: Iterable[str]) -> list[str]:
     return [labels[key] for key in keys if key in labels]
 
 
-def _first_known(names: Iterable[str], catalogue: Catalogue) -> str | None:
-    return next(filter(None, map(catalogue.service_named, names)), None)
+def _first_known(
+    names: Iterable[str], catalogue: Catalogue, labels: Mapping[str, str]
+) -> str | None:
+    keys = ("destination_workload_namespace", "namespace", "k8s_namespace_name")
+    within = next(iter(_values(labels, keys)), None)
+    return next(filter(None, (catalogue.service_named(name, within) for name in names)), None)
