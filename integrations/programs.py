@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+import psutil
+
 from graph.records.text import hide, shorten
 
 LARGEST_OUTPUT = 256 * 1024
+_WEIGH_EVERY_SECONDS = 0.05
 
 
 class NotStarted(Exception):
@@ -39,6 +42,7 @@ async def run_program(
     environ: Mapping[str, str],
     timeout: timedelta,
     folder: Path | None = None,
+    memory_mib: int | None = None,
 ) -> Finished:
     """It gets `environ` and nothing of ours. Raises NotStarted or CutOff."""
     name = Path(arguments[0]).name
@@ -69,6 +73,14 @@ async def run_program(
                 kill()
         return kept
 
+    async def outgrows(limit: float) -> None:
+        # Watched, not set as a ulimit: under one, a program fails in words of its own, like a
+        # real failure, and Go and Java reserve more than that just to start.
+        while await asyncio.to_thread(_resident_mib, process.pid) <= limit:  # noqa: ASYNC110
+            await asyncio.sleep(_WEIGH_EVERY_SECONDS)
+        kill()
+
+    watch = asyncio.create_task(outgrows(memory_mib)) if memory_mib else None
     try:
         async with asyncio.timeout(timeout.total_seconds()):
             printed = await asyncio.gather(read(process.stdout), read(process.stderr))
@@ -80,6 +92,21 @@ async def run_program(
     except asyncio.CancelledError:
         kill()
         raise
+    finally:
+        outgrown = watch is not None and not watch.cancel()
+    if outgrown:
+        raise CutOff(f"{name} used over {memory_mib} MiB of memory")
     if any(len(text) > LARGEST_OUTPUT for text in printed):
         raise CutOff(f"{name} printed over {LARGEST_OUTPUT // 1024} KiB")
     return Finished(code, *(text.decode(errors="replace") for text in printed))
+
+
+def _resident_mib(pid: int) -> float:
+    """With its children. Any of them may end while it is being counted."""
+    total = 0
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        for member in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += member.memory_info().rss
+    return total / 2**20

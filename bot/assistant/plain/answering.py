@@ -78,7 +78,7 @@ class _Inquiry:
             self._refuse_unknown(intent)
             return await self._follow(intent.kind)
         if services and reports_trouble(outline):
-            return await self._follow("why")
+            return await self._report()
         if self.names.things and not self._topic():
             return await self._follow("about")
         return await self._search()
@@ -117,6 +117,8 @@ class _Inquiry:
         elif kind == "owner":
             for name in things[:MOST_SERVICES] or [await self._subject()]:
                 await self._call("get_owner", service=name, at=instant_in(self.text, now))
+        elif kind == "whatif":
+            await self._what_if(services)
         elif kind == "changes":
             await self._changes(things)
         elif kind == "incidents":
@@ -153,10 +155,20 @@ class _Inquiry:
         if self.names.incident or not services:
             await self._call("rank_suspects", incident=self.incident)
             return
-        # Of several services in a report, the outermost is where the reporter met the trouble.
-        below = {name: self.catalogue.topology.below(name) for name in services[:10]}
-        outermost = max(below, key=lambda name: sum(other in below[name] for other in below))
-        await self._call("rank_suspects", service=outermost)
+        await self._call("rank_suspects", service=self.names.outermost(self.catalogue))
+
+    async def _report(self) -> Answer:
+        """Someone tells of trouble. Checks run only in an incident, so it offers to open one."""
+        answer = await self._follow("why")
+        if getattr(self.results[-1], "incident", None):
+            return answer
+        how = f"/{self.bot.settings.command} open {self.service} WHAT IS WRONG"
+        return answer.model_copy(update={"text": f"{answer.text}\nTo investigate it: {how}"})
+
+    async def _what_if(self, services: list[str]) -> None:
+        isolate = bool(re.search(r"\b(?:isolat|cut off|partition)", self.names.outline))
+        service, *others = services or [await self._subject()]
+        await self._call("what_if", service=service, dependency=_first(others), isolate=isolate)
 
     async def _changes(self, things: list[str]) -> None:
         since = period_in(self.text, self.bot.clock())

@@ -53,6 +53,11 @@ class Names:
     def services(self) -> list[str]:
         return list(dict.fromkeys(one.name for one in self.things if one.kind == "service"))
 
+    def outermost(self, catalogue: Catalogue) -> str | None:
+        """Of several services in a report, this is where the reporter met the trouble."""
+        below = {name: catalogue.topology.below(name) for name in self.services[:10]}
+        return max(below, key=lambda name: sum(o in below[name] for o in below), default=None)
+
 
 def find_names(text: str, catalogue: Catalogue) -> Names:
     found = list(_scan(text, catalogue))

@@ -8,6 +8,12 @@ lists:
   WELL: 'healthy|unhealthy|ok|okay|up|down|alive|working|fine|well|broken|sick|slow|degraded|alright|good|failing|alerting|running|erroring|responding|recovered|stable'
   CHANGES: 'change[sd]?|deploy\w*|releas\w*|ship\w*|rollouts?|rolled out|push\w*|flipped|toggled|went out|merged'
 intents:
+  whatif:
+    - '(?:if|when|suppose) NAME (?:can ?not|ca not|could not) (?:reach|talk to|connect to|call) NAME'
+    - '(?:if|when|suppose) NAME (?:loses?|lost) (?:(?:its |the )?(?:link|connection) to )?§'
+    - '(?:if|when|suppose) (?:i|we) (?:cut|lose|lost) (?:the )?(?:link|edge|connection) (?:from|between) NAME (?:to|and) NAME'
+    - '(?:if|when|suppose) (?:i|we) (?:isolated?|cut off) NAME|(?:if|when|suppose) NAME (?:is|was|were|gets) (?:isolated|cut off)'
+    - '(?:what ?if|suppose|simulate) (?:NAME FAILS|(?:(?:i|we) )?(?:los[et]|losing|isolat\w+|kill\w*|(?:the )?loss of) NAME|§(?: to §)?$)'
   gaps:
     - '\b(?:cycles?|circular|islands?|orphan\w*|unowned)\b|topology|(?:no|without an?|missing an?|lack an?) (?:owner|rota|runbook)'
   risk:

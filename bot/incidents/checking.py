@@ -1,0 +1,109 @@
+"""Testing an incident's suspects with the operator's checks, once its first card is out."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+import structlog
+
+from bot.context import Bot
+from graph.queries import checks, incidents, tasks
+from graph.records.checks import Observation
+from graph.records.diagnosis import Diagnosis
+from graph.records.incidents import Dossier, Event
+from graph.records.work import Task
+
+SUSPECTS = 3
+MOST_CHECKS = 20
+"""For one incident."""
+REPEAT_FOR = timedelta(hours=6)
+KEEP_UNCITED = timedelta(hours=1)
+
+log = structlog.get_logger()
+
+
+async def check(bot: Bot, incident: str) -> datetime | None:
+    """Returns when the first of the observations runs out."""
+    checker = bot.kit.checker
+    dossier = await incidents.dossier(bot.store, incident) if checker.checks else None
+    if not dossier or not dossier.investigation or not dossier.is_open:
+        return None
+    if dossier.fix_stands or not dossier.firing:
+        return None
+    diagnosis, topology = dossier.investigation.diagnosis, (await bot.catalogue()).topology
+    earlier, rechecks = await checks.observed_in(bot.store, incident)
+    # What was seen before the trouble began says nothing about it, and a recheck wants new runs.
+    since = min(diagnosis.onset, dossier.incident.opened_at)
+    reuse_since = since if rechecks == dossier.incident.rechecks else None
+    seen: dict[str, Observation] = {}
+
+    async def observe(names: Iterable[str]) -> None:
+        fresh = [name for name in dict.fromkeys(names) if name not in seen]
+        found = await checker.observe(fresh[: MOST_CHECKS - len(seen)], reuse_since=reuse_since)
+        seen.update((one.check, one) for one in found)
+
+    services = [suspect.service for suspect in diagnosis.suspects[:SUSPECTS]]
+    services += topology.below(*dossier.services) if _unsettled(diagnosis) else ()
+    # One that has been run stays, or the evidence would go as soon as it had settled the matter.
+    await observe([*(one.check for one in earlier), *await checker.on(dict.fromkeys(services))])
+    # A wrong answer may have come from further down. That is looked at before anyone is blamed.
+    failing = [one.service for one in seen.values() if one.outcome == "failed"]
+    await observe(await checker.on(topology.below(*failing)))
+    if not seen:
+        return None
+    if sorted(seen.values(), key=lambda one: one.check) != earlier:
+        await checks.keep(bot.store, incident, list(seen.values()), dossier.incident.rechecks)
+    if _gist(seen.values()) != _gist(diagnosis.observations):
+        rank_again = Task(kind="investigate", subject=incident)
+        await incidents.update(bot.store, incident, {}, _news(dossier, seen.values()), [rank_again])
+    if bot.clock() - dossier.incident.opened_at > REPEAT_FOR:
+        return None
+    return min(one.expires_at for one in seen.values() if one.expires_at)
+
+
+async def follow_ranking(bot: Bot, incident: str) -> None:
+    if bot.kit.checker.checks:
+        await tasks.enqueue(bot.store, Task(kind="check", subject=incident))
+
+
+async def observations_for(bot: Bot, dossier: Dossier) -> list[Observation]:
+    """It only reads the store, so no ranking waits for a check."""
+    if not bot.kit.checker.checks:
+        return []
+    found, _ = await checks.observed_in(bot.store, dossier.id)
+    return await bot.kit.checker.as_of_now(found)
+
+
+async def register_checks(bot: Bot, _: str = "") -> datetime | None:
+    """After a deploy or an import, which can make observations stale."""
+    checker = bot.kit.checker
+    if not checker.checks:
+        return None
+    bindings = await checker.bind(checker.checks)
+    await checks.register(bot.store, bindings)
+    await checks.forget(bot.store, bot.clock() - KEEP_UNCITED)
+    unbound = checker.checks.keys() - {binding.check for binding in bindings}
+    if unbound and (await bot.catalogue()).services:
+        log.warning("these checks name no known service, and never run", checks=sorted(unbound))
+    return None
+
+
+def _unsettled(diagnosis: Diagnosis) -> bool:
+    """A cause that shows no measured symptom rests on timing alone, which a check can overturn."""
+    return not any(s.cause and set(s.symptoms) - {"alerting"} for s in diagnosis.suspects)
+
+
+def _gist(observations: Iterable[Observation]) -> set[tuple[object, ...]]:
+    return {(one.check, one.outcome, one.fingerprint, one.stale) for one in observations}
+
+
+def _news(dossier: Dossier, observations: Iterable[Observation]) -> list[Event]:
+    return [
+        Event(
+            id=f"{dossier.id}-{one.fingerprint}-failed",
+            at=one.at,
+            kind="checked",
+            text=f"{one.service} {one}.",
+        )
+        for one in observations
+        if one.outcome == "failed"
+    ]

@@ -1,0 +1,1 @@
+"""Read-only checks that test a suspicion, and verify a fix."""
