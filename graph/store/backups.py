@@ -71,9 +71,21 @@ async def holds_data(store: Store) -> bool:
 
 
 async def restore(store: Store, dump: bytes) -> None:
-    """Replace the graph. If the server refuses the dump, the graph stays as it was."""
+    """Replace the graph with a dump of the same name. The name is part of a dump.
+
+    The old graph is first moved away, since the server would load the dump into it. If the dump
+    is refused, it is moved back.
+    """
+    client, aside = store.client, f"{store.name}.replaced"
+    await store.check()
     try:
-        await store.client.restore(store.name, 0, dump, replace=True)
+        await client.rename(store.name, aside)
+        try:
+            await client.restore(store.name, 0, dump)
+        except exceptions.ResponseError:
+            await client.rename(aside, store.name)
+            raise
+        await client.delete(aside)
     except exceptions.ResponseError as error:
         raise BadInput(
             f"The store at {store.place} refused the backup: {str(error)[:200]}. "

@@ -56,6 +56,8 @@ def restore(
     async def work() -> tuple[backups.Label, Path | None]:
         settings, saved = settings_from(config), None
         label, dump = backups.read_backup(file)
+        if (tenant := label.graph.removeprefix("firstcause-")) != settings.tenant:
+            raise BadInput(f"{file}: it is tenant {tenant}'s. Set FIRSTCAUSE_TENANT={tenant}.")
         (settings.data / NOTICE).unlink(missing_ok=True)
         async with store_for(settings) as store:
             if await is_led(store):
