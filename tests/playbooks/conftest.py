@@ -40,7 +40,8 @@ class Team:
         world = self.world
         await world.stop()
         world.shop.hooks_url = None
-        opening = open_bot(world.settings, {"SHOP_SECRET": world.shop.secret}, clock=world.clock)
+        environ = {"SHOP_SECRET": world.shop.secret, **world.environ}
+        opening = open_bot(world.settings, environ, clock=world.clock)
         world.bot = await self._stack.enter_async_context(opening)
         world.store = world.bot.store
         return world.bot.kit

@@ -1,0 +1,119 @@
+import pytest
+
+from demo.slack.stage import SlackStage
+from graph.records.base import BadInput
+from integrations.executors.interface import Refused
+from playbooks.definitions import load_playbooks
+from playbooks.execution import run
+from playbooks.requests import request_fix
+
+SHED = """\
+name: shed-load
+summary: turn the model {model} and run {replicas} of {target}
+services: [fraud-*]
+when: {symptoms: [alerting]}
+parameters:
+  replicas: {type: integer, min: 2, max: 8, default: 4}
+  model: {type: enum, values: [on, off], default: on}
+steps:
+  - {verb: set-flag, flag: fraud_model_v2, with: {to: "{model}"}}
+  - {verb: scale, executor: shop, with: {to: "{replicas}"}}
+undo:
+  summary: put the model back
+  steps:
+    - {verb: set-flag, flag: fraud_model_v2, with: {to: "{previous}"}}
+"""
+
+
+def write(folder, text=SHED):
+    (folder / "ours").mkdir(exist_ok=True)
+    (folder / "ours/shed.yml").write_text(text)
+    return {"folder": folder, "actions": {"playbooks": ["ours"]}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("type: enum", "type: text", "type"),
+        (", values: [on, off]", "", "needs `values`"),
+        ("default: 4", "default: 40", "from 2 to 8"),
+        (", default: 4", "", "replicas needs a default"),
+        ("executor: shop", "service: '{model}'", "takes no {placeholder}"),
+        ('"{replicas}"}', '"{previous}"}', "{previous} is neither"),
+        (', with: {to: "{replicas}"}', "", "scale needs"),
+        ("services:", "flags:", "target: flag"),
+    ],
+)
+def test_a_fault_names_its_file_and_cause(tmp_path, old, new, words):
+    write(tmp_path, SHED.replace(old, new))
+    with pytest.raises(BadInput, match=r"shed\.yml") as fault:
+        load_playbooks([tmp_path / "ours"])
+    assert words in str(fault.value)
+
+
+def test_a_name_is_used_once_but_may_replace_a_shipped_one(tmp_path):
+    write(tmp_path, SHED.replace("shed-load", "restart"))
+    assert load_playbooks([tmp_path, tmp_path / "ours"])["restart"].undo
+    (tmp_path / "copy.yaml").write_text(SHED.replace("shed-load", "restart"))
+    with pytest.raises(BadInput, match="also called restart"):
+        load_playbooks([tmp_path])
+
+
+async def test_it_is_offered_run_in_order_and_undone_under_the_same_approval(world):
+    await world.open(SlackStage(), **write(world.folder))
+    await world.fire("payment", "fraud-check")
+    await world.chat.command("risk-3", "fix shed-load fraud-check", world.card().channel)
+    await world.settle()
+    text = world.card().text
+    assert "fraud_model_v2: off → on" in text
+    assert "Other teams affected: payments and storefront" in text
+
+    await world.chat.click("risk-1", world.card(), "Approve")
+    await world.settle()
+    await world.chat.click("payments-1", world.card(), "Propose undoing shed-load")
+    await world.settle()
+    assert [action.verb for action in world.shop.executions] == ["set-flag", "scale"]
+    assert "Only Risk One" in (await world.chat.click("payments-1", world.card(), "Approve")).text
+    await world.chat.click("risk-1", world.card(), "Approve")
+    await world.settle()
+
+    assert [action.parameters["to"] for action in world.shop.executions] == ["on", "4", "off"]
+    assert "Propose undoing" not in str(world.card().buttons)
+
+
+async def test_values_targets_and_owners_are_checked_and_a_failure_says_what_ran(world, team):
+    await world.open(**write(world.folder))
+    await world.fire("frontend")
+    await team.edit("flags", "fraud_model_v2", team="payments")
+
+    async def ask(target="fraud-check", **given):
+        dossier = await world.dossier()
+        return await request_fix(world.bot.kit, dossier, "shed-load", target, given, "A")
+
+    assert "team risk owns fraud-check and team payments owns flag" in (await ask()).why
+    await team.edit("flags", "fraud_model_v2", team="risk")
+    proposal = await ask()
+    await team.edit("flags", "fraud_model_v2", team="payments")
+    assert "withdrawn" in (await team.click("risk-1", proposal)).text
+    await team.edit("flags", "fraud_model_v2", team="risk")
+    kit = await team.halt()
+    assert (await ask("payment")).why == "shed-load is only for fraud-*"
+    assert (await ask(model="on; reboot")).why == "it needs model=on or off"
+    assert (await ask(replicas="9")).why == "it needs replicas=N, from 2 to 8"
+
+    proposal = await ask()
+    flag = await request_fix(kit, await world.dossier(), "set-flag", "fraud_model_v2", {}, "A")
+    assert (await team.click("risk-1", proposal)).accepted
+    assert "Another fix is under way" in (await team.click("risk-1", flag)).text
+
+    async def no_room(real, action, *rest):
+        if action.verb == "scale":
+            raise Refused("no room")
+        return await real(action, *rest)
+
+    await run(team.through(apply=no_room), proposal.id)
+    failed = await team.now(proposal)
+    assert failed.outcome == (
+        "no room (at step 2 of 2; already run: set-flag flag fraud_model_v2 (to: on))"
+    )
+    assert failed.can_be_undone
