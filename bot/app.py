@@ -20,6 +20,7 @@ from bot.doors.http.guards import tokens_of
 from bot.doors.http.routes import build_api
 from bot.doors.http.server import bind, serving
 from bot.doors.http.tenants import build_tenants_api
+from bot.incidents.checking import check, register_checks
 from bot.incidents.drawing import draw_picture
 from bot.incidents.grouping import group
 from bot.incidents.investigating import investigate, revisit
@@ -86,6 +87,8 @@ def handlers(bot: Bot) -> dict[str, Handler]:
         "investigate": partial(investigate, bot, recall),
         "show": partial(show, bot),
         **{f"sync-{name}": partial(sync, bot, chat) for name, chat in bot.chats.items()},
+        "check": partial(check, bot),
+        "register-checks": partial(register_checks, bot),
         "draw": partial(draw_picture, bot),
         "plan": partial(plan_and_tell, bot),
         "page": partial(page, bot.kit),

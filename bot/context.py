@@ -26,6 +26,8 @@ from integrations.prometheus import Prometheus
 from integrations.rotas.reader import RotaReader
 from integrations.telemetry.interface import Telemetry
 from integrations.telemetry.scraper import Scraper
+from playbooks.checks.checker import Checker
+from playbooks.checks.probes import Prober
 from playbooks.toolkit import Toolkit
 
 
@@ -104,6 +106,7 @@ async def open_bot(
             catalogue = CatalogueCache(store)
             # Prometheus goes first: its history is longer, and outlasts a restart.
             telemetry = [*_prometheus(settings, http, environ, catalogue), scraper]
+            prober = _prober(settings, http, environ)
             kit = Toolkit(
                 store=store,
                 clock=clock,
@@ -112,6 +115,7 @@ async def open_bot(
                 playbooks=policy.load_playbooks(settings.folder),
                 executors=executors,
                 telemetry=telemetry,
+                checker=Checker(settings.checks, prober, store, settings.tenant, clock, catalogue),
                 limits=settings.health,
                 sample_interval=settings.health.interval,
                 platforms=frozenset(chat.platform for chat in chats) or _platforms(environ),
@@ -142,6 +146,12 @@ def _prometheus(
 
     client = Prometheus(server, http, environ, "telemetry.prometheus")
     return [PrometheusTelemetry(client, server.producers, cache, server.scrape_interval)]
+
+
+def _prober(settings: Settings, http: httpx.AsyncClient, environ: Mapping[str, str]) -> Prober:
+    server = settings.telemetry.prometheus
+    client = Prometheus(server, http, environ, "telemetry.prometheus") if server else None
+    return Prober(http, environ, settings.folder, client)
 
 
 def _loki(

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from graph.records.base import BadInput, Record, digest
 from graph.records.catalogue import Catalogue
+from graph.records.checks import Observation
 from graph.records.diagnosis import Case
 from graph.records.services import Dependency, DependencyKind, Flag, Service, ServiceKind
 from graph.records.signals import Alert, Change, HealthLimits, Series
@@ -100,6 +101,7 @@ class _File(_Open):
     ruled_out: frozenset[str] = frozenset()
     precedents: frozenset[str] = frozenset()
     limits: HealthLimits = HealthLimits()
+    observations: tuple[Observation, ...] = ()
 
 
 def case_paths(folder: Path) -> list[Path]:
@@ -143,6 +145,10 @@ def read_case(path: Path) -> CaseFile:
         ruled_out=file.ruled_out,
         precedents=file.precedents,
         limits=file.limits,
+        observations=[
+            one.model_copy(update={"service": _known(one.service, graph)})
+            for one in file.observations
+        ],
     )
     name = path.name.removesuffix(".gz").removesuffix(".json")
     return CaseFile(file.id or name, case, file.dataset, file.truth)
@@ -281,6 +287,9 @@ def _document(recorded: CaseFile) -> dict[str, object]:
         "kinds": {n: s.kind for n, s in case.catalogue.services.items() if s.kind != "service"},
         "links": links,
         "flags": {n: f.affects for n, f in case.catalogue.flags.items() if n in changed_flags},
+        "observations": [
+            one.model_dump(mode="json", exclude_defaults=True) for one in case.observations
+        ],
         "ruled_out": sorted(case.ruled_out),
         "precedents": sorted(case.precedents),
         "limits": case.limits.model_dump(exclude_defaults=True),

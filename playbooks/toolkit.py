@@ -15,6 +15,7 @@ from graph.store.connection import Store
 from integrations.executors.interface import Executor, Refused
 from integrations.telemetry.interface import Telemetry
 from playbooks.approval import Authority
+from playbooks.checks.checker import Checker
 from playbooks.definitions import Playbook
 from playbooks.policy import Policy
 
@@ -28,6 +29,7 @@ class Toolkit:
     playbooks: Mapping[str, Playbook]
     executors: Mapping[str, Executor]
     telemetry: Sequence[Telemetry]
+    checker: Checker
     limits: HealthLimits
     sample_interval: timedelta
     platforms: frozenset[str]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Literal
 
 from graph.queries import incidents, proposals
 from graph.ranking.health import judge
@@ -13,13 +12,12 @@ from graph.records.text import listed
 from graph.records.time import spoken
 from graph.records.work import Task
 from integrations.telemetry.gathering import gather
+from playbooks.checks.verifying import Outcome, with_checks
 from playbooks.toolkit import Toolkit
 
 IN_A_ROW = 2
 HISTORY = timedelta(minutes=30)
 PATIENCE = timedelta(seconds=10)
-
-type Outcome = Literal["recovered", "not_recovered", "cannot_verify"]
 
 
 async def verify(kit: Toolkit, proposal_id: str) -> datetime | None:
@@ -39,7 +37,7 @@ async def verify(kit: Toolkit, proposal_id: str) -> datetime | None:
     if now < settled:
         return settled
     recent = await _health_since(kit, dossier, settled)
-    outcome, why = conclude(recent)
+    outcome, why = await with_checks(kit.checker, dossier, proposal, *conclude(recent))
     if outcome != "recovered" and now < settled + within:
         return min(now + kit.sample_interval, settled + within)
     if outcome == "not_recovered":

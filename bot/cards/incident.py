@@ -18,6 +18,7 @@ from bot.cards.card import (
     Time,
     section,
 )
+from bot.cards.checks import checks_summary
 from bot.cards.fixes import fix_blocks
 from bot.cards.memory import memory_lines
 from bot.cards.phrases import arrows, authorship, change_link, heading, phase
@@ -183,6 +184,7 @@ def _background(scene: Scene) -> Iterator[str | Line]:
     if not investigation:
         return
     diagnosis = investigation.diagnosis
+    yield checks_summary(diagnosis.observations)
     if off_path := diagnosis.off_path:
         # Relative to the ranking, not to now: a card is read long after it was last edited.
         shown = [

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from bot.cards.card import Block, Bold, Card, Divider, Line, Link, Time, section
+from bot.cards.checks import check_lines
 from bot.cards.incident import Scene
 from bot.cards.phrases import arrows, authorship, change_link, heading, mentions, phase, whereabouts
 from graph.records.catalogue import Catalogue
@@ -34,6 +35,7 @@ def why_card(scene: Scene) -> Card:
     ruled_out |= {name: f"{name}: a responder ruled it out" for name in dossier.incident.ruled_out}
     ruled_out |= {c.id: (change_link(c), ": not on any known path") for c in diagnosis.off_path[:5]}
     parts: Mapping[str, Sequence[str | Line]] = {
+        "Checks": list(check_lines(diagnosis.observations)),
         "Ruled out as the cause": list(ruled_out.values()),
         "Check next": diagnosis.next_checks,
         "Missing": dossier.investigation.gaps + dossier.investigation.log_gaps,

@@ -22,6 +22,7 @@ from bot.commands import (
     muting,
     postmortem,
     responding,
+    whatif,
 )
 from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
 from bot.commands.conversation import Reply, Request, Usage
@@ -40,7 +41,7 @@ from integrations.executors.interface import Refused
 type Act = Callable[[Call], Awaitable[Reply | None]]
 
 GROUPS: Mapping[str, Sequence[Command]] = {
-    "Look": (*asking.COMMANDS, *looking.COMMANDS),
+    "Look": (*asking.COMMANDS, *looking.COMMANDS, *whatif.COMMANDS),
     "Respond": (*responding.COMMANDS, *fixing.COMMANDS),
     "Open and close": lifecycle.COMMANDS,
     "On call": duty.COMMANDS,

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from uuid import uuid4
 
+from bot.assistant.plain.answering import LONGEST_QUESTION
+from bot.assistant.plain.names import find_names
 from bot.cards.card import say
 from bot.cards.form import Field, Form
 from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
@@ -33,13 +35,14 @@ async def open_incident(call: Call) -> Reply:
     if near and len(words) == 1:
         call.service(words[0])
     title = " ".join(words[bool(service) :])
+    service = service or _named_in(title, call)
     opened = await _open(call, service, title, here)
     return reply(opened + (f" It names no known service.{perhaps(near)}" if not service else ""))
 
 
 async def open_from_form(call: Call) -> Reply:
     name = call.answers.get("service", "").strip()
-    service = call.service(name) if name else None
+    service = call.service(name) if name else _named_in(call.answers.get("title", ""), call)
     # A submitted form may not say which channel it was opened in, so its value does.
     there = replace(
         call, request=replace(call.request, place=replace(call.request.place, channel=call.value))
@@ -49,6 +52,10 @@ async def open_from_form(call: Call) -> Reply:
             there, service, call.answers.get("title", ""), call.answers.get("where") == "here"
         )
     )
+
+
+def _named_in(report: str, call: Call) -> str | None:
+    return find_names(report[:LONGEST_QUESTION], call.catalogue).outermost(call.catalogue)
 
 
 def _open_form(call: Call) -> Reply:

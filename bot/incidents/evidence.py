@@ -7,6 +7,7 @@ from functools import partial
 from itertools import takewhile
 
 from bot.context import Bot
+from bot.incidents.checking import observations_for
 from bot.sources.intake import placed
 from graph.queries import changes
 from graph.records.diagnosis import Case
@@ -52,6 +53,7 @@ async def case_for(bot: Bot, dossier: Dossier, readings: Readings) -> Case:
         series=readings.series,
         ruled_out=frozenset(dossier.incident.ruled_out),
         limits=bot.settings.health,
+        observations=await observations_for(bot, dossier),
     )
 
 

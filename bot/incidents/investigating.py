@@ -8,6 +8,7 @@ from itertools import pairwise
 from uuid import uuid4
 
 from bot.context import Bot
+from bot.incidents.checking import follow_ranking
 from bot.incidents.evidence import case_for, measure, new_logs
 from bot.incidents.replay import keep_case
 from graph.queries import incidents, tasks
@@ -53,7 +54,7 @@ async def investigate(bot: Bot, recall: Recall, incident: str) -> datetime | Non
 
 async def revisit(bot: Bot, _: str = "") -> datetime | None:
     """Something outside the incidents has changed: a deploy, an import, a freeze or a shift."""
-    work = []
+    work = [Task(kind="register-checks")]
     for dossier in await incidents.dossiers(bot.store, ["open"]):
         work += [Task(kind=kind, subject=dossier.id) for kind in ("investigate", "plan", "show")]
         work += [
@@ -101,6 +102,7 @@ async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) 
         text = f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
         events.append(Event(at=investigation.at, kind="ranked", text=text))
     await incidents.save_investigation(bot.store, dossier.id, investigation, events)
+    await follow_ranking(bot, dossier.id)
     await keep_case(bot.store, dossier, case, diagnosis, readings.gaps)
     return investigation
 

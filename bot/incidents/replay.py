@@ -18,6 +18,7 @@ from graph.queries import cases, incidents
 from graph.ranking.ranker import rank
 from graph.records.base import BadInput, Record, digest
 from graph.records.catalogue import Catalogue
+from graph.records.checks import Observation
 from graph.records.diagnosis import Case, Diagnosis
 from graph.records.incidents import Dossier
 from graph.records.services import Dependency, Flag, Service
@@ -58,6 +59,7 @@ class _Evidence(Record):
     series: dict[str, dict[str, tuple[int, tuple[float | None, ...]]]]
     ranking: Ranking
     notes: tuple[str, ...]
+    observations: tuple[Observation, ...] = ()
 
 
 async def keep_case(
@@ -71,6 +73,7 @@ async def keep_case(
         [(s.service, s.strength, s.path, s.headline) for s in diagnosis.suspects],
         [record.id for record in case.alerts] + [record.id for record in case.changes],
         [diagnosis.verdict, len(case.series), *gaps],
+        [(one.check, one.outcome, one.stale) for one in case.observations],
     )
     topology = await asyncio.to_thread(_topology, case.catalogue)
     layout = hashlib.sha256(topology).hexdigest()
@@ -179,6 +182,7 @@ def _evidence(whole: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> _Eviden
         ruled_out=case.ruled_out,
         precedents=case.precedents,
         limits=HealthLimits(**case.limits.model_dump(include=set(HealthLimits.model_fields))),
+        observations=tuple(case.observations),
         times=list(times),
         series=series,
         ranking=_ranking(diagnosis),
@@ -224,6 +228,7 @@ def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay
         ruled_out=evidence.ruled_out,
         precedents=evidence.precedents,
         limits=evidence.limits,
+        observations=evidence.observations,
     )
     diagnosis, notes = rank(case), evidence.notes
     if _ranking(diagnosis) != evidence.ranking:

@@ -23,6 +23,7 @@ from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
 from graph.records.time import Duration
 from integrations.files import parse_yaml, read_text, validate
+from playbooks.checks.definitions import Check, CheckName
 from playbooks.policy import Policy
 
 FILE_NAMES = ("firstcause.yaml", "firstcause.yml")
@@ -102,6 +103,7 @@ class Settings(Record):
     """Where the sources' relative paths start. By default, the settings file's folder."""
     webhooks: WebhookSettings = WebhookSettings()
     actions: Policy = Policy()
+    checks: Mapping[CheckName, Check] = Field(default_factory=dict)
     digest: DigestSettings = DigestSettings()
     assistant: AssistantSettings = AssistantSettings()
 

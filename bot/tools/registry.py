@@ -10,6 +10,7 @@ from bot.context import Bot
 from bot.tools import (
     analysis,
     changes,
+    checks,
     documents,
     fixes,
     health,
@@ -19,6 +20,7 @@ from bot.tools import (
     risk,
     similar,
     topology,
+    whatif,
 )
 from bot.tools.bounds import bounded, hidden
 from bot.tools.tool import Result, Tool
@@ -33,8 +35,10 @@ TOOLS: Mapping[str, Tool] = {
         Tool(topology.find_service),
         Tool(health.get_service_health),
         Tool(logs.get_logs),
+        Tool(checks.get_checks),
         Tool(topology.get_dependencies),
         Tool(topology.get_blast_radius),
+        Tool(whatif.what_if),
         Tool(topology.trace_path),
         Tool(changes.recent_changes),
         Tool(ownership.get_owner),

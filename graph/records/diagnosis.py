@@ -7,6 +7,7 @@ from typing import Literal
 
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
+from graph.records.checks import Observation
 from graph.records.signals import Alert, Change, HealthLimits, Metrics, Series
 from graph.records.time import Instant
 
@@ -28,6 +29,7 @@ class Case:
     precedents: frozenset[str] = frozenset()
     """Confirmed causes of similar past incidents. They only break ties."""
     limits: HealthLimits = field(default_factory=HealthLimits)
+    observations: Sequence[Observation] = ()
 
 
 class Reason(Record):
@@ -86,5 +88,7 @@ class Diagnosis(Record):
     """Sick services that no known path connects to the alerts."""
     health: Mapping[str, str] = {}
     """A `Health.state` for each service on a suspect's path or next to the first suspect."""
+    observations: tuple[Observation, ...] = ()
+    """What the checks had seen when it was ranked."""
     next_checks: tuple[str, ...] = ()
     """What a person could look at, when the evidence is not enough."""
