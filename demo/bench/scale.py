@@ -122,6 +122,7 @@ async def _at_size(size: int, rounds: int) -> AtSize:
             await stage.ready()
             chains = [failing_chain(catalogue, chance) for _ in range(rounds)]
             timed = [await _incident(app, stage, http, n, chain) for n, chain in enumerate(chains)]
+            await _quiet(stage)
             now = app.bot.clock()
             rank_ms = _ranking_ms(Case(catalogue, alerts_on(chains[0], now), now))
             began = time.perf_counter()
