@@ -116,7 +116,8 @@ async def test_the_allow_list_freezes_and_the_hourly_limit(world, team, monkeypa
 
     # That one never ran, so it does not count.
     limited = under(kit, "per_target_per_hour: 1")
-    assert (await team.click("fulfilment-1", proposal := await ask(kit), kit=limited)).accepted
+    proposal = await ask(kit)
+    assert (await team.click("fulfilment-1", proposal, kit=limited)).accepted
     await run(limited, proposal.id)
     proposal = await ask(kit)
     assert (
