@@ -26,6 +26,8 @@ FIRST_CARD_SECONDS = 0.05
 SLOWEST_REFRESH = timedelta(minutes=5)
 REFRESH_FOR = timedelta(hours=6)
 
+_NOT_YET = Readings(gaps=("metrics are on their way",))
+
 
 async def investigate(bot: Bot, recall: Recall, incident: str) -> datetime | None:
     """Returns when to look at the measurements again."""
@@ -36,7 +38,7 @@ async def investigate(bot: Bot, recall: Recall, incident: str) -> datetime | Non
     try:
         if not (await asyncio.wait([measuring], timeout=FIRST_CARD_SECONDS))[0]:
             if not dossier.investigation:
-                await _rank(bot, recall, dossier, Readings(gaps=("metrics are on their way",)))
+                await _rank(bot, recall, dossier, _NOT_YET)
             await measuring
             dossier = await incidents.dossier(bot.store, incident) or dossier
         readings = measuring.result()
@@ -82,6 +84,8 @@ async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) 
     if any(b.service in precedents and b.ties_with(a) for a, b in pairwise(diagnosis.suspects)):
         case = replace(case, precedents=precedents)
         diagnosis = await asyncio.to_thread(rank, case)
+    if readings is _NOT_YET:
+        diagnosis = _provisional(diagnosis)
     last = dossier.investigation
     same = last is not None and _gist(last.diagnosis) == _gist(diagnosis)
     investigation = Investigation(
@@ -105,6 +109,14 @@ async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) 
     await follow_ranking(bot, dossier.id)
     await keep_case(bot.store, dossier, case, diagnosis, readings.gaps)
     return investigation
+
+
+def _provisional(diagnosis: Diagnosis) -> Diagnosis:
+    """With metrics about to arrive, only a change is evidence enough to page someone for a fix."""
+    suspects = [
+        s if s.changes else s.model_copy(update={"cause": False}) for s in diagnosis.suspects
+    ]
+    return diagnosis.model_copy(update={"suspects": tuple(suspects)})
 
 
 async def _read_logs(bot: Bot, dossier: Dossier, investigation: Investigation) -> bool:
