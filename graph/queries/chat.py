@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from graph.queries.followups import ENQUEUE, jobs
 from graph.records.incidents import Event
@@ -11,6 +12,21 @@ from graph.store.properties import decode, encode_fields
 
 _ROOM = """MATCH (i:Incident {id: $incident})
            MERGE (i)-[:HAS]->(r:Room {incident: $incident, platform: $platform})"""
+
+POST = f"""
+    WITH m, m.letters AS first SET m.letters = first + size($messages)
+    FOREACH (n IN range(0, size($messages) - 1) |
+        MERGE (x:Message {{key: $messages[n].key}})
+        ON CREATE SET x += $messages[n], x.position = first + n)
+    {ENQUEUE}
+"""
+"""Puts messages in the outbox, in order. Needs `m`, the Meta node."""
+
+
+def posting(messages: Sequence[Message], tasks: Sequence[Task] = ()) -> dict[str, Any]:
+    """The parameters for POST."""
+    wake = [sync(message.platform, message.lane) for message in messages]
+    return {"messages": messages, "tasks": jobs([*tasks, *wake])}
 
 
 def sync(platform: str, lane: str) -> Task:
@@ -96,15 +112,10 @@ async def queue(
 ) -> None:
     """Put messages in the outbox, and mark the events that they tell of as handled."""
     await store.write(
-        f"""MATCH (m:Meta) WITH m, m.letters AS first SET m.letters = first + size($messages)
-            FOREACH (n IN range(0, size($messages) - 1) |
-                MERGE (x:Message {{key: $messages[n].key}})
-                ON CREATE SET x += $messages[n], x.position = first + n)
-            {ENQUEUE}
+        f"""MATCH (m:Meta) {POST}
             WITH m UNWIND $events AS id MATCH (e:Event {{id: id}}) SET e.unsent = NULL""",
-        messages=messages,
         events=[event.id for event in events],
-        tasks=jobs([*tasks, *(sync(message.platform, message.lane) for message in messages)]),
+        **posting(messages, tasks),
     )
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from graph.queries.chat import sync
-from graph.queries.followups import ENQUEUE, jobs
+from graph.queries.chat import POST, posting
 from graph.records.digest import Episode, Noise
 from graph.records.incidents import Incident
 from graph.records.proposals import Proposal
@@ -25,15 +24,10 @@ async def sent_until(store: Store, now: datetime) -> datetime:
 async def send(store: Store, start: datetime, end: datetime, messages: Sequence[Message]) -> None:
     """Mark a period as sent and queue its messages, unless someone else has done so."""
     await store.write(
-        f"""MATCH (m:Meta) WHERE m.digested = $start
-            WITH m, m.letters AS first SET m.digested = $end, m.letters = first + size($messages)
-            FOREACH (n IN range(0, size($messages) - 1) |
-                CREATE (x:Message) SET x = $messages[n], x.position = first + n)
-            {ENQUEUE}""",
+        f"MATCH (m:Meta) WHERE m.digested = $start SET m.digested = $end {POST}",
         start=start,
         end=end,
-        messages=messages,
-        tasks=jobs([sync(message.platform, message.lane) for message in messages]),
+        **posting(messages),
     )
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from graph.queries.chat import sync
-from graph.queries.followups import ENQUEUE, FOLLOW, following, jobs
+from graph.queries.chat import POST, posting
+from graph.queries.followups import FOLLOW, following
 from graph.records.incidents import Event
 from graph.records.memory import FollowUp, Postmortem, Unfinished
 from graph.records.work import Message, Task
@@ -80,16 +80,11 @@ async def post(
         f"""{_POSTMORTEM} WITH i, p WHERE i.resolved_at = $resolved_at
                 AND (coalesce(p.posted_for, 0) <> $resolved_at OR p.posted_cause <> $cause)
             SET p.posted_for = $resolved_at, p.posted_cause = $cause
-            WITH p MATCH (m:Meta) WITH m, m.letters AS first SET m.letters = first + size($messages)
-            FOREACH (n IN range(0, size($messages) - 1) |
-                MERGE (x:Message {{key: $messages[n].key}})
-                ON CREATE SET x += $messages[n], x.position = first + n)
-            {ENQUEUE}""",
+            WITH p MATCH (m:Meta) {POST}""",
         id=incident,
         resolved_at=resolved_at,
         cause=cause,
-        messages=messages,
-        tasks=jobs([sync(message.platform, message.lane) for message in messages]),
+        **posting(messages),
     )
 
 
