@@ -138,6 +138,7 @@ def chat_doors(settings: Settings, environ: Mapping[str, str], pace: float = 1.0
             DiscordDoor(
                 token=token,
                 guild=settings.discord.guild,
+                role=settings.discord.role,
                 command=settings.command,
                 main_channel=settings.discord.channel,
                 pace=pace,

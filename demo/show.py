@@ -24,6 +24,8 @@ from graph.records.base import BadInput
 @asynccontextmanager
 async def open_stage(platform: str) -> AsyncIterator[Stage]:
     if platform == "discord":
+        # simcord builds a client when it is imported, which warns of intents and voice support.
+        logging.getLogger("discord").setLevel(logging.ERROR)
         from demo.discord.stage import DiscordStage
 
         async with DiscordStage() as discord:

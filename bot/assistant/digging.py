@@ -16,6 +16,7 @@ from graph.queries import incidents, runs
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier, Event
 from graph.records.runs import Run
+from graph.records.signals import distinct
 from graph.records.text import count, shorten
 
 LONGEST_FINDING = 700
@@ -85,9 +86,10 @@ def _review(dossier: Dossier, catalogue: Catalogue, text: str) -> Objection | No
     first, explained = dossier.suspects[0], _explains(cause, dossier, catalogue)
     if explained >= len(first.explains):
         return None
+    alerts = count(len(distinct(dossier.alerts)), "alert")
     return Objection(
         "comparison",
-        f"Your cause, {cause}, explains {explained} of {count(len(dossier.alerts), 'alert')}. The "
+        f"Your cause, {cause}, explains {explained} of {alerts}. The "
         f"graph's first suspect, {first.service}, explains {len(first.explains)}. Weigh that, and "
         "write your finding again. Keep your cause only if the evidence bears it out.",
     )
@@ -115,12 +117,12 @@ def _explains(cause: str, dossier: Dossier, catalogue: Catalogue) -> int:
             explained |= set(ranked[service])
         else:
             hurt = {s for s in dossier.services if service in catalogue.topology.below(s)}
-            explained |= {a.id for a in dossier.alerts if a.service in {service, *hurt}}
+            explained |= {a.id for a in distinct(dossier.alerts) if a.service in {service, *hurt}}
     return len(explained)
 
 
 def _beside(who: str, cause: str | None, dossier: Dossier, catalogue: Catalogue) -> str:
-    alerts = count(len(dossier.alerts), "alert")
+    alerts = count(len(distinct(dossier.alerts)), "alert")
     theirs = f"{who} names no cause."
     if cause:
         explained = _explains(cause, dossier, catalogue)

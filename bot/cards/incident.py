@@ -27,6 +27,7 @@ from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Investigation
 from graph.records.proposals import Freeze
+from graph.records.signals import distinct
 from graph.records.text import count, listed, shorten
 from graph.records.time import ago, spoken
 
@@ -89,7 +90,7 @@ def _tone(dossier: Dossier) -> Literal["alarm", "warning", "good"]:
 
 def _status_line(dossier: Dossier) -> Line:
     incident = dossier.incident
-    real = [alert for alert in dossier.alerts if alert.source != "person"]
+    real = [alert for alert in distinct(dossier.alerts) if alert.source != "person"]
     firing = sum(alert.status == "firing" for alert in real)
     parts = [count(len(real), "alert") + (f", {firing} firing" if firing < len(real) else "")]
     parts = parts if real else [f"reported by {incident.opened_by}"]
@@ -172,7 +173,7 @@ def _in_full(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[st
 
 def _alert_lines(dossier: Dossier) -> Iterator[Line]:
     """With no suspect to show, the alerts themselves are all there is."""
-    for alert in (dossier.firing or dossier.alerts)[:SUSPECTS]:
+    for alert in distinct(dossier.firing or dossier.alerts)[:SUSPECTS]:
         name = shorten(alert.name, 150)
         words = shorten(" ".join((alert.description or alert.summary).split()), 400)
         yield (Link(name, alert.url) if alert.url else Bold(name), f": {words}" if words else "")
@@ -199,7 +200,7 @@ def _background(scene: Scene) -> Iterator[str | Line]:
     if dossier.incident.ruled_out:
         yield f"Ruled out by a responder: {listed(dossier.incident.ruled_out)}"
     if unmatched := sum(
-        alert.service is None and alert.source != "person" for alert in dossier.alerts
+        alert.service is None and alert.source != "person" for alert in distinct(dossier.alerts)
     ):
         yield f"{count(unmatched, 'alert names', 'alerts name')} no known service"
     yield (

@@ -104,7 +104,11 @@ def _has_expired(proposal: Proposal, call: Call) -> bool:
 
 COMMANDS = (
     Command(
-        Usage("fix", "Propose a fix, for its owner to approve", ("playbook", "target", "[value]")),
+        Usage(
+            "fix",
+            "Propose a fix, for its owner to approve",
+            ("playbook", "target", "[value]", "[incident]"),
+        ),
         fix,
         aliases=("propose",),
     ),

@@ -18,7 +18,7 @@ from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
 from graph.records.memory import FollowUp, Postmortem
-from graph.records.signals import Change
+from graph.records.signals import Change, distinct
 from graph.records.text import count, listed
 from graph.records.time import spoken
 
@@ -124,7 +124,7 @@ def _impact(papers: Papers) -> Iterator[str]:
     known = filter(None, map(catalogue.services.get, services))
     if facing := [service.name for service in known if service.user_facing]:
         yield f"Facing users: {listed(facing)}"
-    names = Counter(alert.name for alert in dossier.alerts if alert.source != "person")
+    names = Counter(a.name for a in distinct(dossier.alerts) if a.source != "person")
     kinds = listed([f"{name} ({times})" for name, times in names.most_common()])
     yield f"{count(names.total(), 'alert')}: {kinds}" if names else "No alert fired."
 

@@ -37,6 +37,8 @@ class SlackSettings(Record):
 
 class DiscordSettings(Record):
     guild: str | None = None
+    role: str | None = None
+    """The name or id of a role. Members without it are treated as outsiders."""
     channel: str = "incidents"
 
 

@@ -20,7 +20,7 @@ from graph.records.base import BadInput, Record
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Cleared, Diagnosis
 from graph.records.incidents import Dossier, Incident
-from graph.records.signals import Alert
+from graph.records.signals import Alert, distinct
 from graph.records.text import count, listed
 from graph.records.time import ago, spoken
 
@@ -185,7 +185,7 @@ async def rank_suspects(
         summary=lines(lead, *_findings(diagnosis), _confirmed(dossier.incident)),
         incident=None if supposed else dossier.id,
         verdict=diagnosis.verdict,
-        alerts=len(dossier.alerts),
+        alerts=len(distinct(dossier.alerts)),
         suspects=tuple(suspects),
         cleared=diagnosis.cleared,
         next_checks=diagnosis.next_checks,
@@ -219,7 +219,7 @@ async def explain_incident(bot: Bot, incident: IncidentId = None) -> Explanation
         summary=lines(
             f"{heading(dossier)} ({phase(dossier)})",
             f"It began {ago(facts.opened_at, now)}{lasted}, "
-            f"with {count(len(dossier.alerts), 'alert')}{on}.",
+            f"with {count(len(distinct(dossier.alerts)), 'alert')}{on}.",
             _confirmed(facts),
             *(_findings(diagnosis) if diagnosis else ["It has not been ranked."]),
             *fixes,

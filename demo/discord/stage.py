@@ -7,6 +7,7 @@ import discord
 from simcord import ChannelHandle, InteractionResult, MemberActor, ResponseMessage
 from simcord.backend.models import Message
 
+from bot.commands.call import incident_id
 from bot.doors.discord.door import DiscordDoor
 from bot.doors.discord.invite import PERMISSIONS
 from bot.settings import Settings
@@ -44,6 +45,7 @@ class DiscordStage:
         self._door = DiscordDoor(
             token="simcord",
             guild=settings.discord.guild,
+            role=settings.discord.role,
             command=settings.command,
             main_channel=settings.discord.channel,
             pace=0,
@@ -154,6 +156,11 @@ class DiscordStage:
             return None
         path, leaf = leaves[name]
         options, values = leaf.get("options", []), dict[str, Any]()
+        others = [o for o in options if o["name"] != "incident" or o["required"]]
+        if others and len(others) < len(options):
+            options = others
+            if words and incident_id(words[0]):
+                values["incident"] = words.pop(0)
         for option in options:
             taken = len(words) if option is options[-1] else 1
             value, words = " ".join(words[:taken]), words[taken:]

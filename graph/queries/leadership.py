@@ -22,6 +22,11 @@ async def resign(store: Store, replica: str) -> None:
     await store.write("MATCH (m:Meta {leader: $replica}) SET m.leader = NULL", replica=replica)
 
 
+async def vacate(store: Store) -> None:
+    """End the lease of a leader that is known to be dead."""
+    await store.write("MATCH (m:Meta) SET m.leader = NULL")
+
+
 async def is_led(store: Store) -> bool:
     """Whether some `serve` is running on this graph."""
     query = "MATCH (m:Meta) WHERE m.leader IS NOT NULL AND m.leader_lease >= timestamp() RETURN 1"

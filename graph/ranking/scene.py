@@ -8,7 +8,7 @@ from graph.ranking.reach import Reach
 from graph.ranking.readings import FAINT, SICK, UNMEASURED, Reading, read_services
 from graph.ranking.timing import Onset, by_service, find_onset, recent_changes, touched
 from graph.records.diagnosis import Case
-from graph.records.signals import Alert, Change
+from graph.records.signals import Alert, Change, distinct
 
 OPTIONAL = 0.5
 """How much of a fault is expected to cross an optional dependency."""
@@ -24,9 +24,7 @@ class Scene:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.topology = case.catalogue.topology
-        self.alerts = sorted(
-            (alert for alert in case.alerts if not alert.inert), key=lambda a: (a.started_at, a.id)
-        )
+        self.alerts = distinct(alert for alert in case.alerts if not alert.inert)
         self.alerted = (self.alerts[0].started_at if self.alerts else case.now).timestamp()
         self.alerting: dict[str, list[Alert]] = {}
         for alert in self.alerts:

@@ -1,7 +1,7 @@
 """What arrives from outside while things run: alerts, changes and measurements."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from pydantic import Field
@@ -40,6 +40,18 @@ class Alert(Record):
     """A heartbeat or a test. It opens nothing."""
     service: str | None = None
     """Filled in by grouping, from the labels."""
+
+
+def distinct(firings: Iterable[Alert]) -> list[Alert]:
+    """Each alert once, however often it fired: as it stands now, since its first start."""
+    found: dict[tuple[str, str, str | None], Alert] = {}
+    for firing in sorted(firings, key=lambda alert: (alert.started_at, alert.id)):
+        key = (firing.fingerprint, firing.name, firing.service)
+        if not (earlier := found.get(key)):
+            found[key] = firing
+        elif firing.status == "firing" or earlier.status == "resolved":
+            found[key] = firing.model_copy(update={"started_at": earlier.started_at})
+    return list(found.values())
 
 
 class Change(Record):
