@@ -2,9 +2,14 @@ import pytest
 
 from demo.slack.stage import SlackStage
 from graph.records.base import BadInput
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Suspect
+from graph.records.services import Service
+from graph.records.time import system_clock
 from integrations.executors.interface import Refused
 from playbooks.definitions import load_playbooks
 from playbooks.execution import run
+from playbooks.planning import fixes_for
 from playbooks.requests import request_fix
 
 SHED = """\
@@ -59,7 +64,18 @@ def test_a_name_is_used_once_but_may_replace_a_shipped_one(tmp_path):
         load_playbooks([tmp_path])
 
 
-async def test_it_is_offered_run_in_order_and_undone_under_the_same_approval(world):
+@pytest.mark.parametrize(
+    ("service", "offered"), [("fraud-check", ["shed-load", "restart"]), ("cart", ["restart"])]
+)
+def test_it_is_offered_first_but_only_for_its_services(tmp_path, service, offered):
+    write(tmp_path)
+    suspect = Suspect.model_construct(service=service, symptoms=("alerting",), changes=())
+    catalogue = Catalogue(services={service: Service(name=service)})
+    fixes = fixes_for(suspect, system_clock(), [], catalogue, load_playbooks([tmp_path]))
+    assert [fix.playbook.name for fix in fixes] == offered
+
+
+async def test_it_is_run_in_order_and_undone_under_the_same_approval(world):
     await world.open(SlackStage(), **write(world.folder))
     await world.fire("payment", "fraud-check")
     await world.chat.command("risk-3", "fix shed-load fraud-check", world.card().channel)

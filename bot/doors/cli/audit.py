@@ -1,6 +1,7 @@
 """The record of fixes, for an auditor."""
 
 import csv
+import io
 import sys
 from typing import Annotated
 
@@ -42,11 +43,12 @@ def audit(
     if as_json:
         print_json(found)
     elif as_csv:
-        # Without the mark, Excel does not read the file as UTF-8.
-        sys.stdout.write("" if sys.stdout.isatty() else "\ufeff")
-        writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
+        table = io.StringIO()
+        writer = csv.writer(table, quoting=csv.QUOTE_ALL)
         writer.writerow(AuditEntry.model_fields)
         writer.writerows(map(_cell, entry.model_dump(mode="json").values()) for entry in found)
+        # Without the mark, Excel does not read the file as UTF-8.
+        sys.stdout.buffer.write(table.getvalue().encode("utf-8-sig"))
     else:
         for entry in found:
             tell(f"{entry.at:%Y-%m-%d %H:%M:%S} UTC  {entry.incident}  {entry.kind}  {entry.text}")
