@@ -48,6 +48,8 @@ async def compare(name: str, scenario: Scenario, environ: Mapping[str, str]) -> 
         async with SlackStage() as chat, company([chat], Path(folder)) as running:
             await asyncio.sleep(BASELINE_SECONDS)
             await stage(scenario, running.shop)
+            if scenario.ticket:
+                await chat.command(running.shop.people[0].id, f"open {scenario.ticket}")
             facts = await _facts(running, await _incident(running.app.bot))
             # The running bot has no key, so it spends nothing of its own accord.
             bot = replace(running.app.bot, environ=keys)

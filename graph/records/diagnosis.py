@@ -58,7 +58,10 @@ class Suspect(Record):
     changes: tuple[Change, ...] = ()
     """Changes to it, or to flags that affect it, recent enough to blame. Likeliest first."""
     symptoms: tuple[str, ...] = ()
-    """What it shows itself: any of `alerting`, `errors`, `latency`, `down`, `cpu`, `memory`."""
+    """What it shows itself: any of `alerting`, `errors`, `latency`, `down`, `cpu`, `memory`.
+
+    Or `check`, if it fails one and measures normal.
+    """
     cause: bool = False
     """Has the evidence to act on. Two independent faults give two causes."""
     metric: str | None = None

@@ -114,7 +114,10 @@ class Break(Record):
     async def run(self, visit: Visit) -> None:
         if self.scenario not in visit.scenarios:
             raise BadInput(f"There is no scenario {shorten(self.scenario, 40)!r}.")
-        await stage(visit.scenarios[self.scenario], visit.shop)
+        scenario = visit.scenarios[self.scenario]
+        await stage(scenario, visit.shop)
+        if scenario.ticket:
+            await visit.chat.command(visit.shop.people[0].id, f"open {scenario.ticket}")
 
 
 class Mend(Record):

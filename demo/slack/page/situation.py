@@ -68,7 +68,8 @@ def hint(shop: Shop, dossier: Dossier | None, viewer: str) -> Json:
             return {"text": text, "become": proposal.deciders[0]}
     if dossier.proposals_in("approved", "running", "applied"):
         return {"text": "The fix is approved. The bot now watches the shop's metrics for recovery."}
-    if not dossier.firing:
+    reported = all(alert.source == "person" for alert in dossier.firing)
+    if not dossier.firing or (reported and dossier.recovered):
         text = f"No alert is firing. Close {dossier.id}, and say what caused it."
         return {"text": text, "send": f"/incident resolve {dossier.id}"}
     if dossier.recovered:
