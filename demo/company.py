@@ -41,6 +41,18 @@ def demo_settings(shop: Shop, folder: Path, overrides: Mapping[str, object] = {}
     )
 
 
+def shop_checks(shop: Shop) -> dict[str, object]:
+    """Two teams have written one for the requirement on totals. The others have none."""
+    return {
+        name: {
+            "service": service,
+            "requirement": "order-totals.md",
+            "http": {"url": f"{shop.urls[service]}/total/3/999", "fields": {"total": "29.97"}},
+        }
+        for name, service in (("order-total", "checkout"), ("cleared-amount", "fraud-check"))
+    }
+
+
 async def staff(shop: Shop, stages: Sequence[Stage], folder: Path) -> Path:
     """Put the shop's people and channels on each platform, and write the catalogue file."""
     catalogue = shop.write_catalogue(folder)
@@ -64,7 +76,7 @@ async def company(
     """Nothing is taken from the user's own settings, tokens or store."""
     async with Shop(monitor=monitor) as shop:
         catalogue = await staff(shop, stages, folder)
-        settings = demo_settings(shop, folder)
+        settings = demo_settings(shop, folder, {"checks": shop_checks(shop)})
         doors = [stage.door(settings) for stage in stages]
         async with running(settings, {"SHOP_SECRET": shop.secret}, doors) as app:
             await import_paths(app.bot.store, [catalogue, DOCUMENTS], app.bot.clock())

@@ -46,11 +46,17 @@ async def play(company: Company, scenario: Scenario, narrator: Narrator) -> Roun
     await asyncio.sleep(BASELINE_SECONDS)
     narrator.step(f"Breaking the shop. {scenario.title}.")
     await stage(scenario, company.shop)
+    if scenario.ticket:
+        reporter = company.shop.people[0]
+        narrator.step(f"No alert fires. {reporter.name} types: /incident open {scenario.ticket}")
+        opened = await company.stages[0].command(reporter.id, f"open {scenario.ticket}")
+        narrator.reply(reporter.name, opened.text)
     dossier = await _settled(company)
     card = await _card(
         company, dossier, lambda post: bool(dossier.proposals) <= ("Approve" in post.buttons)
     )
-    narrator.step(f"Alerts fire, and the bot posts this in #{card.channel}:")
+    lead = "The bot runs the shop's checks, and" if scenario.ticket else "Alerts fire, and the bot"
+    narrator.step(f"{lead} posts this in #{card.channel}:")
     narrator.card(card)
     for attempt in range(MOST_FIXES):
         if not dossier.proposals_in("proposed"):
@@ -88,10 +94,10 @@ async def _resolve(company: Company, dossier: Dossier, result: Round, narrator: 
     chat, person = company.stages[0], result.approved_by or company.shop.people[0].id
     if result.recovered:
         card = await _card(company, dossier, lambda post: "Recovered" in post.text)
-        narrator.step("The fix ran once, and the shop's own metrics show recovery:")
+        narrator.step("The fix ran once, and the shop's metrics and checks show recovery:")
         narrator.card(card)
     await company.shop.reset()
-    await _wait(company, lambda d: not d.firing, "the alerts to resolve")
+    await _wait(company, lambda d: all(a.source == "person" for a in d.firing), "the alerts to end")
     cause = result.suspect if result.recovered else "the demo put the shop right"
     said = await chat.command(person, f"resolve {dossier.id} {cause}")
     narrator.step(f"/incident resolve {dossier.id} {cause}")
@@ -135,9 +141,10 @@ async def _read_back(company: Company, incident: str) -> Round:
 async def _shop_is_well(company: Company) -> bool:
     """By its own counters, which look at one second at a time."""
     try:
-        return await until(company.shop.healthy, "a healthy shop", timeout=5)
+        await until(company.shop.healthy, "a healthy shop", timeout=5)
     except TimeoutError:
         return False
+    return company.shop.totals_are_right()
 
 
 async def _settled(company: Company) -> Dossier:

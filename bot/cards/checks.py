@@ -6,12 +6,12 @@ from bot.cards.card import Line, Link, Time
 from graph.records.checks import Observation
 from graph.records.text import listed
 
-_ORDER = ("failed", "not_run", "passed")
+_ORDER = ("failed", "not_run", "due", "passed")
 
 
 def checks_summary(observations: Sequence[Observation]) -> str:
     """One line. A suspect's own failure is told in full with its evidence."""
-    words = {"failed": "failed", "not_run": "could not run", "passed": "passed"}
+    words = {"failed": "failed", "not_run": "could not run", "due": "under way", "passed": "passed"}
     groups: dict[str, list[str]] = {}
     for one in _worst_first(observations):
         verdict = "gone stale" if one.stale else words[one.outcome]
@@ -25,7 +25,7 @@ def check_lines(observations: Sequence[Observation]) -> Iterator[Line]:
         title, url = one.requirement, one.requirement_url
         yield (
             Time(one.at),
-            f" {name}{':' * (one.outcome == 'not_run')} {one}",
+            f" {name}{':' * (one.outcome in ('not_run', 'due'))} {one}",
             " (stale: something has changed since)" if one.stale else "",
             *((" · requirement: ", Link(title, url) if url else title) if title else ()),
         )

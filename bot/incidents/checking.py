@@ -17,6 +17,7 @@ MOST_CHECKS = 20
 """For one incident."""
 REPEAT_FOR = timedelta(hours=6)
 KEEP_UNCITED = timedelta(hours=1)
+_UNMEASURED = {"alerting", "check"}
 
 log = structlog.get_logger()
 
@@ -25,9 +26,7 @@ async def check(bot: Bot, incident: str) -> datetime | None:
     """Returns when the first of the observations runs out."""
     checker = bot.kit.checker
     dossier = await incidents.dossier(bot.store, incident) if checker.checks else None
-    if not dossier or not dossier.investigation or not dossier.is_open:
-        return None
-    if dossier.fix_stands or not dossier.firing:
+    if not dossier or not dossier.investigation or not _worth_checking(dossier):
         return None
     diagnosis, topology = dossier.investigation.diagnosis, (await bot.catalogue()).topology
     earlier, rechecks = await checks.observed_in(bot.store, incident)
@@ -67,10 +66,17 @@ async def follow_ranking(bot: Bot, incident: str) -> None:
 
 async def observations_for(bot: Bot, dossier: Dossier) -> list[Observation]:
     """It only reads the store, so no ranking waits for a check."""
-    if not bot.kit.checker.checks:
+    checker = bot.kit.checker
+    if not checker.checks or not dossier.id:
         return []
-    found, _ = await checks.observed_in(bot.store, dossier.id)
-    return await bot.kit.checker.as_of_now(found)
+    found = await checker.as_of_now((await checks.observed_in(bot.store, dossier.id))[0])
+    if found or not _worth_checking(dossier):
+        return found
+    names = await checker.on((await bot.catalogue()).topology.below(*dossier.services))
+    return [
+        Observation(check=one.check, service=one.service, outcome="due", at=bot.clock())
+        for one in await checker.bind(names[:MOST_CHECKS])
+    ]
 
 
 async def register_checks(bot: Bot, _: str = "") -> datetime | None:
@@ -87,9 +93,14 @@ async def register_checks(bot: Bot, _: str = "") -> datetime | None:
     return None
 
 
+def _worth_checking(dossier: Dossier) -> bool:
+    """Once a fix stands, it is verification that runs the checks."""
+    return dossier.is_open and bool(dossier.firing) and not dossier.fix_stands
+
+
 def _unsettled(diagnosis: Diagnosis) -> bool:
     """A cause that shows no measured symptom rests on timing alone, which a check can overturn."""
-    return not any(s.cause and set(s.symptoms) - {"alerting"} for s in diagnosis.suspects)
+    return not any(s.cause and set(s.symptoms) - _UNMEASURED for s in diagnosis.suspects)
 
 
 def _gist(observations: Iterable[Observation]) -> set[tuple[object, ...]]:

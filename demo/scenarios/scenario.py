@@ -33,12 +33,19 @@ class Deploy(Step):
     do: Literal["deploy"]
     service: str
     broken: bool = False
+    miscounts: bool = False
     ago: Duration = timedelta(0)
     """Reported as made this long ago, so that nobody waits minutes for the next step."""
     author: str | None = None
 
     async def play(self, shop: Shop) -> None:
-        shop.operations.deploy(self.service, broken=self.broken, author=self.author, ago=self.ago)
+        shop.operations.deploy(
+            self.service,
+            broken=self.broken,
+            miscounts=self.miscounts,
+            author=self.author,
+            ago=self.ago,
+        )
 
 
 class SetFlag(Step):
@@ -91,6 +98,8 @@ class Expected(Record):
 class Scenario(Record):
     title: str
     steps: tuple[Annotated[AnyStep, Field(discriminator="do")], ...]
+    ticket: str | None = None
+    """For a fault that raises no alert: the customer's words, which someone pastes."""
     expected: Expected
 
     def paced(self, factor: float) -> "Scenario":

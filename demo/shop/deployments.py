@@ -25,6 +25,8 @@ class Deployment:
     history: list[str] = field(default_factory=lambda: ["v1.1.0", "v1.2.0"])
     """Every rollout, oldest first."""
     broken: set[str] = field(default_factory=set)
+    miscounting: set[str] = field(default_factory=set)
+    """Releases that drop the cents from amounts, with no error and no delay."""
     rolled_back: list[str] = field(default_factory=list)
     stalled: bool = False
     """A queue that takes messages and hands none out."""
@@ -37,6 +39,10 @@ class Deployment:
     @property
     def version(self) -> str:
         return self.history[-1]
+
+    @property
+    def miscounts(self) -> bool:
+        return self.version in self.miscounting
 
     def state(self) -> TargetState:
         earlier = dict.fromkeys(v for v in reversed(self.history) if v != self.version)

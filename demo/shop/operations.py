@@ -44,12 +44,15 @@ class Operations:
         service: str,
         *,
         broken: bool = False,
+        miscounts: bool = False,
         author: str | None = None,
         ago: timedelta = _NOW,
     ) -> str:
         """Release the next version, and return its number. It is reported as made `ago`."""
         deployment = _find("service", service, self.deployments)
         deployment.release(broken=broken)
+        if miscounts:
+            deployment.miscounting.add(deployment.version)
         self._report_rollout(deployment, author, ago)
         return deployment.version
 
@@ -76,8 +79,8 @@ class Operations:
             pool.reconnect()
         for deployment in self.deployments.values():
             deployment.stalled = deployment.corrupt = False
-            if deployment.version in deployment.broken:
-                bad = deployment.broken.union(deployment.rolled_back)
+            if deployment.version in deployment.broken or deployment.miscounts:
+                bad = deployment.broken.union(deployment.miscounting, deployment.rolled_back)
                 good = [version for version in deployment.history if version not in bad]
                 self._roll_back(deployment, good[-1], None)
 

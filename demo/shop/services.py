@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 from aiohttp import web
@@ -17,6 +18,8 @@ PRICES = "catalog"
 CONSUMERS = ("notify", "accounting")
 SLOW_MODEL_FLAG = "fraud_model_v2"
 VISITS_PER_SECOND = 20
+CHARGING = ("frontend", "checkout", "payment", "fraud-check")
+"""Each takes an order's total from the next. The last gives the amount cleared for charging."""
 
 # Each caller waits longer than the one below it, so a fault is reported from where it is met.
 _TIMEOUTS = {
@@ -28,6 +31,7 @@ _TIMEOUTS = {
     "orders": 1.0,
     "fraud-check": 0.6,
 }
+_TOTAL = r"/total/{quantity:\d{1,4}}/{cents:\d{1,9}}"
 _POLL_SECONDS = 0.5
 _BACKLOG = 1000
 _WRONG_PRICE = b"0.00"
@@ -78,6 +82,8 @@ class Services:
         app.router.add_get("/metrics", metrics)
         if name not in CONSUMERS:
             app.router.add_post(r"/visits/{visit:\d{1,12}}", visit)
+        if name in CHARGING:
+            app.router.add_get(_TOTAL, partial(self._total, name))
         if name == QUEUE:
             app.router.add_post(f"/next/{{consumer:{'|'.join(CONSUMERS)}}}", self._next_order)
         return app
@@ -138,6 +144,16 @@ class Services:
             raise Failed(504) from None
         except aiohttp.ClientError:
             raise Failed(502) from None
+
+    async def _total(self, name: str, request: web.Request) -> web.Response:
+        """What so many items at one price would be charged. It changes nothing."""
+        cents = int(request.match_info["quantity"]) * int(request.match_info["cents"])
+        for callee in CHARGING[CHARGING.index(name) + 1 :][:1]:
+            async with self._session.get(self._deployments[callee].url + request.path) as answer:
+                cents = round((await answer.json())["total"] * 100)
+        if self._deployments[name].miscounts:
+            cents -= cents % 100
+        return web.json_response({"total": cents / 100})
 
     async def _frontend(self, visit: int) -> bytes:
         return await self._call("checkout" if visit % 5 in (0, 2, 3) else "catalog", visit)

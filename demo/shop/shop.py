@@ -93,6 +93,10 @@ class Shop:
         """Whether, in the last second, every service did work, and did it quickly and well."""
         return all(d.meter.vitals().healthy for d in self.operations.deployments.values())
 
+    def totals_are_right(self) -> bool:
+        """No metric shows this."""
+        return not any(d.miscounts for d in self.operations.deployments.values())
+
     async def reported(self, within: float) -> None:
         """Wait until every webhook so far is delivered, or for `within` seconds."""
         with suppress(TimeoutError):

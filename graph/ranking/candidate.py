@@ -33,6 +33,10 @@ class Candidate:
     """`node` or `zone`, if it is one that the alerts' labels share."""
     alerts: list[Alert] = field(default_factory=list)
     """The alerts that carry it as a label."""
+    failed: float = 0.0
+    """If it fails a check, the part of that which no dependency accounts for."""
+    untested: bool = False
+    """It has changed, no check has tested it, and a service that depends on it fails one."""
     changes: tuple[Change, ...] = ()
     closeness: float = 0.0
     """The weight of its best change."""

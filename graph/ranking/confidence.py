@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graph.ranking.candidate import Candidate
+from graph.ranking.checks import untested_below
 from graph.ranking.scene import Scene
 from graph.records.diagnosis import Strength
 
@@ -69,6 +70,9 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
     name = candidate.name
     if not (candidate.place or scene.on_path(name)):
         return "weak"
+    if _only_fails_checks(scene, candidate):
+        located = candidate.change >= _FAIR and not untested_below(scene, name)
+        return "strong" if located and lead >= _STRONG_LEAD else "moderate"
     measured = candidate.own * candidate.impact**0.5 if name in scene.sick else 0.0
     measured = max(measured, candidate.direct)
     if lead < _FAIR_LEAD:
@@ -92,6 +96,10 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
     return "moderate" if candidate.own >= _FAIR and len(candidate.victims) > 1 else "weak"
 
 
+def _only_fails_checks(scene: Scene, candidate: Candidate) -> bool:
+    return bool(candidate.failed) and not candidate.blames and candidate.name not in scene.sick
+
+
 def _could_be_deeper(scene: Scene, candidate: Candidate) -> bool:
     """Whether more than a third of its dependencies could be at fault unseen."""
     open_questions = 0
@@ -110,6 +118,8 @@ def _could_be_deeper(scene: Scene, candidate: Candidate) -> bool:
 def _actionable(scene: Scene, candidate: Candidate) -> bool:
     if candidate.changes or candidate.shared >= _FAIR or candidate.direct >= _FAIR:
         return True
+    if _only_fails_checks(scene, candidate):
+        return not untested_below(scene, candidate.name)
     if candidate.name not in scene.sick:
         # Alerts alone: the next one may well come from further down.
         return not _could_be_deeper(scene, candidate)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from graph.ranking.candidate import Candidate
+from graph.ranking.checks import awaited
 from graph.ranking.confidence import Confidence, assess
 from graph.ranking.reasons import explained, headline, next_checks, reasons, why_cleared
 from graph.ranking.scene import Scene
@@ -23,6 +24,8 @@ def rank(case: Case) -> Diagnosis:
     everyone = score_candidates(scene)
     ranked = [candidate for candidate in everyone if candidate.name not in case.ruled_out][:_MOST]
     judged = list(zip(ranked, assess(scene, ranked), strict=True))
+    if waiting := awaited(scene, [candidate for candidate, sure in judged if sure.cause]):
+        judged = [(candidate, sure._replace(cause=False)) for candidate, sure in judged]
     # A second cause goes before the victims of the first.
     judged[1:] = sorted(judged[1:], key=lambda pair: not pair[1].cause)
     suspects = tuple(_suspect(scene, *pair) for pair in judged)
@@ -45,7 +48,8 @@ def rank(case: Case) -> Diagnosis:
         cleared=_cleared(scene, everyone, suspects),
         off_path=tuple(off_path[:_MOST]),
         unconnected=_unconnected(scene),
-        health={name: scene.state(name) for name in shown},
+        health={name: "sick" if name in scene.failing else scene.state(name) for name in shown},
+        observations=tuple(one for one in case.observations if waiting or one.outcome != "due"),
         next_checks=() if found else tuple(next_checks(scene, ranked)),
     )
 
@@ -53,6 +57,7 @@ def rank(case: Case) -> Diagnosis:
 def _suspect(scene: Scene, candidate: Candidate, confidence: Confidence) -> Suspect:
     name = candidate.name
     reading = scene.reading(name)
+    signs = reading.symptoms or ["check"] * (name in scene.failing)
     metric = reading.signs[reading.symptoms[0]].metric if reading.symptoms else None
     return Suspect(
         service=name,
@@ -64,7 +69,7 @@ def _suspect(scene: Scene, candidate: Candidate, confidence: Confidence) -> Susp
         reasons=tuple(reasons(scene, candidate)),
         explains=tuple(alert.id for alert in explained(scene, candidate)),
         changes=candidate.changes,
-        symptoms=(*["alerting"] * (name in scene.alerting), *reading.symptoms),
+        symptoms=(*["alerting"] * (name in scene.alerting), *signs),
         metric=metric,
         series=_excerpt(scene, scene.case.series[name][metric]) if metric else None,
     )

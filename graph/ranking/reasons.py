@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from graph.ranking.candidate import Candidate
+from graph.ranking.checks import untested_below
 from graph.ranking.confidence import unseen_dependencies
 from graph.ranking.scene import Scene
 from graph.records.diagnosis import Reason
@@ -33,6 +34,9 @@ def headline(scene: Scene, candidate: Candidate) -> str:
         return f"{count(len(candidate.dependents), 'service')} alert on this {candidate.place}"
     if candidate.blames:
         return _excuse(scene, name, candidate.blames)
+    if candidate.failed and name not in scene.sick:
+        changed = f", with {dated(scene, candidate.changes[0])}" if candidate.changes else ""
+        return f"fails the check {scene.failing[name][0].check}{changed}"
     if candidate.changes:
         return dated(scene, candidate.changes[0])
     if name in scene.sick:
@@ -55,7 +59,9 @@ def headline(scene: Scene, candidate: Candidate) -> str:
 def _excuse(scene: Scene, name: str, other: str) -> str:
     """Why a service is more likely a victim."""
     mine = _trouble(scene, name)
-    if other not in scene.next_below(name):
+    if other in scene.failing and name not in scene.sick:
+        return f"{mine}, but its dependency {other} fails the check {scene.failing[other][0].check}"
+    if other not in scene.next_below(name) and not (name in scene.failing and other in scene.sick):
         return f"{mine}, like the other services on {other}"
     if other not in scene.showing:
         return f"{mine}, but its dependency {other} would explain that"
@@ -67,15 +73,17 @@ def dated(scene: Scene, change: Change) -> str:
     gap = scene.alerted - change.at.timestamp()
     if not scene.alerts:
         return f"{change} {spoken(timedelta(seconds=gap))} ago"
+    first = "the report" if scene.alerts[0].source == "person" else "the first alert"
     if abs(gap) < 1:
-        return f"{change} at the time of the first alert"
+        return f"{change} at the time of {first}"
     side = "before" if gap > 0 else "after"
-    return f"{change} {spoken(timedelta(seconds=gap))} {side} the first alert"
+    return f"{change} {spoken(timedelta(seconds=gap))} {side} {first}"
 
 
 def reasons(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
     name = candidate.name
     alerts = explained(scene, candidate)
+    yield from _checks(scene, candidate)
     if alerts:
         yield Reason(
             term="coverage",
@@ -90,7 +98,7 @@ def reasons(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
     else:
         yield _health(scene, name)
         yield from _dependencies(scene, candidate)
-        if len(scene.callers(name)) > 1:
+        if len(scene.callers(name)) > 1 and (name in scene.sick or not candidate.failed):
             yield Reason(
                 term="dependents",
                 text=_dependents(scene, candidate),
@@ -117,6 +125,8 @@ def why_cleared(scene: Scene, candidate: Candidate) -> str | None:
         return "ruled out by a responder"
     if candidate.blames:
         return headline(scene, candidate)
+    if candidate.failed or candidate.untested:
+        return None
     if scene.state(name) == "healthy":
         changed = f", although {dated(scene, candidate.changes[0])}" if candidate.changes else ""
         return f"its metrics are normal{changed}"
@@ -154,6 +164,10 @@ def next_checks(scene: Scene, ranked: Sequence[Candidate]) -> list[str]:
 
 def _trouble(scene: Scene, name: str) -> str:
     symptoms = scene.reading(name).symptoms
+    if not symptoms and name in scene.failing:
+        return "fails a check"
+    if not symptoms and all(alert.source == "person" for alert in scene.alerting.get(name, ())):
+        return "was reported"
     if "down" not in symptoms and {"errors", "latency"} <= set(symptoms):
         return "times out"
     return _VERBS["down" if "down" in symptoms else symptoms[0]] if symptoms else "is alerting"
@@ -164,9 +178,24 @@ def _measurements(scene: Scene, name: str) -> str:
     return ", ".join(str(reading.signs[symptom]) for symptom in reading.symptoms[:3])
 
 
+def _checks(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
+    name = candidate.name
+    for one in scene.failing.get(name, [])[:3]:
+        yield Reason(term="check", text=str(one), services=(name,))
+    if candidate.failed and not candidate.blames and name not in scene.sick:
+        if untested := untested_below(scene, name):
+            text = f"it depends on {listed(untested, 3)}, changed lately and tested by no check"
+            yield Reason(term="check", text=text, supports=False, services=tuple(untested))
+    elif candidate.untested:
+        text = "a service that depends on it fails a check, and no check has tested it"
+        yield Reason(term="check", text=text, services=(name,))
+
+
 def _health(scene: Scene, name: str) -> Reason:
     if name in scene.sick:
         return Reason(term="health", text=_measurements(scene, name), services=(name,))
+    if name in scene.failing and scene.reading(name).state == "healthy":
+        return Reason(term="health", text="its metrics do not show it", services=(name,))
     text = {
         "healthy": "its metrics look normal",
         "sick": "it is past the limits, with no sign of a recent start",
@@ -179,7 +208,9 @@ def _health(scene: Scene, name: str) -> Reason:
 def _dependencies(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
     callees = scene.callees(candidate.name)
     below = scene.next_below(candidate.name) if candidate.shown else callees
-    sick = [name for name in below if name in scene.showing]
+    sick = [name for name in below if name in scene.showing or name in scene.failing]
+    if candidate.blames in scene.failing and candidate.blames not in sick:
+        sick.append(candidate.blames)
     unseen = [name for name in callees if scene.state(name) in ("unknown", "idle")]
     chronic = [name for name in callees if scene.state(name) == "sick"]
     if sick:

@@ -7,6 +7,7 @@ from functools import cached_property
 from graph.ranking.reach import Reach
 from graph.ranking.readings import FAINT, SICK, UNMEASURED, Reading, read_services
 from graph.ranking.timing import Onset, by_service, find_onset, recent_changes, touched
+from graph.records.checks import Observation
 from graph.records.diagnosis import Case
 from graph.records.signals import Alert, Change, distinct
 
@@ -45,6 +46,11 @@ class Scene:
         self.onset = find_onset(on_path, self.alerted)
         self.recent = recent_changes(case, self.onset, self.alerted)
         self.changes = by_service(self.recent, case.catalogue)
+        self.observations = [one for one in case.observations if not one.stale]
+        self.failing: dict[str, list[Observation]] = {}
+        for one in sorted(self.observations, key=lambda one: (one.service, one.check)):
+            if one.outcome == "failed" and self.on_path(one.service):
+                self.failing.setdefault(one.service, []).append(one)
         self._below: dict[str, dict[str, float]] = {}
         self._trails = dict.fromkeys(self.entries, 1.0)
         self._trail_ends = [(-1.0, name) for name in self.entries]

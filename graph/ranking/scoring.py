@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from graph.ranking.candidate import Candidate
+from graph.ranking.checks import OLD_CHANGE, last_change, weigh_checks
 from graph.ranking.scene import Scene
 from graph.ranking.silent import credit_silent_causes, shared_places, weigh_dependents
 from graph.ranking.timing import BLAME
@@ -15,6 +16,8 @@ _OFF_PATH = 0.5
 _MASS = 0.5
 # What a flag keeps of its weight when only its timing ties it to a service.
 _BY_TIMING = 0.75
+# What a change keeps of its weight on an untested dependency of a service that fails a check.
+_UNTESTED = 0.5
 
 
 def score_candidates(scene: Scene) -> list[Candidate]:
@@ -34,6 +37,7 @@ def score_candidates(scene: Scene) -> list[Candidate]:
     for name in scene.changes:
         if scene.on_path(name):
             found.setdefault(name, Candidate(name))
+    weigh_checks(scene, found)
     above = defaultdict(list)
     for name in showing:
         for callee in scene.next_below(name):
@@ -42,7 +46,7 @@ def score_candidates(scene: Scene) -> list[Candidate]:
     lines = lines_above(spread, showing)
     for name, candidate in found.items():
         heads = [name] if name in showing else above[name]
-        candidate.victims = frozenset().union(*(lines[head] for head in heads))
+        candidate.victims = candidate.victims.union(*(lines[head] for head in heads))
         weigh_dependents(scene, candidate, showing)
         _weigh_changes(scene, candidate, [showing[caller] for caller in above[name]])
     for candidate in showing.values():
@@ -54,11 +58,11 @@ def score_candidates(scene: Scene) -> list[Candidate]:
     weights = {
         name: c.shown * c.impact + 0.5 * (name in scene.alerting) for name, c in showing.items()
     }
-    mass = {name: math.fsum(weights[v] for v in c.victims) for name, c in found.items()}
+    mass = {name: math.fsum(weights.get(v, 0.0) for v in c.victims) for name, c in found.items()}
     most = max(mass.values(), default=0.0) or 1.0
     for name, candidate in found.items():
         evidence = max(candidate.own * candidate.impact, candidate.shared)
-        evidence += 0.5 * candidate.direct + candidate.change
+        evidence += 0.5 * candidate.direct + candidate.change + candidate.failed
         candidate.score = (
             evidence * _position(scene, name) * (1 - _MASS + _MASS * mass[name] / most)
         )
@@ -93,7 +97,9 @@ def _at_the_root(scene: Scene, candidate: Candidate) -> bool:
 def _weigh_changes(scene: Scene, candidate: Candidate, above: list[Candidate]) -> None:
     name = candidate.name
     flag = scene.lone_flag if _at_the_root(scene, candidate) else None
-    if name not in scene.changes and not flag:
+    unseen = candidate.failed and not candidate.blames and name not in scene.sick
+    last = last_change(scene, name) if unseen else None
+    if name not in scene.changes and not flag and not last:
         return
     # A start seen in metrics beats an alert's time, and the service's own beats the incident's.
     own = scene.onset_of(name)
@@ -103,6 +109,8 @@ def _weigh_changes(scene: Scene, candidate: Candidate, above: list[Candidate]) -
     ]
     if flag:
         weighed.append((_BY_TIMING * max(o.weigh(flag) for o in onsets), flag))
+    if last and all(weight < BLAME for weight, _ in weighed):
+        weighed = [(OLD_CHANGE, last)]
     weighed.sort(key=lambda pair: -pair[0])
     candidate.closeness = weighed[0][0]
     # Of several changes to one flag, or several deploys, only the likeliest can be undone.
@@ -123,4 +131,5 @@ def _weigh_changes(scene: Scene, candidate: Candidate, above: list[Candidate]) -
             )
             plausible *= min(1.0, 0.3 + 1.4 * share)
         plausible = max(plausible, candidate.shared)
+    plausible = max(plausible, candidate.failed, _UNTESTED * candidate.untested)
     candidate.change = candidate.closeness * plausible

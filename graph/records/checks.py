@@ -5,14 +5,14 @@ from typing import Literal
 from graph.records.base import Record
 from graph.records.time import Instant
 
-type CheckOutcome = Literal["passed", "failed", "not_run"]
+type CheckOutcome = Literal["passed", "failed", "not_run", "due"]
 
 
 class Observation(Record):
     check: str
     service: str
     outcome: CheckOutcome
-    """`not_run` is missing evidence. It is neither a failure nor a pass."""
+    """`not_run` is missing evidence. It is neither a failure nor a pass. `due` is never stored."""
     at: Instant
     expected: str = ""
     observed: str = ""
@@ -29,6 +29,8 @@ class Observation(Record):
 
     def __str__(self) -> str:
         """Follows the service's name."""
+        if self.outcome == "due":
+            return f"the check {self.check} has yet to answer"
         if self.outcome == "not_run":
             return f"the check {self.check} could not run: {self.observed}"
         verb = "passes" if self.outcome == "passed" else "fails"

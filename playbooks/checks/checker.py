@@ -106,7 +106,7 @@ class Checker:
 
     def _holds(self, last: Observation, binding: Binding) -> bool:
         alive = last.expires_at is not None and self.clock() < last.expires_at
-        return alive and last.fingerprint == binding.fingerprint
+        return alive and not last.stale and last.fingerprint == binding.fingerprint
 
     async def _run(self, binding: Binding) -> Observation:
         check = self.checks[binding.check]

@@ -19,7 +19,9 @@ async def with_checks(
         return outcome, why
     ranked = dossier.investigation.diagnosis.observations if dossier.investigation else ()
     had_failed = [one.check for one in ranked if one.outcome == "failed"]
-    names = dict.fromkeys([*had_failed, *await checker.on([proposal.suspect])])
+    names = dict.fromkeys(
+        [*had_failed, *await checker.on([proposal.suspect or proposal.target.name])]
+    )
     seen = await checker.observe(names)
     if seen:
         await queries.keep(checker.store, dossier.id, seen, dossier.incident.rechecks)
