@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bot.doors.cli.shell import Config, Json, print_json, run, settings_from, tell, warn
-from graph.records.base import BadInput
+from graph.records.base import BadInput, Record
 from graph.records.diagnosis import Diagnosis
 from graph.records.text import count, listed
 from graph.records.time import parse_duration, parse_instant
 
 if TYPE_CHECKING:
     from bot.incidents.replay import Replay
+    from graph.store.connection import Store
 
 IN_FULL = 3
 
+type AsPage = Callable[[Record], str]
+"""Makes a replay's HTML. It is another door's work, so it is passed in."""
 
-def register(app: typer.Typer) -> None:
+
+def register(app: typer.Typer, as_page: AsPage = str) -> None:
     app.command()(diagnose)
-    app.command()(record)
+    app.command()(_record(as_page))
 
 
 def diagnose(
@@ -63,26 +67,57 @@ def diagnose(
     run(work())
 
 
-def record(
-    incident: Annotated[str, typer.Argument(help="Like INC-12.", show_default=False)],
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The file to write.", show_default="INCIDENT.json.gz"),
-    ] = None,
-    as_json: Json = False,
-    config: Config = None,
+def _record(as_page: AsPage) -> Callable[..., None]:
+    def record(
+        incident: Annotated[str, typer.Argument(help="Like INC-12.", show_default=False)],
+        output: Annotated[
+            Path | None,
+            typer.Option(
+                "--output", "-o", help="The file to write.", show_default="INCIDENT.json.gz"
+            ),
+        ] = None,
+        html: Annotated[
+            bool, typer.Option("--html", help="Write its replay instead, as INCIDENT.html.")
+        ] = False,
+        as_json: Json = False,
+        config: Config = None,
+    ) -> None:
+        """Write an incident's case file, as it was ranked before any fix."""
+        from bot.context import store_for
+        from bot.incidents.replay import recorded
+
+        async def work() -> None:
+            async with store_for(settings_from(config)) as store:
+                if html:
+                    return await _write_page(store, incident, as_page, output, as_json)
+                replay = await recorded(store, incident)
+            _warn_of_notes(replay)
+            return _write_case(replay, output or Path(f"{replay.file.id}.json.gz"), as_json)
+
+        run(work())
+
+    return record
+
+
+async def _write_page(
+    store: "Store", incident: str, as_page: AsPage, output: Path | None, as_json: bool
 ) -> None:
-    """Write an incident's case file, as it was ranked before any fix."""
-    from bot.context import store_for
-    from bot.incidents.replay import recorded
+    from bot.incidents.replay import dossier_named
+    from bot.views.secrecy import without_secrets
+    from bot.views.story import story_of
+    from graph.queries.catalogue import CatalogueCache
+    from integrations.cases import write_whole
 
-    async def work() -> None:
-        async with store_for(settings_from(config)) as store:
-            replay = await recorded(store, incident)
-        _warn_of_notes(replay)
-        _write_case(replay, output or Path(f"{replay.file.id}.json.gz"), as_json)
-
-    run(work())
+    dossier = await dossier_named(store, incident)
+    if into := dossier.incident.merged_into:
+        raise BadInput(f"{dossier.id} was merged into {into}: record that one.")
+    story = await story_of(store, await CatalogueCache(store)(), dossier)
+    path = output or Path(f"{story.id}.html")
+    write_whole(path, as_page(without_secrets(story, os.environ)).encode())
+    if as_json:
+        print_json({"id": story.id, "path": path, "steps": len(story.moments)})
+    else:
+        tell(f"Wrote {path}, with {count(len(story.moments), 'step')}. Open it in a browser.")
 
 
 def _write_case(replay: "Replay", path: Path, as_json: bool) -> None:

@@ -1,0 +1,1 @@
+"""The read-only console: its pages, and a replay as one file."""

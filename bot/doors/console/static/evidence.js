@@ -1,0 +1,128 @@
+// What the incident's view and its replay both show.
+import { drawChart } from "./chart.js";
+import { bullets, h, muted, outside, panel, rows, tag } from "./dom.js";
+import { between, dated, when } from "./words.js";
+
+const FIX_STATES = {
+  proposed: ["waiting for a decision", "warn"],
+  applied: ["applied, checking recovery", "warn"],
+  unknown: ["outcome unknown", "warn"],
+  cannot_verify: ["applied, not verified", "warn"],
+  not_recovered: ["did not help", "bad"],
+  failed: ["failed", "bad"],
+  recovered: ["recovered", "good"],
+};
+
+export const fixState = (state) => tag(...(FIX_STATES[state] ?? [state]));
+
+export function changeLine(change) {
+  return [outside(change.text, change.url), change.author && ` by ${change.author}`, ` at ${when(change.at)}`];
+}
+
+export function storyHead(story, tabs) {
+  const calm = story.status !== "open" || story.phase === "recovered";
+  const facts = [`opened ${dated(story.opened_at)}`, story.lead && `lead: ${story.lead}`];
+  if (story.resolved_at) facts.push(`ended after ${between(story.opened_at, story.resolved_at)}`);
+  const cause = [story.cause, story.cause_note].filter(Boolean).join(": ");
+  return h(
+    "header",
+    { class: "head" },
+    h("h1", {}, `${story.id} · ${story.title}`),
+    h(
+      "p",
+      { class: "line" },
+      tag(`SEV${story.severity}`, !calm && story.severity <= 2 ? "bad" : ""),
+      tag(story.phase, calm ? "good" : "warn"),
+      h("span", { class: "muted" }, facts.filter(Boolean).join(" · ")),
+      tabs,
+    ),
+    story.status === "resolved" && h("p", {}, cause ? ["Confirmed cause: ", h("strong", {}, cause)] : "Nobody has confirmed the cause."),
+    story.omitted.length > 0 && muted(`Left out for size: ${story.omitted.join(", ")}.`),
+  );
+}
+
+function suspectItem(suspect, index, ranking, chosen, href) {
+  const name = href ? h("a", { href: href(suspect.service) }, suspect.service) : suspect.service;
+  return h(
+    "li",
+    { class: chosen ? "suspect chosen" : "suspect" },
+    h("h3", { class: "line" }, h("span", { class: "number" }, index + 1), name, tag(`${suspect.strength} evidence`, suspect.strength)),
+    h("p", {}, suspect.headline),
+    chosen && [
+      muted(suspect.path.length > 1 && `${suspect.path.join(" → ")} · `, suspect.team ? `team ${suspect.team}` : "no known owner"),
+      drawChart(suspect, ranking.onset),
+      bullets([
+        ...suspect.evidence,
+        ...suspect.against.map((text) => [h("strong", {}, "Against: "), text]),
+        ...suspect.changes.map(changeLine),
+      ]),
+    ],
+  );
+}
+
+export function suspectsPanel(ranking, chosen, href) {
+  if (!ranking) return panel("Suspects", muted("Nothing has been ranked yet."));
+  const unsure = ranking.verdict !== "cause_found";
+  const items = ranking.suspects.map((one, index) => suspectItem(one, index, ranking, one === chosen, href));
+  return panel(
+    "Suspects",
+    unsure && h("div", { class: "notice" }, h("strong", {}, "Not enough evidence to name a cause."), bullets(ranking.next_checks)),
+    h("ol", { class: "rows" }, items),
+    muted([`Evidence as of ${when(ranking.at)}`, ...ranking.gaps].join(" · ")),
+  );
+}
+
+function fixItem(fix) {
+  const waiting = fix.state === "proposed";
+  const who = fix.deciders.join(", ") || `whoever is on call for team ${fix.team}`;
+  return [
+    h("p", { class: "line" }, h("strong", {}, fix.summary), fixState(fix.state)),
+    waiting && fix.previews.map((preview) => muted(`Dry run: ${preview}`)),
+    waiting && h("p", {}, `It is decided in chat, by ${who}.`),
+    fix.approved_by.length > 0 && h("p", {}, `Approvals: ${fix.approved_by.join(", ")}`),
+    fix.decided_by && h("p", {}, `Decided by ${fix.decided_by}`, fix.decided_at && ` at ${when(fix.decided_at)}`),
+    fix.authority && muted(`Authority: ${fix.authority}`),
+    fix.outcome && h("p", {}, fix.outcome),
+  ];
+}
+
+export function fixesPanel({ fixes, advice: [summary, why, ...steps] }) {
+  const byHand = [h("p", { class: "line" }, h("strong", {}, summary), tag("by hand")), muted(why), bullets(steps)];
+  return panel("Fixes", rows([...(summary ? [byHand] : []), ...fixes.map(fixItem)], "No fix has been proposed."));
+}
+
+export function clearedPanel(story, ranking) {
+  const named = (name, why) => [h("strong", {}, name), `: ${why}`];
+  const cleared = (ranking?.cleared ?? []).filter((one) => !story.ruled_out.includes(one.service));
+  const apart = [
+    ...(ranking?.off_path ?? []).map(changeLine),
+    ...(ranking?.unconnected ?? []).map((name) => named(name, "also sick")),
+  ];
+  const out = [
+    ...story.ruled_out.map((name) => named(name, "by a responder")),
+    ...cleared.map((one) => named(one.service, one.why)),
+  ];
+  return panel(
+    "Ruled out",
+    bullets(out) || muted("Nothing has been ruled out."),
+    apart.length > 0 && [h("h3", {}, "Not on any known path"), bullets(apart)],
+  );
+}
+
+export function alertsPanel({ alerts }) {
+  const item = (alert) => [
+    h(
+      "p",
+      { class: "line" },
+      h("strong", {}, outside(alert.name, alert.url)),
+      tag(alert.status, alert.status === "firing" ? "bad" : ""),
+      h("span", { class: "muted" }, `${alert.service ?? "no known service"} · from ${when(alert.started_at)}`),
+    ),
+    alert.summary && h("p", {}, alert.summary),
+  ];
+  return panel("Alerts", rows(alerts.map(item), "It has no alerts."));
+}
+
+export function alongPath(path) {
+  return (edge) => path.some((name, index) => name === edge.caller && path[index + 1] === edge.callee);
+}

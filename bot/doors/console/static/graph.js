@@ -1,0 +1,128 @@
+// Services and their links as SVG. dagre, loaded beside this, places them.
+import { h, svg } from "./dom.js";
+import { shorten } from "./words.js";
+
+const NODE_HEIGHT = 46;
+const LONGEST_NAME = 26;
+const SMALLEST_SCALE = 0.75;
+const SHAPES = {
+  sick: "M0 -7L7.5 6H-7.5Z",
+  healthy: "M-5.5 0a5.5 5.5 0 1 0 11 0a5.5 5.5 0 1 0 -11 0",
+  idle: "M-6 -2H6V2H-6Z",
+  unknown: "M0 -6.5L6.5 0L0 6.5L-6.5 0Z",
+};
+const STATE_WORDS = { sick: "sick", healthy: "healthy", idle: "no traffic", unknown: "unknown" };
+
+let lastLayout = {};
+
+function shape(state, x, y) {
+  return svg("path", { class: `shape ${state}`, d: SHAPES[state], transform: `translate(${x} ${y})` });
+}
+
+export function health(state) {
+  const icon = svg("svg", { width: 16, height: 16, "aria-hidden": true }, shape(state, 8, 8));
+  return h("span", { class: "health" }, icon, STATE_WORDS[state]);
+}
+
+// Health changes all the time and the links seldom, so the last layout is kept.
+function laidOut({ nodes, edges }, rankdir) {
+  const key = JSON.stringify([rankdir, nodes.map((node) => node.name), edges]);
+  if (lastLayout.key === key) return lastLayout;
+  const graph = new dagre.graphlib.Graph();
+  graph.setGraph({ rankdir, nodesep: 16, edgesep: 8, ranksep: 40, marginx: 14, marginy: 14 });
+  // Numbered, because dagre keeps its nodes in plain objects, where some names are taken.
+  const ids = new Map(nodes.map((node, index) => [node.name, `n${index}`]));
+  for (const [name, id] of ids) {
+    const width = Math.max(132, 46 + 8.2 * Math.min(name.length, LONGEST_NAME));
+    graph.setNode(id, { width, height: NODE_HEIGHT });
+  }
+  const ends = edges.map((edge) => [ids.get(edge.caller), ids.get(edge.callee)]);
+  for (const [from, to] of ends) graph.setEdge(from, to, {});
+  dagre.layout(graph);
+  const boxes = [...ids.values()].map((id) => graph.node(id));
+  const lines = ends.map(([from, to]) => graph.edge(from, to).points);
+  return (lastLayout = { key, ...graph.graph(), boxes, lines });
+}
+
+function curve(points) {
+  const bends = points.slice(1, -1).map((point, index) => {
+    const next = points[index + 2];
+    return `Q${point.x} ${point.y} ${(point.x + next.x) / 2} ${(point.y + next.y) / 2}`;
+  });
+  return `M${points[0].x} ${points[0].y}${bends.join("")}L${points.at(-1).x} ${points.at(-1).y}`;
+}
+
+function arrowhead(id) {
+  const size = { markerWidth: 9, markerHeight: 9, markerUnits: "userSpaceOnUse" };
+  return svg("marker", { id, ...size, refX: 9, refY: 4.5, orient: "auto" }, svg("path", { d: "M0 0L9 4.5L0 9Z" }));
+}
+
+function drawnNode(node, box, { lit, chosen, ranks, href }) {
+  const rank = ranks?.indexOf(node.name) + 1;
+  const changed = node.changes.length > 0;
+  const said = [node.name, STATE_WORDS[node.state], node.team ? `team ${node.team}` : "no owner"];
+  if (rank) said.push(`suspect ${rank}`);
+  if (changed) said.push("changed lately");
+  const under = [node.team ?? (node.kind === "external" ? "external" : "no owner"), changed && "changed"];
+  const badge = [svg("circle", { r: 10 }), svg("text", { y: 4.5 }, rank)];
+  return svg(
+    href ? "a" : "g",
+    {
+      class: ["node", node.state, lit?.has(node.name) && "lit", node.name === chosen && "chosen"].filter(Boolean).join(" "),
+      href: href?.(node.name),
+      role: href ? null : "img",
+      "aria-label": said.join(", "),
+      transform: `translate(${box.x - box.width / 2} ${box.y - NODE_HEIGHT / 2})`,
+    },
+    svg("title", {}, [node.name, node.detail].filter(Boolean).join(": ")),
+    svg("rect", { width: box.width, height: NODE_HEIGHT, rx: node.kind === "service" ? 6 : 18 }),
+    shape(node.state, 17, NODE_HEIGHT / 2),
+    svg("text", { class: "name", x: 32, y: 20 }, shorten(node.name, LONGEST_NAME)),
+    svg("text", { class: "under", x: 32, y: 36 }, shorten(under[0], changed ? 9 : 15), changed && svg("tspan", {}, " · Δ")),
+    rank > 0 && svg("g", { class: "rank", transform: `translate(${box.width - 3} 1)` }, badge),
+  );
+}
+
+// `look` has `lit` (a set of names), `litEdge`, `chosen`, `ranks` (names in order), `href`, `across`
+// and `note`, all optional.
+export function drawGraph(map, look) {
+  if (!map.nodes.length) return h("p", { class: "muted" }, "There are no services to draw.");
+  const across = look.across && innerWidth > 900;
+  const { width, height, boxes, lines } = laidOut(map, across ? "LR" : "TB");
+  const litEdge = look.litEdge ?? ((edge) => look.lit?.has(edge.caller) && look.lit.has(edge.callee));
+  const edges = map.edges.map((edge, index) => {
+    const kind = `edge${litEdge(edge) ? " lit" : ""}${edge.optional ? " optional" : ""}`;
+    return svg("path", { class: kind, d: curve(lines[index]) });
+  });
+  const order = map.nodes.map((node, index) => [node, boxes[index]]);
+  order.sort(([, a], [, b]) => (across ? a.x - b.x || a.y - b.y : a.y - b.y || a.x - b.x));
+  // It shrinks to fit, but only while its text stays legible. Then it scrolls.
+  const room = innerWidth > 900 ? Math.min(innerWidth, 1500) - (across ? 430 : 560) : innerWidth - 58;
+  const scale = Math.max(SMALLEST_SCALE, Math.min(1, room / width));
+  const picture = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}`, width: width * scale, height: height * scale, role: "group", "aria-label": "Services" },
+    svg("defs", {}, arrowhead("arrow"), arrowhead("lit-arrow")),
+    svg("g", {}, edges),
+    svg("g", {}, order.map(([node, box]) => drawnNode(node, box, look))),
+  );
+  const notes = [map.nodes.some((node) => node.changes.length) && "Δ changed in the last 6 h", "→ depends on", look.note];
+  return [
+    h("div", { class: "graph", tabindex: 0, role: "group", "aria-label": "Dependency map" }, picture),
+    h("p", { class: "legend" }, Object.keys(SHAPES).map(health), notes.map((note) => note && h("span", {}, note))),
+  ];
+}
+
+// Scrolls the map, and not the page, to what matters in it.
+export function centreGraph() {
+  const frame = document.querySelector(".graph");
+  const node = frame?.querySelector(".chosen") ?? frame?.querySelector(".node.lit, .node.sick");
+  if (!node) return;
+  const [outer, inner] = [frame.getBoundingClientRect(), node.getBoundingClientRect()];
+  if (inner.left < outer.left || inner.right > outer.right) {
+    frame.scrollLeft += inner.left + inner.width / 2 - outer.left - outer.width / 2;
+  }
+  if (inner.top < outer.top || inner.bottom > outer.bottom) {
+    frame.scrollTop += inner.top + inner.height / 2 - outer.top - outer.height / 2;
+  }
+}

@@ -1,0 +1,1 @@
+"""What the console shows, as records. They only read."""

@@ -1,0 +1,179 @@
+"""An incident from its first change to its last event, with what each moment touched."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from bot.cards.phrases import change_words, phase
+from bot.views.map import WHOLE_UP_TO, Map, landed_on, neighbourhood, outline
+from bot.views.ranking import Ranking, ranking_view
+from graph.queries import incidents, runs
+from graph.queries.rankings import rankings
+from graph.records.base import Record
+from graph.records.catalogue import Catalogue
+from graph.records.incidents import Dossier, Event, Investigation
+from graph.records.proposals import Proposal
+from graph.records.runs import Step
+from graph.records.signals import Alert
+from graph.records.text import count, shorten
+from graph.store.connection import Store
+
+MOST_RANKINGS = 30
+MOST_ALERTS = 200
+MOST_MOMENTS = 500
+DRAWN_WHOLE_UP_TO = 20
+
+
+class Firing(Record):
+    name: str
+    service: str | None
+    status: str
+    summary: str
+    url: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class Fix(Record):
+    summary: str
+    state: str
+    team: str
+    previews: tuple[str, ...]
+    deciders: tuple[str, ...]
+    approved_by: tuple[str, ...]
+    """Each approval, where two are needed."""
+    decided_by: str | None
+    decided_at: datetime | None
+    authority: str | None
+    outcome: str
+
+
+class Moment(Record):
+    at: datetime
+    kind: str
+    """`change`, `ranking`, `model`, or the kind of a timeline event."""
+    text: str
+    touched: tuple[str, ...]
+    """Services."""
+
+
+class Story(Record):
+    id: str
+    title: str
+    severity: int
+    status: str
+    phase: str
+    opened_at: datetime
+    resolved_at: datetime | None
+    merged_into: str | None
+    lead: str | None
+    cause: str | None
+    cause_note: str | None
+    ruled_out: tuple[str, ...]
+    alerts: tuple[Firing, ...]
+    fixes: tuple[Fix, ...]
+    advice: tuple[str, ...]
+    """A fix that has no buttons: what, why not, and its steps."""
+    rankings: tuple[Ranking, ...]
+    moments: tuple[Moment, ...]
+    map: Map
+    omitted: tuple[str, ...]
+    """What was cut to bound its size, in words."""
+
+
+async def story_of(store: Store, catalogue: Catalogue, dossier: Dossier) -> Story:
+    """Its map has today's links, and no health."""
+    incident, advice = dossier.incident, dossier.incident.advice
+    found = await rankings(store, dossier.id, MOST_RANKINGS + 1)
+    ranked = [ranking_view(began, one, catalogue) for began, one in found[-MOST_RANKINGS:]]
+    digs = await runs.digs(store, dossier.id)
+    steps = [step for run in digs for step in await runs.steps(store, run.id)]
+    events = await incidents.timeline(store, dossier.id)
+    moments = sorted(
+        [
+            *_changes([one for _, one in found], catalogue),
+            *(_event(event, dossier, catalogue) for event in events if event.kind != "ranked"),
+            *map(_ranking, ranked),
+            *(_step(step) for step in steps if step.kind == "tool"),
+        ],
+        key=lambda moment: moment.at,
+    )
+    alerts = sorted(dossier.alerts, key=lambda alert: alert.status != "firing")
+    omitted = ["the earliest rankings"] if len(found) > MOST_RANKINGS else []
+    if len(alerts) > MOST_ALERTS:
+        omitted.append(count(len(alerts) - MOST_ALERTS, "alert"))
+    if len(moments) > MOST_MOMENTS:
+        omitted.append(f"{count(len(moments) - MOST_MOMENTS, 'step')} in the middle")
+        del moments[MOST_MOMENTS // 2 : -MOST_MOMENTS // 2]
+    return Story(
+        **incident.model_dump(include=set(Story.model_fields) - {"advice"}),
+        phase=phase(dossier),
+        alerts=tuple(map(_firing, alerts[:MOST_ALERTS])),
+        fixes=tuple(_fix(proposal, catalogue) for proposal in reversed(dossier.proposals)),
+        advice=(advice.summary, advice.why, *advice.steps) if advice else (),
+        rankings=tuple(ranked),
+        moments=tuple(moments),
+        map=outline(catalogue, _drawn(catalogue, dossier, ranked, moments)),
+        omitted=tuple(omitted),
+    )
+
+
+def _drawn(
+    catalogue: Catalogue, dossier: Dossier, ranked: Sequence[Ranking], moments: Sequence[Moment]
+) -> list[str]:
+    paths = [n for one in reversed(ranked) for s in one.suspects for n in (s.service, *s.path)]
+    touched = [name for moment in moments for name in moment.touched if name in catalogue.services]
+    names = list(dict.fromkeys([*paths, *dossier.services, *touched]))[:WHOLE_UP_TO]
+    if len(catalogue.services) <= DRAWN_WHOLE_UP_TO:
+        return [*names, *catalogue.services]
+    return [*names, *neighbourhood(catalogue, names[:1])[: max(DRAWN_WHOLE_UP_TO - len(names), 0)]]
+
+
+def _firing(alert: Alert) -> Firing:
+    return Firing(
+        **alert.model_dump(include=set(Firing.model_fields) - {"summary"}),
+        summary=shorten(alert.summary or alert.description, 400),
+    )
+
+
+def _fix(proposal: Proposal, catalogue: Catalogue) -> Fix:
+    return Fix(
+        **proposal.model_dump(include=set(Fix.model_fields) - {"decided_by", "deciders"}),
+        previews=tuple(shorten(step.preview, 600) for step in proposal.steps if step.preview),
+        deciders=tuple(map(catalogue.name_of, proposal.deciders)),
+        approved_by=tuple(catalogue.name_of(one.person) for one in proposal.approvals),
+        decided_by=proposal.decided_by and catalogue.name_of(proposal.decided_by),
+    )
+
+
+def _changes(found: Sequence[Investigation], catalogue: Catalogue) -> Iterator[Moment]:
+    blamed = {c.id: c for one in found for s in one.diagnosis.suspects for c in s.changes[:3]}
+    for change in blamed.values():
+        text = change_words(change) + (f" by {change.author}" if change.author else "")
+        touched = landed_on(change.target, catalogue)
+        yield Moment(at=change.at, kind="change", text=text, touched=touched)
+
+
+def _event(event: Event, dossier: Dossier, catalogue: Catalogue) -> Moment:
+    targets = [t for p in dossier.proposals if p.id == event.proposal for t in p.targets]
+    touched = [name for target in targets for name in landed_on(target, catalogue)]
+    if event.kind in ("opened", "alerts", "quiet"):
+        touched = [a.service for a in dossier.alerts if a.service and a.started_at <= event.at]
+    elif event.kind == "resolved" and dossier.incident.cause:
+        touched = [dossier.incident.cause]
+    names = tuple(dict.fromkeys(touched))[:WHOLE_UP_TO]
+    return Moment(at=event.at, kind=event.kind, text=shorten(event.text, 1000), touched=names)
+
+
+def _ranking(ranking: Ranking) -> Moment:
+    if not ranking.suspects:
+        return Moment(at=ranking.began_at, kind="ranking", text="No suspect.", touched=())
+    first = ranking.suspects[0]
+    text = f"The first suspect is {first.service}, on {first.strength} evidence."
+    return Moment(at=ranking.began_at, kind="ranking", text=text, touched=first.path)
+
+
+def _step(step: Step) -> Moment:
+    nodes = (node.partition(":") for node in step.touched)
+    said = f"{step.tool}{' failed' * step.failed}: {step.summary or 'no summary'}"
+    touched = tuple(name for kind, _, name in nodes if kind == "service")[:WHOLE_UP_TO]
+    return Moment(at=step.at, kind="model", text=shorten(said, 600), touched=touched)
