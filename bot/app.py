@@ -16,6 +16,7 @@ from bot.commands.conversation import Desk
 from bot.commands.desk import CommandDesk
 from bot.context import Bot, open_bot
 from bot.digest.sending import send_digest
+from bot.doors.console.pages import with_console
 from bot.doors.http.guards import tokens_of
 from bot.doors.http.routes import build_api
 from bot.doors.http.server import bind, serving
@@ -155,7 +156,7 @@ async def running(
     with bind(settings) as listener:
         async with (
             _working(settings, environ, doors, clock) as bot,
-            serving(build_api(bot), listener) as url,
+            serving(with_console(build_api(bot)), listener) as url,
         ):
             yield App(bot, url)
 
@@ -180,7 +181,8 @@ async def running_tenants(root: Settings, environ: Mapping[str, str]) -> AsyncIt
             )
             for name, (settings, own) in tenants.items()
         }
-        url = await stack.enter_async_context(serving(build_tenants_api(bots), listener))
+        api = build_tenants_api(bots, with_console)
+        url = await stack.enter_async_context(serving(api, listener))
         yield [App(bot, f"{url}/t/{name}") for name, bot in bots.items()]
 
 

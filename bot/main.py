@@ -24,6 +24,7 @@ from bot.doors.cli import (
     tools,
 )
 from bot.doors.cli.shell import Config, run, settings_from, tell
+from bot.doors.console.export import replay_page
 from bot.settings import load_settings
 from bot.setup import commands as setup
 
@@ -107,7 +108,7 @@ def build_cli() -> typer.Typer:
     app.callback(invoke_without_command=True)(_common)
     setup.register(app)
     graph.register(app)
-    diagnosis.register(app)
+    diagnosis.register(app, replay_page)
     tools.register(app)
     memory.register(app)
     digest.register(app)

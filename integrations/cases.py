@@ -159,10 +159,15 @@ def write_case(path: Path, recorded: CaseFile) -> None:
     data = json.dumps(_document(recorded), separators=(",", ":"), allow_nan=False).encode()
     if len(data) > MAX_FILE_BYTES:
         raise BadInput(f"{path}: the case is over the limit of 50 MB; record a shorter window")
+    write_whole(path, gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Or not at all. Raises BadInput."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
-            draft.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
+            draft.write_bytes(data)
             draft.replace(path)
     except OSError as error:
         raise BadInput(f"{path}: cannot be written: {error.strerror}") from None

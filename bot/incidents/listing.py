@@ -56,6 +56,7 @@ class IncidentView(Record):
     resolved_at: datetime | None
     merged_into: str | None
     cause: str | None
+    cause_note: str | None
     verdict: str | None
     alerts: tuple[AlertView, ...]
     suspects: tuple[SuspectView, ...]
@@ -75,6 +76,7 @@ class IncidentView(Record):
             resolved_at=incident.resolved_at,
             merged_into=incident.merged_into,
             cause=incident.cause,
+            cause_note=incident.cause_note,
             verdict=diagnosis.verdict if diagnosis else None,
             alerts=tuple(
                 AlertView(**{name: getattr(alert, name) for name in AlertView.model_fields})

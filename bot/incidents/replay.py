@@ -86,12 +86,18 @@ async def keep_case(
         await cases.keep(*held, await asyncio.to_thread(_pack, topology))
 
 
-async def recorded(store: Store, incident: str) -> Replay:
-    """The incident as it was last ranked before any fix. Raises BadInput."""
+async def dossier_named(store: Store, incident: str) -> Dossier:
+    """By `INC-12`, `#12` or `12`. Raises BadInput."""
     number = re.fullmatch(r"(?i)(?:inc-?|#)?(\d{1,9})", incident.strip())
     dossier = await incidents.dossier(store, f"INC-{int(number[1])}") if number else None
     if not dossier:
         raise BadInput(f"There is no incident {incident[:40]!r} in the store at {store.place}.")
+    return dossier
+
+
+async def recorded(store: Store, incident: str) -> Replay:
+    """The incident as it was last ranked before any fix. Raises BadInput."""
+    dossier = await dossier_named(store, incident)
     if not (packed := await cases.kept(store, dossier.id)):
         if into := dossier.incident.merged_into:
             raise BadInput(f"{dossier.id} was merged into {into}: record that one.")

@@ -63,7 +63,7 @@ async def get_service_health(bot: Bot, service: ServiceName) -> ServiceHealth:
         alerting = any(a.service == one and a.severity != "info" for a, _ in firing)
         return "sick" if alerting else measured.state
 
-    own, *others = [_latest(bot, readings, one) for one in services]
+    own, *others = [latest_health(bot, readings, one) for one in services]
     below = [
         DependencyHealth(service=one, state=state(one, health), detail=health.detail)
         for one, health in zip(needs, others, strict=False)
@@ -117,7 +117,7 @@ async def readings_now(bot: Bot, services: Sequence[Service]) -> Readings:
         service
         for service in services
         if service.metrics_url or service.health_url
-        if _latest(bot, known, service).state == "unknown"
+        if latest_health(bot, known, service).state == "unknown"
     ]
     if not unseen:
         return known
@@ -130,7 +130,7 @@ async def readings_now(bot: Bot, services: Sequence[Service]) -> Readings:
     return Readings({**known.series, **await scraper.read(unseen, now, bot.clock())}, known.gaps)
 
 
-def _latest(bot: Bot, readings: Readings, service: Service) -> Health:
+def latest_health(bot: Bot, readings: Readings, service: Service) -> Health:
     now, limits = bot.clock(), bot.settings.health
     stale = now - max(STALE, 3 * limits.interval)
     verdicts = judge(readings.series.get(service.name, {}), limits, normal_before=stale)

@@ -12,6 +12,7 @@ from bot.context import Bot
 from bot.doors.http.guards import admit_webhook, require_token
 from bot.doors.http.metrics import Metrics
 from bot.doors.http.tools import Endpoint, tool_routes
+from bot.doors.http.views import view_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
 from graph.queries import incidents
@@ -86,6 +87,7 @@ def build_api(bot: Bot) -> FastAPI:
         return JSONResponse({"status": "ok" if ready else "down", **checks}, 200 if ready else 503)
 
     guarded.include_router(tool_routes(bot))
+    guarded.include_router(view_routes(bot))
     api.include_router(guarded)
     api.router.routes.append(Route("/mcp", Endpoint(bot, "mcp")))
     return api

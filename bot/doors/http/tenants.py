@@ -1,7 +1,7 @@
 """One port for several tenants. Each has an API of its own, which checks its own tokens."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
@@ -12,9 +12,9 @@ from bot.doors.http.guards import presented, tokens_of
 from bot.doors.http.routes import build_api
 
 
-def build_tenants_api(bots: Mapping[str, Bot]) -> FastAPI:
+def build_tenants_api(bots: Mapping[str, Bot], with_pages: Callable[[FastAPI], FastAPI]) -> FastAPI:
     """A request goes to the tenant in its path, `/t/NAME/…`, or else the one with its token."""
-    apis: dict[str, ASGIApp] = {name: build_api(bot) for name, bot in bots.items()}
+    apis: dict[str, ASGIApp] = {name: with_pages(build_api(bot)) for name, bot in bots.items()}
     api = FastAPI(openapi_url=None)
 
     @api.get("/healthz")
