@@ -1,5 +1,6 @@
 """The shop, its chat and the bot, wired together as anyone's own would be."""
 
+import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -76,7 +77,14 @@ async def company(
     """Nothing is taken from the user's own settings, tokens or store."""
     async with Shop(monitor=monitor) as shop:
         catalogue = await staff(shop, stages, folder)
-        settings = demo_settings(shop, folder, {"checks": shop_checks(shop)})
+        # Cards link to the console, so its port must be known before the bot starts.
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            listen = f"127.0.0.1:{free.getsockname()[1]}"
+        settings = demo_settings(
+            shop,
+            folder,
+            {"checks": shop_checks(shop), "listen": listen, "public_url": f"http://{listen}"},
+        )
         doors = [stage.door(settings) for stage in stages]
         async with running(settings, {"SHOP_SECRET": shop.secret}, doors) as app:
             await import_paths(app.bot.store, [catalogue, DOCUMENTS], app.bot.clock())

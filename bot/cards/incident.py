@@ -44,6 +44,7 @@ class Scene:
     now: datetime
     freeze: Freeze | None = None
     shadow: bool = False
+    public_url: str | None = None
     continues: Line = ()
     """For a merged incident, where the one that absorbed it is."""
 
@@ -56,7 +57,7 @@ def incident_card(scene: Scene, picture: Picture | None = None, notice: str | No
         return Card((section(merged),), heading(dossier))
     fixes = fix_blocks(dossier, scene.catalogue, scene.now, scene.freeze, scene.shadow)
     blocks: list[Block] = [
-        section(_status_line(dossier), small=True),
+        section((*_status_line(dossier), *_console_link(scene)), small=True),
         *_ending(dossier),
         *_findings(scene, picture),
         section(*_background(scene), notice or "", small=True),
@@ -99,6 +100,11 @@ def _status_line(dossier: Dossier) -> Line:
     elif incident.acknowledged_by:
         parts.append(f"{incident.acknowledged_by} is on it")
     return (Bold(phase(dossier)), f" · {' · '.join(parts)} · opened ", Time(incident.opened_at))
+
+
+def _console_link(scene: Scene) -> Line:
+    address = f"{scene.public_url}/#/incidents/{scene.dossier.id}"
+    return (" · ", Link("see the map", address)) if scene.public_url else ()
 
 
 def _ending(dossier: Dossier) -> Iterator[Block]:

@@ -27,7 +27,8 @@ log = structlog.get_logger()
 
 async def scene_of(bot: Bot, dossier: Dossier) -> Scene:
     freeze = await authority.freeze(bot.store) if dossier.proposals_in("proposed") else None
-    return Scene(dossier, await bot.catalogue(), bot.clock(), freeze, bot.settings.shadow)
+    catalogue, settings = await bot.catalogue(), bot.settings
+    return Scene(dossier, catalogue, bot.clock(), freeze, settings.shadow, settings.public_url)
 
 
 async def sync(bot: Bot, chat: Chat, lane: str) -> datetime | None:
@@ -44,8 +45,15 @@ async def sync(bot: Bot, chat: Chat, lane: str) -> datetime | None:
                     there = (await queries.rooms(bot.store, survivor)).get(chat.platform)
                     scene = replace(scene, continues=whereabouts(there))
                 room = await _show_card(bot, chat, scene, await settle_in(bot, chat, dossier, room))
-                room = await gather_people(bot, chat, scene, room)
-                room = await announce(bot, chat, dossier, room)
+                # Each kind of call has its own rate limit, and a page must not wait for these.
+                try:
+                    room = await gather_people(bot, chat, scene, room)
+                except ChatDown as down:
+                    again = _retry(bot, chat, down)
+                try:
+                    room = await announce(bot, chat, dossier, room)
+                except ChatDown as down:
+                    again = _retry(bot, chat, down)
                 await want_picture(bot, scene)
             except ChatRefused as refusal:
                 # Even the main channel refuses. Direct messages can still reach people.
@@ -55,9 +63,13 @@ async def sync(bot: Bot, chat: Chat, lane: str) -> datetime | None:
             if message.to != "thread" or room.message or not dossier or not dossier.is_open:
                 await _send(bot, chat, message, dossier, room)
     except ChatDown as down:
-        log.warning("chat is delayed", platform=chat.platform, reason=str(down))
-        return bot.clock() + (timedelta(seconds=down.retry_after) if down.retry_after else RETRY)
+        return _retry(bot, chat, down)
     return again
+
+
+def _retry(bot: Bot, chat: Chat, down: ChatDown) -> datetime:
+    log.warning("chat is delayed", platform=chat.platform, reason=str(down))
+    return bot.clock() + (timedelta(seconds=down.retry_after) if down.retry_after else RETRY)
 
 
 def _worth_showing(dossier: Dossier, room: Room) -> bool:

@@ -14,6 +14,7 @@ from bot.settings.assistant import AssistantSettings
 from bot.settings.digest import DigestSettings
 from bot.settings.logs import LogSettings
 from bot.settings.memory import MemorySettings
+from bot.settings.public_url import PublicUrl
 from bot.settings.rotas import RotaSettings
 from bot.settings.sources import SourceSettings
 from bot.settings.telemetry import TelemetrySettings
@@ -85,6 +86,8 @@ class Settings(Record):
     tenants: Mapping[_TenantName, TenantEntry] = Field(default_factory=dict)
     environment: str | None = None
     listen: str = "127.0.0.1:8400"
+    public_url: PublicUrl | None = None
+    """Where people's browsers reach the console. With it, cards link there."""
     api_token: SecretStr | None = None
     heartbeat_url: SecretStr | None = None
     """Fetched every minute while the bot is ready, for a monitor that alarms on silence."""
