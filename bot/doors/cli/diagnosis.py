@@ -23,7 +23,7 @@ type AsPage = Callable[[Record], str]
 """Makes a replay's HTML. It is another door's work, so it is passed in."""
 
 
-def register(app: typer.Typer, as_page: AsPage = str) -> None:
+def register(app: typer.Typer, as_page: AsPage) -> None:
     app.command()(diagnose)
     app.command()(_record(as_page))
 
