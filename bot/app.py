@@ -129,7 +129,7 @@ def chat_doors(settings: Settings, environ: Mapping[str, str], pace: float = 1.0
                 api_url=environ.get("SLACK_API_URL") or None,
                 command=settings.command,
                 main_channel=settings.slack.channel,
-                pace=pace,
+                pace=pace if settings.slack.paced else 0,
             )
         )
     if token := environ.get("DISCORD_TOKEN", "").strip():

@@ -34,6 +34,8 @@ _TenantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 class SlackSettings(Record):
     channel: str = "incidents"
+    paced: bool = True
+    """Keep within Slack's rate limits. Turn it off only for a stand-in that has none."""
 
 
 class DiscordSettings(Record):
