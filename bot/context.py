@@ -97,6 +97,7 @@ async def open_bot(
                 http=http,
                 clock=clock,
                 environ=environ,
+                folder=settings.folder,
             )
             for name, route in policy.executors.items()
             if policy.enabled
@@ -118,6 +119,7 @@ async def open_bot(
                 checker=Checker(settings.checks, prober, store, settings.tenant, clock, catalogue),
                 limits=settings.health,
                 sample_interval=settings.health.interval,
+                patience=settings.telemetry.patience,
                 platforms=frozenset(chat.platform for chat in chats) or _platforms(environ),
             )
             yield Bot(

@@ -102,7 +102,10 @@ def _echoes(fix: Change, others: Sequence[Change]) -> list[Change]:
         change
         for change in others
         if fix.at - ECHO_BEFORE <= change.at <= fix.at + ECHO_AFTER
-        if change.kind == fix.kind or (in_place and change.kind == "deploy")
+        if change.kind == fix.kind
+        or (in_place and change.kind == "deploy")
+        # Kubernetes reports a return to earlier settings as a config change.
+        or (fix.kind == "deploy" and change.kind == "config" and change.after == fix.after)
     ]
     earlier = [change for change in reversed(near) if change.at < fix.at - CLOCK_JITTER]
     later = [change for change in near if change.at >= fix.at - CLOCK_JITTER]

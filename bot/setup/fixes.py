@@ -50,6 +50,7 @@ async def _executor(bot: Bot, policy: Policy, name: str, targets: Sequence[Targe
             http=bot.http,
             clock=bot.clock,
             environ=bot.environ,
+            folder=bot.settings.folder,
         )
     except BadInput as error:
         return fault(check, str(error))

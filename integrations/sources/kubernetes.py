@@ -32,9 +32,7 @@ class Options(ClusterOptions):
 
 
 async def _fetch(options: Options, run: Run) -> Fetched:
-    if options.kubeconfig:
-        kubeconfig = run.folder / options.kubeconfig.expanduser()
-        options = options.model_copy(update={"kubeconfig": kubeconfig})
+    options = options.relative_to(run.folder)
     cluster = await asyncio.to_thread(Cluster, options, run.environ, run.clock, run.where)
     items: list[dict[str, object]] = []
     for group, kind in (*_NEEDED, *_WANTED):

@@ -35,9 +35,7 @@ class Options(ClusterOptions):
 
 
 async def fetch(options: Options, run: Run) -> Fetched:
-    if options.kubeconfig:
-        kubeconfig = run.folder / options.kubeconfig.expanduser()
-        options = options.model_copy(update={"kubeconfig": kubeconfig})
+    options = options.relative_to(run.folder)
     cluster = Cluster(options, run.environ, run.clock, run.where)
     try:
         workloads = [
