@@ -14,7 +14,7 @@ from bot.incidents.titles import LONGEST, title_for
 from graph.queries import chat, incidents
 from graph.records.base import digest
 from graph.records.incidents import Dossier
-from graph.records.signals import Alert
+from graph.records.signals import Alert, distinct
 from graph.records.text import count, listed, shorten
 from graph.records.work import Room
 
@@ -171,7 +171,7 @@ async def _close(call: Call, dossier: Dossier, cause: str | None, note: str) -> 
     said = ": ".join(filter(None, (cause, note)))
     text = f"{call.who} confirmed the cause: {said}"
     if dossier.is_open:
-        firing = sum(alert.source != "person" for alert in dossier.firing)
+        firing = sum(alert.source != "person" for alert in distinct(dossier.firing))
         text = f"{call.who} resolved {dossier.id}"
         text += f", with {count(firing, 'alert')} still firing." if firing else "."
         text += f" Cause: {said}" if said else ""
@@ -258,7 +258,10 @@ COMMANDS = (
     ),
     Command(Usage("reopen", "Open a resolved incident again", ("[incident]",)), reopen),
     Command(Usage("merge", "Bring another incident into this one", ("incident", "[into]")), merge),
-    Command(Usage("split", "Move a service's alerts to a new incident", ("service",)), split),
+    Command(
+        Usage("split", "Move a service's alerts to a new incident", ("service", "[incident]")),
+        split,
+    ),
     Command(
         Usage("here", "Make this channel an incident's channel", ("[incident]",)),
         adopt_channel,

@@ -87,10 +87,10 @@ COMMANDS = (
         Usage(
             "mute",
             "Silence an alert, or this incident's alerts, for a time",
-            ("[alert]", "[duration]"),
+            ("[alert]", "[duration]", "[incident]"),
         ),
         mute,
         aliases=("silence", "snooze"),
     ),
-    Command(Usage("unmute", "End a mute, or list them", ("[alert]",)), unmute),
+    Command(Usage("unmute", "End a mute, or list them", ("[alert]", "[incident]")), unmute),
 )

@@ -105,20 +105,27 @@ COMMANDS = (
         aliases=("acknowledge",),
     ),
     Command(
-        Usage("severity", "Set the severity, from 1 (worst) to 4", ("level",)),
+        Usage("severity", "Set the severity, from 1 (worst) to 4", ("level", "[incident]")),
         severity,
         aliases=("sev",),
     ),
     Command(
-        Usage("lead", "Lead the incident, or name who does", ("[person]",)),
+        Usage("lead", "Lead the incident, or name who does", ("[person]", "[incident]")),
         lead,
         aliases=("commander",),
     ),
-    Command(Usage("note", "Add a line to the timeline", ("text",)), note),
-    Command(Usage("update", "Post a status update, in the main channel too", ("text",)), update),
-    Command(Usage("not", "Rule a suspect out", ("service", "[reason]")), rule_out),
+    Command(Usage("note", "Add a line to the timeline", ("text", "[incident]")), note),
     Command(
-        Usage("recheck", "Rank again; name a service to make it a suspect again", ("[service]",)),
+        Usage("update", "Post a status update, in the main channel too", ("text", "[incident]")),
+        update,
+    ),
+    Command(Usage("not", "Rule a suspect out", ("service", "[reason]", "[incident]")), rule_out),
+    Command(
+        Usage(
+            "recheck",
+            "Rank again; name a service to make it a suspect again",
+            ("[service]", "[incident]"),
+        ),
         recheck,
         aliases=("rerank",),
     ),

@@ -37,9 +37,10 @@ class Refusal(ChatRefused):
 
 
 class Api:
-    def __init__(self, guild: str | None) -> None:
+    def __init__(self, guild: str | None, role: str | None = None) -> None:
         self.current: discord.Client | None = None
         self._guild = (guild or "").strip()
+        self._role = (role or "").strip().removeprefix("@")
 
     @property
     def client(self) -> discord.Client:
@@ -67,6 +68,22 @@ class Api:
             else "in several Discord servers"
         )
         raise ChatDown(f"The bot is {fault}. Set `discord.guild` to the id of yours: {known}.")
+
+    def required_role(self) -> discord.Role | None:
+        """Raises ChatRefused if the setting names no single role, so that nobody gets in."""
+        if not self._role:
+            return None
+        found = [
+            role
+            for role in self.home.roles
+            if self._role.casefold() in (str(role.id), role.name.removeprefix("@").casefold())
+        ]
+        if len(found) != 1:
+            raise ChatRefused(
+                f"The Discord server has {'several roles' if found else 'no role'} called "
+                f"{self._role}. Set `discord.role` to the id of the role that responders hold."
+            )
+        return found[0]
 
     @asynccontextmanager
     async def calling(self, *needs: str, where: object = None) -> AsyncIterator[None]:

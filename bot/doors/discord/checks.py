@@ -30,6 +30,7 @@ class DiscordChecks:
             raise ChatRefused(str(down)) from None
 
     async def permissions(self) -> str:
+        self._api.required_role()
         held = self._api.home.me.guild_permissions
         if missing := [name for name in PERMISSIONS if not getattr(held, name)]:
             raise ChatRefused(f"Grant the bot's Discord role {named(missing)}.")
@@ -53,7 +54,7 @@ async def discord_checks(
 ) -> AsyncIterator[DiscordChecks]:
     """Raises ChatRefused for a wrong token, and ChatDown."""
     discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
-    api = Api(settings.discord.guild)
+    api = Api(settings.discord.guild, settings.discord.role)
     client = api.current = discord.Client(
         intents=discord.Intents(guilds=True), allowed_mentions=discord.AllowedMentions.none()
     )

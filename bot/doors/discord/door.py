@@ -35,6 +35,7 @@ class DiscordDoor:
         guild: str | None,
         command: str,
         main_channel: str,
+        role: str | None = None,
         pace: float = 1.0,
         gateway: Gateway = discord.Client.start,
     ) -> None:
@@ -42,7 +43,7 @@ class DiscordDoor:
         self._command = command.removeprefix("/")
         self._pace = pace
         self._gateway = gateway
-        self._api = Api(guild)
+        self._api = Api(guild, role)
         self._serving: Listeners | None = None
         self.chat = DiscordChat(
             self._api, self._command, main_channel, pace, lambda: self.connected
@@ -101,6 +102,10 @@ class DiscordDoor:
                     await client.http.bulk_upsert_guild_commands(application, home.id, commands)
                 self._serving = client
                 log.info("Connected to Discord", server=home.name)
+                try:
+                    self._api.required_role()
+                except ChatRefused as error:  # Cards must still go out.
+                    log.error("Nobody can use the bot on Discord", fix=str(error))
             except (ChatDown, ChatRefused) as error:
                 self._serving, retry = None, max(_LONGEST_PAUSE * self._pace, 0.05)
                 log.error("The bot cannot set up its Discord command", fix=str(error))

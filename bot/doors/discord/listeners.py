@@ -3,23 +3,26 @@
 import asyncio
 import re
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import discord
 import structlog
 from discord import app_commands
 
-from bot.cards.card import say
+from bot.cards.card import say, section
 from bot.cards.chat import ChatDown, ChatRefused, Place
+from bot.commands.call import Problem
 from bot.commands.conversation import Desk, Reply, Request
 from bot.doors.discord.api import Api
 from bot.doors.discord.forms import submitted
 from bot.doors.discord.layout import CardButton
 from bot.doors.discord.markup import typed, width
 from bot.doors.discord.replies import QUICK_SECONDS, answer, write
-from bot.doors.discord.slash import being_typed, spoken
+from bot.doors.discord.slash import being_typed, directions, spoken
 from graph.records.people import Actor
 from graph.records.text import clean, redact
 
@@ -85,8 +88,7 @@ class Listeners(discord.Client):
         data, desk = dict(interaction.data or {}), self._desk
         match interaction.type:
             case discord.InteractionType.application_command:
-                text = self._typed(spoken(data, desk.usages), interaction.guild)
-                await self._serve(interaction, lambda request: desk.command(request, text))
+                await self._serve(interaction, partial(self._command, data, interaction.guild))
             case discord.InteractionType.modal_submit:
                 await self._serve(
                     interaction, lambda request: desk.press(request, *submitted(data))
@@ -123,6 +125,18 @@ class Listeners(discord.Client):
     async def on_raw_bulk_message_delete(self, event: discord.RawBulkMessageDeleteEvent) -> None:
         await self._deleted(event.message_ids)
 
+    async def _command(
+        self, data: Mapping[str, Any], guild: discord.Guild | None, request: Request
+    ) -> Reply | None:
+        try:
+            text = self._typed(spoken(data, self._desk.usages), guild)
+        except Problem as problem:
+            return Reply(say(str(problem)))
+        reply = await self._desk.command(request, text)
+        if text == "help" and not request.actor.outsider:
+            return _noting(reply, directions(data["name"], self._desk.usages))
+        return reply
+
     async def _deleted(self, messages: set[int]) -> None:
         with self._holding():
             for message in messages:
@@ -137,7 +151,10 @@ class Listeners(discord.Client):
             except (ChatDown, ChatRefused) as error:
                 return _unchecked(error)
             place = _place(interaction.channel or discord.Object(interaction.channel_id or 0))
-            return await handle(Request(str(interaction.id), actor, place))
+            reply = await handle(Request(str(interaction.id), actor, place))
+            if actor.outsider and (role := self._api.required_role()):
+                return _noting(reply, f"On Discord, that takes the role {role.name}.")
+            return reply
 
         with self._holding():
             await answer(self._api, interaction, work())
@@ -179,12 +196,13 @@ class Listeners(discord.Client):
             async with self._api.calling():
                 with suppress(discord.NotFound):
                     member = await home.fetch_member(user.id)
+        role = self._api.required_role()
         return Actor(
             platform="discord",
             id=str(user.id),
             name=clean((member or user).display_name),
             workspace=str(guild.id) if guild else str(home.id) if member else "",
-            outsider=member is None,
+            outsider=member is None or (role is not None and role not in member.roles),
             guest=bool(member and (member.pending or member.flags.guest or member.is_timed_out())),
             bot=user.bot,
         )
@@ -206,6 +224,12 @@ def _place(channel: discord.abc.Snowflake) -> Place:
     if isinstance(channel, discord.Thread):
         return Place(str(channel.parent_id), str(channel.id))
     return Place(str(channel.id))
+
+
+def _noting(reply: Reply | None, note: str) -> Reply | None:
+    if not reply:
+        return None
+    return replace(reply, card=replace(reply.card, blocks=(*reply.card.blocks, section(note))))
 
 
 def _unchecked(error: Exception) -> Reply:

@@ -10,27 +10,28 @@ from typing import Any
 
 from discord import AppCommandOptionType as Kind
 
+from bot.commands.call import Problem, incident_id
 from bot.commands.conversation import Usage
 from bot.doors.discord.markup import label
+from graph.records.text import shorten
 
 type Json = dict[str, Any]
 
 _MOST_OPTIONS = 25
 _MOST_CHARACTERS = 8000
 _PROSE = {"text", "title", "reason", "cause", "value", "question"}
+# There is no room for all on top. These yield first: they can wait, or there is another way in.
+_CAN_WAIT = (
+    *("handover", "here", "unmute", "ask", "postmortem"),
+    *("cause", "lesson", "followup", "digest", "whatif"),
+)
 
 
 def declaration(command: str, usages: Sequence[Usage]) -> Json:
-    """What does not fit under the command goes under `more`, then `more-2`, and so on."""
-    groups = 0
-    while len(usages) > _MOST_OPTIONS + groups * (_MOST_OPTIONS - 1):
-        groups += 1
-    ordered = sorted(usages, key=lambda usage: usage.name != "help")
-    top, rest = ordered[: _MOST_OPTIONS - groups], ordered[_MOST_OPTIONS - groups :]
+    top, groups = _arranged(usages)
     for room in (100, 60, 30, 15, 1):
         options = [_subcommand(usage, room) for usage in top]
-        for number, batch in enumerate(batched(rest, _MOST_OPTIONS), 1):
-            name = "more" if number == 1 else f"more-{number}"
+        for name, batch in groups.items():
             group = _option(Kind.subcommand_group, name, "More commands")
             options.append(group | {"options": [_subcommand(usage, room) for usage in batch]})
         declared = {
@@ -44,13 +45,49 @@ def declaration(command: str, usages: Sequence[Usage]) -> Json:
     return declared
 
 
+def directions(command: str, usages: Sequence[Usage]) -> str:
+    """What help must add, since it lists every command as if it were on top."""
+    return " ".join(
+        f"On Discord, these are under /{command} {name}: {', '.join(u.name for u in batch)}."
+        for name, batch in _arranged(usages)[1].items()
+    )
+
+
+def _arranged(usages: Sequence[Usage]) -> tuple[Sequence[Usage], dict[str, Sequence[Usage]]]:
+    """What does not fit under the command goes under `more`, then `more-2`, and so on."""
+    groups = 0
+    while len(usages) > _MOST_OPTIONS + groups * (_MOST_OPTIONS - 1):
+        groups += 1
+    ordered = sorted(usages, key=lambda usage: (usage.name != "help", usage.name in _CAN_WAIT))
+    top, rest = ordered[: _MOST_OPTIONS - groups], ordered[_MOST_OPTIONS - groups :]
+    return top, {
+        "more" if number == 1 else f"more-{number}": batch
+        for number, batch in enumerate(batched(rest, _MOST_OPTIONS), 1)
+    }
+
+
 def spoken(data: Mapping[str, Any], usages: Sequence[Usage]) -> str:
-    """The subcommand and its values, in the usage's order however they were filled in."""
+    """The subcommand and its values, in the usage's order however they were filled in.
+
+    The incident goes first, where the desk looks for it. Raises Problem if it is no id: passed on,
+    it would be taken for other words, and the command would act on the nearest incident.
+    """
     name, given, arguments = _used(data, usages)
     order = list(arguments)
     given.sort(key=lambda o: order.index(o["name"]) if o["name"] in order else len(order))
-    values = [f"<@{o['value']}>" if o["type"] == Kind.user.value else o["value"] for o in given]
-    return " ".join([name, *map(str, values)])
+    given.sort(key=lambda option: option["name"] != "incident")
+    return " ".join([name, *map(_word, given)])
+
+
+def _word(option: Json) -> str:
+    value = str(option["value"])
+    if option["type"] == Kind.user.value:
+        return f"<@{value}>"
+    if option["name"] not in ("incident", "into"):
+        return value
+    if found := incident_id(value.strip()) or incident_id(f"#{value.strip()}"):
+        return found
+    raise Problem(f"{shorten(value, 80)} is no incident's id, so I did nothing. Write it as INC-7.")
 
 
 def being_typed(data: Mapping[str, Any], usages: Sequence[Usage]) -> tuple[str, str]:

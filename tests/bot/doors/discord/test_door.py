@@ -9,7 +9,7 @@ from bot.cards.form import Field, Form
 from bot.commands.conversation import Reply
 from bot.doors.discord import replies
 from bot.doors.discord.door import DiscordDoor
-from bot.settings import Settings
+from bot.settings import Settings, load_settings
 from demo.stage import until
 
 CARD = Card((section("Fix?"), Buttons((Button("Approve", "approve", "INC-1:P-1"),))))
@@ -26,7 +26,7 @@ async def post(stage, chat):
 
 async def test_commands_reach_the_desk_as_text_and_are_answered_privately(stage, chat, desk):
     texts = [
-        "help",
+        "whoami",
         "list all",
         "fix restart payment",
         f"handover {stage.at('ben')} 2h",
@@ -86,7 +86,7 @@ async def test_a_private_reply_has_its_picture_and_lasting_buttons(stage, chat, 
 
 async def test_a_reply_that_discord_no_longer_takes_goes_by_direct_message(stage, chat):
     stage.env.inject_error("POST", "/interactions/*", status=404, code=10062)
-    await stage.people["ana"].slash(stage.guild.channels["incidents"], "incident help")
+    await stage.people["ana"].slash(stage.guild.channels["incidents"], "incident status")
     assert [(post.channel, post.text) for post in stage.posts()] == [("@ana", "Done.")]
 
 
@@ -140,7 +140,7 @@ async def test_with_several_servers_one_must_be_named(stage, desk, serving):
                 await door.chat.find_channel("incidents")
     async with serving(discord={"guild": str(stage.guild.id)}):
         await stage.ready()
-        assert (await stage.command("ana", "help")).text == "Done."
+        assert (await stage.command("ana", "status")).text == "Done."
 
 
 async def test_it_keeps_trying_and_never_logs_the_token(stage, desk):
@@ -165,3 +165,53 @@ async def test_it_keeps_trying_and_never_logs_the_token(stage, desk):
             await until(lambda: door.chat.connected, "the connection")
     assert "DISCORD_TOKEN" in logs[0]["fix"]
     assert "s3cret" not in str(logs)
+
+
+async def test_the_incident_option_goes_first_and_must_be_an_id(stage, chat, desk):
+    main, ana = stage.guild.channels["incidents"], stage.people["ana"]
+    await ana.slash(main, "incident note", text="looks like INC-2", incident="7")
+    await ana.slash(main, "incident resolve", service="payment", incident="#7")
+    await ana.slash(main, "incident fix", playbook="restart", target="payment", incident="inc7")
+    wrong = await ana.slash(main, "incident resolve", incident="payment")
+    assert "payment is no incident's id" in str(wrong.response.components)
+    assert [call[2] for call in desk.calls] == [
+        "note INC-7 looks like INC-2",
+        "resolve INC-7 payment",
+        "fix INC-7 restart payment",
+    ]
+
+
+async def test_help_names_what_is_under_more_and_nothing_urgent_is(stage, chat):
+    said = (await stage.command("ana", "help")).text
+    tucked = set(said.partition("under /incident more: ")[2].rstrip(".").split(", "))
+    assert {"handover", "postmortem"} <= tucked
+    assert not tucked & {"ack", "fix", "take", "freeze", "unfreeze", "mute", "resolve", "whoami"}
+
+
+@pytest.mark.parametrize("named", [lambda role: "@responders", lambda role: str(role.id)])
+async def test_a_member_without_the_required_role_is_an_outsider(stage, desk, serving, named):
+    role = stage.guild.create_role("Responders")
+    stage.people["cy"] = stage.guild.add_member(stage.env.create_user("cy"), roles=[role])
+    async with serving(discord={"role": named(role)}):
+        await stage.ready()
+        assert (await stage.command("cy", "status")).text == "Done."
+        await stage.people["cy"].user.send_dm("status")
+        assert "takes the role Responders" in (await stage.command("ana", "status")).text
+        await stage.people["ana"].user.send_dm("status")
+        await stage.mention("ana", "status")
+    assert [call[1].actor.outsider for call in desk.calls] == [False, False, True, True, True]
+
+
+async def test_a_required_role_that_does_not_exist_lets_nobody_in(stage, desk, serving):
+    with capture_logs() as logs:
+        async with serving(discord={"role": "typo"}):
+            await stage.ready()
+            assert "did nothing" in (await stage.command("ana", "resolve")).text
+    assert desk.calls == [] and "no role called typo" in str(logs)
+
+
+def test_ids_in_the_settings_need_no_quotes(tmp_path):
+    path = tmp_path / "firstcause.yaml"
+    path.write_text("discord: {guild: 110000000000000001, role: 110000000000000002}")
+    found = load_settings(path, {}).discord
+    assert (found.guild, found.role) == ("110000000000000001", "110000000000000002")
