@@ -8,7 +8,7 @@ from typing import Literal
 import structlog
 
 from bot.cards.card import Bold, Card, say, section
-from bot.cards.chat import Chat, ChatRefused, MessageGone, Place
+from bot.cards.chat import Chat, ChatDown, ChatRefused, MessageGone, Place
 from bot.cards.incident import Scene
 from bot.cards.phrases import heading, whereabouts
 from bot.cards.wire import to_text
@@ -20,6 +20,7 @@ from graph.records.work import Message, Room
 
 STORM_WINDOW = timedelta(minutes=10)
 MOST_INVITED_SERVICES = 10
+CHANNEL_PATIENCE = timedelta(seconds=5)
 
 log = structlog.get_logger()
 
@@ -31,6 +32,14 @@ async def settle_in(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
         room = await _adopt(bot, chat, dossier, room, room.adopt)
     major = dossier.incident.severity <= settings.channel_severity
     deserves = dossier.is_open and (major or dossier.incident.opened_by is not None)
+    if not (deserves or room.channel):
+        try:
+            main = await chat.find_channel(chat.main_channel)
+            return await queries.update_room(bot.store, room, {"channel": main})
+        except ChatRefused as refusal:
+            # A channel too many is better than an incident that nobody sees.
+            log.error("the main channel cannot be used", reason=str(refusal))
+            deserves = dossier.is_open
     if deserves and not (room.dedicated or room.stays or room.notice or bot.settings.shadow):
         if not room.name:
             now, most = bot.clock(), settings.channels_per_10_minutes
@@ -46,6 +55,18 @@ async def settle_in(bot: Bot, chat: Chat, dossier: Dossier, room: Room) -> Room:
         return await _move(bot, chat, dossier, room, channel)
     if room.channel:
         return room
+    main = await chat.find_channel(chat.main_channel)
+    return await queries.update_room(bot.store, room, {"channel": main})
+
+
+async def make_do(bot: Bot, chat: Chat, room: Room, down: ChatDown) -> Room:
+    """A place for the card while its channel is slow to come. Raises `down` to wait a little."""
+    room = (await queries.rooms(bot.store, room.incident)).get(chat.platform, room)
+    if room.channel:
+        return room
+    next_try = bot.clock() + timedelta(seconds=down.retry_after or 0)
+    if not room.named_at or next_try - room.named_at < CHANNEL_PATIENCE:
+        raise down
     main = await chat.find_channel(chat.main_channel)
     return await queries.update_room(bot.store, room, {"channel": main})
 

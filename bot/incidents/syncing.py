@@ -12,7 +12,7 @@ from bot.cards.phrases import heading, whereabouts
 from bot.cards.wire import from_text, to_text
 from bot.context import Bot
 from bot.incidents.drawing import drawn, want_picture
-from bot.incidents.rooms import announce, fall_back, gather_people, settle_in, unposted
+from bot.incidents.rooms import announce, fall_back, gather_people, make_do, settle_in, unposted
 from graph.queries import authority, incidents
 from graph.queries import chat as queries
 from graph.records.base import digest
@@ -44,8 +44,12 @@ async def sync(bot: Bot, chat: Chat, lane: str) -> datetime | None:
                 if survivor := dossier.incident.merged_into:
                     there = (await queries.rooms(bot.store, survivor)).get(chat.platform)
                     scene = replace(scene, continues=whereabouts(there))
-                room = await _show_card(bot, chat, scene, await settle_in(bot, chat, dossier, room))
-                # Each kind of call has its own rate limit, and a page must not wait for these.
+                # One kind of call can fail or be limited alone. The card and the pages go on.
+                try:
+                    room = await settle_in(bot, chat, dossier, room)
+                except ChatDown as down:
+                    room, again = await make_do(bot, chat, room, down), _retry(bot, chat, down)
+                room = await _show_card(bot, chat, scene, room)
                 try:
                     room = await gather_people(bot, chat, scene, room)
                 except ChatDown as down:

@@ -91,3 +91,31 @@ async def test_a_storm_of_500_alerts_makes_one_card_within_the_rate_limits(world
     assert len(stage.slack.messages(" · opened ")) == 1 and await world.dossier("INC-2") is None
     assert [call.method for call in stage.slack.calls() if call.error == "ratelimited"] == []
     assert len(stage.posts()) < 10
+
+
+async def test_the_card_and_the_page_do_not_wait_for_a_channel(world, heard):
+    await world.open(stage := SlackStage())
+    stage.slack.fail("conversations.create", "internal_error", times=20)
+    await world.flag_incident()
+    await world.advance(seconds=6)
+    assert world.card().channel == "incidents" and "Approve" in world.card().buttons
+    assert "a decision is needed" in heard("@risk-1")
+
+    for _ in range(20):
+        await world.advance(seconds=4)
+    assert world.card().channel.startswith("inc-1") and "This continues" in heard("incidents")
+
+
+async def test_nor_do_they_wait_for_a_topic_or_an_invitation(world, heard):
+    await world.open(stage := SlackStage())
+    for method in ("conversations.setTopic", "conversations.invite"):
+        stage.slack.fail(method, "internal_error", times=100)
+    await world.flag_incident()
+    assert world.card().channel.startswith("inc-1") and "INC-1" in heard("incidents")
+    assert "a decision is needed" in heard("@risk-1")
+
+
+async def test_with_no_main_channel_a_minor_incident_gets_its_own(world):
+    await world.open(SlackStage(), slack={"channel": "nowhere"})
+    await world.fire("notify")
+    assert "SEV3" in world.card().text and world.card().channel.startswith("inc-1")

@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 
 from bot.cards.card import Card
-from bot.cards.chat import ChatRefused, Place
+from bot.cards.chat import ChatDown, ChatRefused, Place
 from bot.doors.slack.api import Api, Refusal
 from bot.doors.slack.blocks import Json
 from bot.doors.slack.markup import CHANNEL_ID, USER_ID, label
@@ -82,8 +82,8 @@ class SlackChat:
                 await self._api.call(
                     "conversations.setTopic", channel=channel["id"], topic=label(topic, 250)
                 )
-            except ChatRefused as refusal:
-                log.warning("A Slack channel's topic was not set", reason=str(refusal))
+            except (ChatDown, ChatRefused) as error:  # The card does not wait for a topic.
+                log.warning("A Slack channel's topic was not set", reason=str(error))
         return str(channel["id"])
 
     async def invite(self, channel: str, accounts: Sequence[str]) -> None:
