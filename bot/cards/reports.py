@@ -1,5 +1,6 @@
 """Private answers about an incident: the evidence in full, the timeline, a catch-up, a list."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from bot.cards.card import Block, Bold, Card, Divider, Line, Link, Time, section
@@ -9,6 +10,7 @@ from bot.cards.phrases import arrows, authorship, change_link, heading, mentions
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
+from graph.records.signals import distinct
 from graph.records.text import listed, shorten
 from graph.records.time import ago
 from graph.records.work import Room
@@ -62,18 +64,21 @@ def _evidence(number: int, suspect: Suspect, catalogue: Catalogue) -> Iterator[s
 
 
 def _alerts(dossier: Dossier) -> Iterator[Line]:
-    for alert in dossier.alerts[:MOST_ALERTS]:
-        name = shorten(alert.name, 100)
+    alerts = distinct(dossier.alerts)
+    firings = Counter(alert.fingerprint for alert in dossier.alerts)
+    for alert in alerts[:MOST_ALERTS]:
+        name, times = shorten(alert.name, 100), firings[alert.fingerprint]
         yield (
             Time(alert.started_at),
             " ",
             Link(name, alert.url) if alert.url else name,
             f" on {alert.service or 'no known service'}, {alert.status}",
+            f" (fired {times:,} times)" if times > 1 else "",
             f": {shorten(words, 160)}" if (words := alert.summary or alert.description) else "",
             *((" · ", Link("runbook", alert.runbook_url)) if alert.runbook_url else ()),
         )
-    if len(dossier.alerts) > MOST_ALERTS:
-        yield (f"and {len(dossier.alerts) - MOST_ALERTS:,} more",)
+    if len(alerts) > MOST_ALERTS:
+        yield (f"and {len(alerts) - MOST_ALERTS:,} more",)
 
 
 def timeline_card(

@@ -17,6 +17,9 @@ from graph.store.properties import decode, encode
 
 GROUP = Task(kind="group")
 
+_RESOLVE = """SET a.status = 'resolved', a.ended_at = coalesce(row.ended_at, $now),
+                  a.stage = CASE a.stage WHEN 'new' THEN 'new' ELSE 'changed' END"""
+
 
 async def accept(store: Store, alerts: Sequence[Alert], now: datetime) -> None:
     """Store deliveries. Repeats change nothing, and a resolved firing never fires again.
@@ -31,6 +34,17 @@ async def accept(store: Store, alerts: Sequence[Alert], now: datetime) -> None:
                SET a.id = id + '-' + toString(a.received_at)""",
             ids=undated,
         )
+    # A sender that restarts gives a firing alert a new start, and resolves only that one.
+    for ended in batched((a for a in by_id.values() if a.status == "resolved"), 500):
+        await store.write(
+            f"""UNWIND $rows AS row MATCH (a:Alert {{fingerprint: row.fingerprint}})
+                WHERE a.status = 'firing' AND a.source = row.source
+                    AND a.started_at < row.started_at
+                {_RESOLVE} WITH count(a) AS stale WHERE stale > 0 {ENQUEUE}""",
+            rows=ended,
+            now=now,
+            tasks=jobs([GROUP]),
+        )
     for batch in batched(by_id.values(), 500):
         await store.write(
             f"""UNWIND $rows AS row
@@ -38,9 +52,7 @@ async def accept(store: Store, alerts: Sequence[Alert], now: datetime) -> None:
                 ON CREATE SET a += row, a.received_at = $now,
                     a.stage = CASE row.status WHEN 'firing' THEN 'new' END
                 FOREACH (_ IN CASE WHEN a.status = 'firing' AND row.status = 'resolved'
-                              THEN [1] ELSE [] END |
-                    SET a.status = 'resolved', a.ended_at = coalesce(row.ended_at, $now),
-                        a.stage = CASE a.stage WHEN 'new' THEN 'new' ELSE 'changed' END)
+                              THEN [1] ELSE [] END | {_RESOLVE})
                 WITH count(a.stage) AS waiting WHERE waiting > 0
                 {ENQUEUE}""",
             rows=batch,

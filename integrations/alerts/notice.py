@@ -77,15 +77,16 @@ class Notice:
         # in for a missing fingerprint. A missing start is left out, not replaced by the time of
         # arrival, so all firings of such an alert share one id.
         fingerprint = safe_text(self.fingerprint, 200) or digest(self.name, dict(self.labels))
-        ended_at = (self.ended_at or received_at) if self.resolved else None
+        started_at = _believable(self.started_at, received_at)
+        ended_at = _believable(self.ended_at, received_at) or received_at if self.resolved else None
         return Alert(
-            id=digest(fingerprint, self.started_at or (received_at if self.transition else None)),
+            id=digest(fingerprint, started_at or (received_at if self.transition else None)),
             fingerprint=fingerprint,
             source=self.source,
             name=text(self.name, 200) or _fallback_name(summary, labels),
             status="resolved" if self.resolved else "firing",
             severity=_severity(_label(labels, _SEVERITY_LABELS) or ""),
-            started_at=self.started_at or ended_at or received_at,
+            started_at=started_at or ended_at or received_at,
             ended_at=ended_at,
             labels=labels,
             summary=summary,
@@ -97,6 +98,11 @@ class Notice:
             transition=self.transition,
             inert=bool(_INERT.fullmatch(_letters(self.name))),
         )
+
+
+def _believable(at: datetime | None, now: datetime) -> datetime | None:
+    """Senders write "not set" as year 1, 1601, 1970 or 9999."""
+    return at if at and 1970 < at.year <= now.year + 50 else None
 
 
 def _fallback_name(summary: str, labels: Mapping[str, str]) -> str:

@@ -135,3 +135,17 @@ async def test_odd_and_hostile_text_arrives_as_text(world, stage, say):
         assert title in card.text and card.channel.startswith(f"inc-{number}")
     if stage.platform == "slack":
         assert [link for message in stage.slack.messages() for link in message.links] == []
+
+
+async def test_a_flapping_alert_counts_once(world, stage, say):
+    await world.open(stage)
+    for _ in range(2):
+        await world.fire("frontend", "payment")
+        await world.clear()
+        await world.advance(minutes=1)
+    await world.fire("payment")
+
+    assert "2 alerts, 1 firing" in world.card().text and "of 2 alerts" in world.card().text
+    why = (await say("risk-3", "why")).text
+    assert "on payment, firing (fired 3 times)" in why
+    assert "on frontend, resolved (fired 2 times)" in why

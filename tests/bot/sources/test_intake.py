@@ -13,6 +13,7 @@ from integrations.alerts.senders import read_alerts
 from integrations.changes.senders import read_changes
 from integrations.webhooks import Delivery
 from tests.processes import Program
+from tests.world import alert as sent
 
 
 def delivery(body):
@@ -155,3 +156,27 @@ def test_a_ci_job_records_a_change_in_one_line(tmp_path):
         [change] = program.json("call", "recent_changes")["changes"]
     assert "1.10" in json.dumps(change)
     assert "risk-one" in json.dumps(change)
+
+
+async def test_an_alert_that_got_a_new_start_is_resolved_whole(world):
+    await world.open()
+    await world.fire("payment", "frontend")
+    await world.advance(minutes=1)
+    await world.fire("payment")
+
+    await world.clear("payment")
+    assert [alert.service for alert in (await world.dossier()).firing] == ["frontend"]
+
+    await world.advance(minutes=1)
+    await world.post("/hooks/alerts", {"alerts": [sent("payment", at=world.clock())]})
+    await world.clear("payment")  # The earlier resolution, repeated.
+    assert [alert.service for alert in (await world.dossier()).firing] == ["frontend", "payment"]
+
+
+@pytest.mark.parametrize("year", [1601, 1970, 9999])
+def test_a_time_that_means_not_set_is_the_time_of_arrival(year):
+    at = f"{year}-12-31T23:59:59Z"
+    entry = {"labels": {"alertname": "Down"}, "status": "resolved", "startsAt": at, "endsAt": at}
+    [alert] = read_alerts(arrival := delivery({"alerts": [entry]}))
+    assert alert.started_at == alert.ended_at
+    assert abs((alert.started_at - arrival.received_at).total_seconds()) < 1
