@@ -5,8 +5,9 @@ in the store. Two leaders for a moment would only share the work.
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+import fcntl
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from datetime import timedelta
 from uuid import uuid4
 
@@ -28,6 +29,31 @@ async def lead_when_free(
     store: Store, duties: Callable[[], AbstractAsyncContextManager[None]]
 ) -> None:
     """Stand by, and carry out `duties` whenever this replica leads. Runs until cancelled."""
+    with _enlisted(store) as alone:
+        if alone:  # Any lease is then a killed process's, and need not be waited out.
+            with suppress(StoreDown):
+                await leadership.vacate(store)
+        await _take_turns(store, duties)
+
+
+@contextmanager
+def _enlisted(store: Store) -> Iterator[bool]:
+    """Whether no other replica is alive. Only an embedded store's folder can tell."""
+    if not store.server:
+        yield False
+        return
+    with (store.server.folder / f"serving-{store.name}.lock").open("a") as lock:
+        alone = False
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield alone
+
+
+async def _take_turns(
+    store: Store, duties: Callable[[], AbstractAsyncContextManager[None]]
+) -> None:
     replica, last = uuid4().hex, ""
     while True:
         try:
