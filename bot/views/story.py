@@ -14,7 +14,7 @@ from graph.records.incidents import Dossier, Event, Investigation
 from graph.records.proposals import Proposal
 from graph.records.runs import Step
 from graph.records.signals import Alert
-from graph.records.text import count, shorten
+from graph.records.text import count, listed, shorten
 from graph.store.connection import Store
 
 MOST_RANKINGS = 30
@@ -161,7 +161,9 @@ def _event(event: Event, dossier: Dossier, catalogue: Catalogue) -> Moment:
     elif event.kind == "resolved" and dossier.incident.cause:
         touched = [dossier.incident.cause]
     names = tuple(dict.fromkeys(touched))[:WHOLE_UP_TO]
-    return Moment(at=event.at, kind=event.kind, text=shorten(event.text, 1000), touched=names)
+    told = listed([catalogue.name_of(person) for person in event.direct])
+    text = f"To {told}: {event.text}" if event.kind == "paged" and told else event.text
+    return Moment(at=event.at, kind=event.kind, text=shorten(text, 1000), touched=names)
 
 
 def _ranking(ranking: Ranking) -> Moment:

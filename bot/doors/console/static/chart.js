@@ -29,7 +29,7 @@ export function drawChart({ service, metric, series, changes }, onset) {
   return h(
     "figure",
     { class: "chart" },
-    h("figcaption", {}, said),
+    h("figcaption", {}, name),
     svg(
       "svg",
       { viewBox: "0 0 380 124", role: "img", "aria-label": `Chart of ${said}` },

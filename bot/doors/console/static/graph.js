@@ -3,6 +3,8 @@ import { h, svg } from "./dom.js";
 import { shorten } from "./words.js";
 
 const NODE_HEIGHT = 46;
+const ARROW = 9;
+const MOST_BADGES = 3;
 const LONGEST_NAME = 26;
 const SMALLEST_SCALE = 0.75;
 const SHAPES = {
@@ -29,27 +31,37 @@ function laidOut({ nodes, edges }, rankdir) {
   const key = JSON.stringify([rankdir, nodes.map((node) => node.name), edges]);
   if (lastLayout.key === key) return lastLayout;
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ rankdir, nodesep: 16, edgesep: 8, ranksep: 40, marginx: 14, marginy: 14 });
+  graph.setGraph({ rankdir, nodesep: 18, edgesep: 8, ranksep: rankdir === "LR" ? 64 : 48, marginx: 14, marginy: 14 });
   // Numbered, because dagre keeps its nodes in plain objects, where some names are taken.
   const ids = new Map(nodes.map((node, index) => [node.name, `n${index}`]));
-  for (const [name, id] of ids) {
-    const width = Math.max(132, 46 + 8.2 * Math.min(name.length, LONGEST_NAME));
-    graph.setNode(id, { width, height: NODE_HEIGHT });
-  }
+  const longest = Math.max(...nodes.map((node) => node.name.length));
+  const width = Math.max(132, 50 + 8.2 * Math.min(longest, LONGEST_NAME));
+  for (const id of ids.values()) graph.setNode(id, { width, height: NODE_HEIGHT });
   const ends = edges.map((edge) => [ids.get(edge.caller), ids.get(edge.callee)]);
   for (const [from, to] of ends) graph.setEdge(from, to, {});
   dagre.layout(graph);
   const boxes = [...ids.values()].map((id) => graph.node(id));
-  const lines = ends.map(([from, to]) => graph.edge(from, to).points);
+  const lines = ends.map(([from, to]) => {
+    // Every second point of dagre's is the gap through which the link passes a row.
+    const gaps = graph.edge(from, to).points.slice(1, -1).filter((_, index) => index % 2);
+    return curve([graph.node(from), ...gaps, graph.node(to)], rankdir === "LR", width);
+  });
   return (lastLayout = { key, ...graph.graph(), boxes, lines });
 }
 
-function curve(points) {
-  const bends = points.slice(1, -1).map((point, index) => {
-    const next = points[index + 2];
-    return `Q${point.x} ${point.y} ${(point.x + next.x) / 2} ${(point.y + next.y) / 2}`;
+// It bends only between rows. A link that ran behind a service would seem to come from it.
+function curve(stops, across, width) {
+  const [along, aside] = across ? ["x", "y"] : ["y", "x"];
+  const point = (depth, side) => (across ? `${depth} ${side}` : `${side} ${depth}`);
+  const half = (Math.sign(stops[1][along] - stops[0][along]) * (across ? width : NODE_HEIGHT)) / 2;
+  const parts = stops.slice(1).map((to, index) => {
+    const from = stops[index];
+    const [start, end] = [from[along] + half, to[along] - half - Math.sign(half) * ARROW];
+    const middle = (start + end) / 2;
+    const bend = [point(middle, from[aside]), point(middle, to[aside]), point(end, to[aside])];
+    return `${index ? "L" : "M"}${point(start, from[aside])}C${bend.join(" ")}L${point(to[along] - half, to[aside])}`;
   });
-  return `M${points[0].x} ${points[0].y}${bends.join("")}L${points.at(-1).x} ${points.at(-1).y}`;
+  return parts.join("");
 }
 
 function arrowhead(id) {
@@ -63,7 +75,7 @@ function drawnNode(node, box, { lit, chosen, ranks, href }) {
   const said = [node.name, STATE_WORDS[node.state], node.team ? `team ${node.team}` : "no owner"];
   if (rank) said.push(`suspect ${rank}`);
   if (changed) said.push("changed lately");
-  const under = [node.team ?? (node.kind === "external" ? "external" : "no owner"), changed && "changed"];
+  const owner = node.team ?? (node.kind === "external" ? "external" : "no owner");
   const badge = [svg("circle", { r: 10 }), svg("text", { y: 4.5 }, rank)];
   return svg(
     href ? "a" : "g",
@@ -78,8 +90,9 @@ function drawnNode(node, box, { lit, chosen, ranks, href }) {
     svg("rect", { width: box.width, height: NODE_HEIGHT, rx: node.kind === "service" ? 6 : 18 }),
     shape(node.state, 17, NODE_HEIGHT / 2),
     svg("text", { class: "name", x: 32, y: 20 }, shorten(node.name, LONGEST_NAME)),
-    svg("text", { class: "under", x: 32, y: 36 }, shorten(under[0], changed ? 9 : 15), changed && svg("tspan", {}, " · Δ")),
-    rank > 0 && svg("g", { class: "rank", transform: `translate(${box.width - 3} 1)` }, badge),
+    svg("text", { class: "under", x: 32, y: 36 }, shorten(owner, Math.floor((box.width - 54) / 6.5))),
+    changed && svg("text", { class: "changed", x: box.width - 18, y: 37 }, "Δ"),
+    rank > 0 && rank <= MOST_BADGES && svg("g", { class: "rank", transform: `translate(${box.width - 3} 1)` }, badge),
   );
 }
 
@@ -92,13 +105,13 @@ export function drawGraph(map, look) {
   const litEdge = look.litEdge ?? ((edge) => look.lit?.has(edge.caller) && look.lit.has(edge.callee));
   const edges = map.edges.map((edge, index) => {
     const kind = `edge${litEdge(edge) ? " lit" : ""}${edge.optional ? " optional" : ""}`;
-    return svg("path", { class: kind, d: curve(lines[index]) });
+    return svg("path", { class: kind, d: lines[index] });
   });
   const order = map.nodes.map((node, index) => [node, boxes[index]]);
   order.sort(([, a], [, b]) => (across ? a.x - b.x || a.y - b.y : a.y - b.y || a.x - b.x));
   // It shrinks to fit, but only while its text stays legible. Then it scrolls.
   const room = innerWidth > 900 ? Math.min(innerWidth, 1500) - (across ? 430 : 560) : innerWidth - 58;
-  const scale = Math.max(SMALLEST_SCALE, Math.min(1, room / width));
+  const scale = Math.max(SMALLEST_SCALE, Math.min(1.15, room / width));
   const picture = svg(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, width: width * scale, height: height * scale, role: "group", "aria-label": "Services" },

@@ -68,8 +68,8 @@ function overview(story, values) {
     h(
       "div",
       { class: "split" },
-      h("div", {}, suspectsPanel(ranking, chosen, href), fixesPanel(story), clearedPanel(story, ranking)),
-      h("div", {}, map, alertsPanel(story)),
+      h("div", {}, suspectsPanel(ranking, chosen, href), clearedPanel(story, ranking)),
+      h("div", {}, map, fixesPanel(story), alertsPanel(story)),
     ),
   ];
 }
