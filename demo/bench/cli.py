@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Measure how right and how fast it is.", no_args_is_help=True)
-    for command in (rca, scenarios, scale, memory, questions):
+    for command in (rca, scenarios, scale, memory, questions, chaos, load):
         bench.command()(command)
     bench.command("import")(import_)
     app.add_typer(bench, name="bench")
@@ -82,6 +82,28 @@ def questions(as_json: Json = False) -> None:
     from demo.bench.questions import measure, render
 
     _report(measure, render, as_json=as_json)
+
+
+def chaos(
+    incidents: Annotated[int, typer.Option(min=1, max=1000)] = 200,
+    seed: Annotated[int, typer.Option(help="Another seed gives other faults.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Kill two replicas and their store during incidents, and count the harm. Takes minutes."""
+    from demo.bench.chaos import measure, render
+
+    _report(lambda: measure(incidents, seed), render, as_json=as_json)
+
+
+def load(
+    seconds: Annotated[int, typer.Option(min=1, max=300, help="The storm's length.")] = 60,
+    past: Annotated[int, typer.Option(min=1, max=5000, help="Past incidents.")] = 1000,
+    as_json: Json = False,
+) -> None:
+    """Measure memory, start times, a long history and an alert storm. Takes minutes."""
+    from demo.bench.load import measure, render
+
+    _report(lambda: measure(seconds, past), render, as_json=as_json)
 
 
 def import_(

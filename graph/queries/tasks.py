@@ -87,6 +87,7 @@ async def failing(store: Store) -> dict[str, str]:
 async def backlog(store: Store, now: datetime) -> dict[str, int]:
     counted = {
         "due_tasks": "(n:Task) WHERE n.due <= $now",
+        "running_tasks": "(n:Task) WHERE n.lease > 0",
         "failing_tasks": "(n:Task) WHERE n.error IS NOT NULL AND n.due < $never",
         "dead_tasks": "(n:Task) WHERE n.error IS NOT NULL AND n.due = $never AND n.lease = 0",
         "ungrouped_alerts": "(n:Alert {stage: 'new'})",
