@@ -2,9 +2,10 @@
 
 import hmac
 from collections.abc import Callable, Mapping
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bot.context import Bot
@@ -26,6 +27,11 @@ def build_tenants_api(bots: Mapping[str, Bot], with_pages: Callable[[FastAPI], F
         """It names no tenant, since it needs no token."""
         ready = all([await bot.is_ready() for bot in bots.values()])
         return JSONResponse({"status": "ok" if ready else "down"}, 200 if ready else 503)
+
+    @api.get("/t/{name}")
+    async def with_slash(name: str) -> Response:
+        """The console's paths are relative."""
+        return RedirectResponse(f"./{quote(name)}/")
 
     async def by_token(scope: Scope, receive: Receive, send: Send) -> None:
         given = presented(Request(scope))
