@@ -13,9 +13,9 @@ from pydantic import Field
 
 from graph.records.base import Record, digest
 from graph.records.time import Duration
+from integrations.exchanges import ServerUrl
 from integrations.kubernetes.client import ClusterError, Object, exchange, for_a_card, json_in
 from integrations.kubernetes.versions import History, Release, tag_of
-from integrations.sources.asking import ServerUrl
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")

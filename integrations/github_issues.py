@@ -1,5 +1,6 @@
 """Opening, finding and updating issues in one GitHub repository."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,6 +11,7 @@ import httpx
 
 from graph.records.base import Record
 from graph.records.text import redact, shorten
+from integrations.exchanges import NoReply, exchange
 
 LONGEST_BODY = 60_000
 SECONDS = 20
@@ -60,17 +62,16 @@ class Issues:
         url = f"{self.api_url.rstrip('/')}/repos/{self.repository}/issues{path}"
         headers = {"Authorization": f"Bearer {self.token}", "Accept": "application/vnd.github+json"}
         try:
-            response = await self.http.request(
-                method, url, headers=headers, timeout=SECONDS, **sent
-            )
-            if response.is_success:
-                return response.json()
-        except (httpx.HTTPError, ValueError) as error:
-            # Only the kind: the text of such an error can quote a header.
-            raise IssueUnsure(f"GitHub gave no clear answer ({type(error).__name__})") from None
-        said = shorten(redact(response.text.replace(self.token, "")), 200)
-        kind = IssueUnsure if response.is_server_error else IssueRefused
-        raise kind(f"GitHub answered {response.status_code} for {self.repository}: {said}")
+            reply = await exchange(self.http, method, url, seconds=SECONDS, headers=headers, **sent)
+            if reply.is_success:
+                return json.loads(reply.body)
+        except NoReply as error:
+            raise IssueUnsure(f"GitHub {error}") from None
+        except ValueError:
+            raise IssueUnsure("GitHub sent a reply that is not JSON") from None
+        said = shorten(redact(reply.body.decode(errors="replace").replace(self.token, "")), 200)
+        kind = IssueUnsure if reply.status >= 500 else IssueRefused
+        raise kind(f"GitHub answered {reply.status} for {self.repository}: {said}")
 
 
 def _hidden(marker: str) -> str:

@@ -10,9 +10,11 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
-from graph.records.base import Record
+from graph.records.base import BadInput, Record
 from graph.records.rotas import Span
 from graph.records.time import Instant
+from integrations.credentials import secret_from
+from integrations.exchanges import NoReply, exchange
 from integrations.rotas.duties import Attendee, Duty, Unread, Who
 
 PAGE = 100
@@ -98,26 +100,30 @@ class PagerDuty:
         await self._send(variable, event_action="resolve", dedup_key=key)
 
     async def _send(self, variable: str, **event: object) -> None:
-        if not (routing_key := self._environ.get(variable, "").strip()):
-            raise NotSent(f"the variable {variable} is not set", passing=False)
         try:
-            reply = await self._http.post(
+            routing_key = secret_from(self._environ, variable, "routing_key_env")
+            reply = await exchange(
+                self._http,
+                "POST",
                 f"{self._settings.events_url.rstrip('/')}/v2/enqueue",
+                seconds=TIMEOUT_SECONDS,
                 json={"routing_key": routing_key, **event},
-                timeout=TIMEOUT_SECONDS,
             )
-        except (httpx.HTTPError, httpx.InvalidURL):
-            raise NotSent("PagerDuty did not answer", passing=True) from None
+        except BadInput as error:
+            raise NotSent(str(error).removesuffix("."), passing=False) from None
+        except NoReply as error:
+            raise NotSent(f"PagerDuty {error}", passing=True) from None
         if not reply.is_success:
-            passing = reply.status_code in (408, 429) or reply.is_server_error
+            passing = reply.status in (408, 429) or reply.status >= 500
             advice = "" if passing else f": check the routing key in {variable}"
-            raise NotSent(f"PagerDuty answered {reply.status_code}{advice}", passing=passing)
+            raise NotSent(f"PagerDuty answered {reply.status}{advice}", passing=passing)
 
     async def _get(self, path: str, query: Mapping[str, Any], by: float) -> bytes:
         variable = self._settings.token_env
-        token = self._environ.get(variable, "").strip()
-        if not re.fullmatch(r"[!-~]+", token):
-            raise Unread(f"set {variable} to a read-only PagerDuty API key")
+        try:
+            token = secret_from(self._environ, variable, "rotas.pagerduty.token_env")
+        except BadInput:
+            raise Unread(f"set {variable} to a read-only PagerDuty API key") from None
         headers = {
             "Authorization": f"Token token={token}",
             "Accept": "application/vnd.pagerduty+json;version=2",
@@ -129,10 +135,12 @@ class PagerDuty:
             await asyncio.sleep(max(self._quiet_until - time.monotonic(), 0))
             url = self._settings.url.rstrip("/") + path
             try:
-                reply = await self._http.get(url, params=query, headers=headers, timeout=None)
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                raise Unread(f"PagerDuty did not answer ({type(error).__name__})") from None
-            if reply.status_code != 429:
+                reply = await exchange(
+                    self._http, "GET", url, seconds=None, params=query, headers=headers
+                )
+            except NoReply as error:
+                raise Unread(f"PagerDuty {error}") from None
+            if reply.status != 429:
                 break
             said = reply.headers.get("ratelimit-reset") or reply.headers.get("retry-after", "")
             wait = float(said) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", said) else pause
@@ -144,6 +152,5 @@ class PagerDuty:
                 403: f": the key in {variable} may not read this policy",
                 404: ": check the policy's id",
             }
-            status = reply.status_code
-            raise Unread(f"PagerDuty answered {status}{advice.get(status, '')}")
-        return reply.content
+            raise Unread(f"PagerDuty answered {reply.status}{advice.get(reply.status, '')}")
+        return reply.body

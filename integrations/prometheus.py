@@ -4,24 +4,22 @@ import asyncio
 import base64
 import json
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 import httpx
-from pydantic import Field, HttpUrl, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from graph.records.base import BadInput, Record
+from graph.records.base import Record
 from graph.records.text import REDACTED, clean, redact, shorten
 from graph.records.time import Duration
+from integrations.credentials import secret_from
+from integrations.exchanges import NoReply, ServerUrl, TooLarge, exchange
 
-LARGEST_REPLY = 64 * 2**20
 MOST_STEPS = 11_000
 """Prometheus refuses a range with more."""
-_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
-_HEADER_TEXT = re.compile(r"[!-~]+")
 _ADVICE = {
     401: "check its credentials",
     403: "check its credentials and tenant",
@@ -40,20 +38,13 @@ class BadQuery(QueryFailed):
 class Endpoint(Record):
     """A server in the settings. Secrets are named by their environment variables."""
 
-    url: HttpUrl
+    url: ServerUrl
     token_env: str | None = None
     username: str | None = None
     password_env: str | None = None
     tenant: str | None = Field(default=None, pattern=r"^[!-~]+$")
     tenant_env: str | None = None
     timeout: Duration = Field(default=timedelta(seconds=30), gt=timedelta(0))
-
-    @field_validator("url")
-    @classmethod
-    def _is_plain(cls, url: HttpUrl) -> HttpUrl:
-        if url.username or url.password or url.query:
-            raise ValueError("give the address alone; use token_env or password_env to sign in")
-        return url
 
     @model_validator(mode="after")
     def _signs_in_one_way(self) -> Self:
@@ -91,14 +82,7 @@ class Prometheus:
         self, endpoint: Endpoint, http: httpx.AsyncClient, environ: Mapping[str, str], where: str
     ) -> None:
         def variable(key: str, name: str, *, in_header: bool = True) -> str:
-            value = environ.get(name, "").strip()
-            # What does not look like a variable's name may be the secret, pasted by mistake.
-            said = f"{where}.{key}: the variable {name if _VARIABLE.fullmatch(name) else 'named'}"
-            if not value:
-                raise BadInput(f"{said} is empty or not set. Set it, or remove {key}.")
-            if in_header and not _HEADER_TEXT.fullmatch(value):
-                raise BadInput(f"{said} holds spaces or other characters that cannot be sent.")
-            return value
+            return secret_from(environ, name, f"{where}.{key}", in_header=in_header)
 
         self._url = str(endpoint.url).rstrip("/")
         self._timeout = endpoint.timeout.total_seconds()
@@ -142,35 +126,21 @@ class Prometheus:
         read: Callable[[Any], list[Row]],
     ) -> Answer[Row]:
         """`read` turns the reply's `data` into rows, off the event loop."""
-        # Errors are named by their type alone, since their text can quote the request.
         try:
-            async with asyncio.timeout(self._timeout):
-                status, body = await self._send(method, path, fields)
-        except (TimeoutError, httpx.TimeoutException):
-            raise QueryFailed(f"did not answer within {self._timeout:g} s") from None
-        except httpx.ConnectError as error:
-            trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
-            raise QueryFailed(f"could not be reached{trust}") from None
-        except httpx.HTTPError as error:
-            raise QueryFailed(f"broke off ({type(error).__name__})") from None
+            status, _, body = await exchange(
+                self._http,
+                method,
+                self._url + path,
+                seconds=self._timeout,
+                params=fields if method == "GET" else None,
+                data=None if method == "GET" else fields,
+                headers=self._headers,
+            )
+        except TooLarge as error:
+            raise BadQuery(f"{error}: narrow the query") from None
+        except NoReply as error:
+            raise QueryFailed(str(error)) from None
         return await asyncio.to_thread(self._answer, status, body, read)
-
-    async def _send(self, method: str, path: str, fields: Mapping[str, str]) -> tuple[int, bytes]:
-        body = bytearray()
-        async with self._http.stream(
-            method,
-            self._url + path,
-            params=fields if method == "GET" else None,
-            data=None if method == "GET" else fields,
-            headers=self._headers,
-            timeout=self._timeout,
-            follow_redirects=False,
-        ) as response:
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > LARGEST_REPLY:
-                    raise BadQuery(f"sent over {LARGEST_REPLY // 2**20} MiB: narrow the query")
-        return response.status_code, bytes(body)
 
     def _answer[Row](
         self, status: int, body: bytes, read: Callable[[Any], list[Row]]

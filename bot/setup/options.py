@@ -6,6 +6,8 @@ from datetime import timedelta
 from bot.assistant.endpoints import Fault, endpoints, request
 from bot.context import Bot
 from bot.setup.findings import Finding, fault, ok, warning
+from graph.records.base import BadInput
+from integrations.credentials import secret_from
 from integrations.github_issues import IssueRefused, Issues, IssueUnsure
 from integrations.logs.interface import LogsDown
 
@@ -62,12 +64,10 @@ async def check_issues(bot: Bot) -> AsyncIterator[Finding]:
     if not (github := bot.settings.memory.github):
         return
     fix = f"Set {github.token_env} to a token that may write issues in {github.repository}."
-    if not (token := bot.environ.get(github.token_env, "").strip()):
-        yield fault("postmortems", f"{github.token_env} is not set.", fix)
-        return
     try:
+        token = secret_from(bot.environ, github.token_env, "memory.github.token_env")
         await Issues(bot.http, github.api_url, github.repository, token).find("", bot.clock())
-    except IssueRefused as error:
+    except (BadInput, IssueRefused) as error:
         yield fault("postmortems", str(error), fix)
     except IssueUnsure as error:
         yield fault("postmortems", str(error), "Check the network, and memory.github.api_url.")

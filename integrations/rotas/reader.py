@@ -16,7 +16,8 @@ from graph.records.catalogue import Catalogue
 from graph.records.people import RotaLink, Shift, Team
 from graph.records.rotas import Span
 from graph.records.text import redact, shorten
-from integrations.files import MAX_FILE_BYTES
+from integrations.credentials import secret_from
+from integrations.exchanges import NoReply, exchange
 from integrations.pagerduty import PagerDuty
 from integrations.rotas.duties import Duty, Unread, Who
 from integrations.rotas.links import address_of, calendar_file, imported_copy
@@ -70,7 +71,7 @@ class RotaReader:
         except TimeoutError:
             raise Unread(LATE) from None
         except BadInput as error:
-            raise Unread(str(error)) from None
+            raise Unread(str(error).removesuffix(".")) from None
 
     def _expand(self, link: RotaLink, data: bytes, start: datetime, end: datetime) -> list[Duty]:
         from integrations.rotas.calendars import Calendar, essentials
@@ -92,25 +93,18 @@ class RotaReader:
         """No message here quotes the address or the reply, which may repeat it."""
         if link.kind == "url":
             address = await asyncio.to_thread(address_of, link)
-        elif not (address := self._environ.get(link.place, "").strip()):
-            raise Unread(f"set the variable {link.place} to the calendar's address")
-        address, data = re.sub(r"(?i)^webcals?:", "https:", address), bytearray()
+        else:
+            address = secret_from(self._environ, link.place, "ical_env", in_header=False)
+        address = re.sub(r"(?i)^webcals?:", "https:", address)
         try:
-            async with self._http.stream(
-                "GET", address, follow_redirects=True, timeout=None
-            ) as reply:
-                if not reply.is_success:
-                    advice = ": check its address" if reply.status_code < 429 else ""
-                    raise Unread(f"the calendar's server answered {reply.status_code}{advice}")
-                async for chunk in reply.aiter_bytes():
-                    data += chunk
-                    if len(data) > MAX_FILE_BYTES:
-                        raise Unread("the calendar is larger than the limit of 50 MB")
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
-            raise Unread("the calendar's address is not a web address") from None
-        except httpx.HTTPError as error:
-            raise Unread(f"the calendar's server did not answer ({type(error).__name__})") from None
-        return bytes(data)
+            # Calendar hosts do redirect, and this request carries no credentials to lose.
+            reply = await exchange(self._http, "GET", address, seconds=None, follow_redirects=True)
+        except NoReply as error:
+            raise Unread(f"the calendar's server {error}") from None
+        if not reply.is_success:
+            advice = ": check its address" if reply.status < 429 else ""
+            raise Unread(f"the calendar's server answered {reply.status}{advice}")
+        return reply.body
 
 
 def assign(

@@ -15,9 +15,10 @@ from graph.records.facts import Facts
 from graph.records.signals import Change
 from integrations.catalogues.entries import Paths
 from integrations.changes.reported import reported
+from integrations.exchanges import ServerUrl
 from integrations.files import MAX_FILE_BYTES
 from integrations.github import Entry, PullRequest, Repository
-from integrations.sources.asking import ServerUrl, get
+from integrations.sources.asking import get
 from integrations.sources.checkout import facts_in, homes, is_readable, services_touched
 from integrations.sources.interface import Fetched, Run, SourceFailed, SourceType
 
@@ -53,7 +54,7 @@ async def _get(
     if options.token_env:
         headers["Authorization"] = f"Bearer {run.secret(options.token_env)}"
     url = f"{str(options.url).rstrip('/')}/repos/{options.repository}{path}"
-    return (await get(run, "GitHub", url, query, headers)).body
+    return await get(run, "GitHub", url, query, headers)
 
 
 async def _fetch(options: Options, run: Run) -> Fetched:

@@ -1,6 +1,5 @@
 """What a scheduled source is given and gives back. A new one is a module with a `SOURCE`."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -9,14 +8,12 @@ from pathlib import Path
 import httpx
 from pydantic import Field
 
-from graph.records.base import BadInput, Record
+from graph.records.base import Record
 from graph.records.catalogue import Catalogue
 from graph.records.facts import Facts
 from graph.records.signals import Change
 from graph.records.time import Clock
-
-_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
-_HEADER_TEXT = re.compile(r"[!-~]+")
+from integrations.credentials import secret_from
 
 
 class SourceFailed(Exception):
@@ -44,15 +41,7 @@ class Run:
 
     def secret(self, variable: str, key: str = "token_env") -> str:
         """The value of the variable that the option `key` names. Raises BadInput."""
-        value = self.environ.get(variable, "").strip()
-        # What does not look like a variable's name may be the secret, pasted by mistake.
-        shown = variable if _VARIABLE.fullmatch(variable) else "named"
-        said = f"{self.where}.{key}: the variable {shown}"
-        if not value:
-            raise BadInput(f"{said} is empty or not set. Set it, or remove {key}.")
-        if not _HEADER_TEXT.fullmatch(value):
-            raise BadInput(f"{said} holds spaces or other characters that cannot be sent.")
-        return value
+        return secret_from(self.environ, variable, f"{self.where}.{key}")
 
 
 class Fetched(Record):

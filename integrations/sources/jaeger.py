@@ -8,7 +8,8 @@ from pydantic import Field
 from graph.records.base import Record
 from graph.records.time import Duration
 from integrations.catalogues.jaeger import calls_in
-from integrations.sources.asking import ServerUrl, get_json
+from integrations.exchanges import ServerUrl
+from integrations.sources.asking import get_json
 from integrations.sources.interface import Fetched, Run, SourceType
 from integrations.sources.sightings import KEEP, remembered
 

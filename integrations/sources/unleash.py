@@ -2,12 +2,11 @@
 
 from datetime import timedelta
 
-import httpx
-
 from graph.records.base import Record, digest
 from graph.records.services import Target
 from graph.records.signals import Change
-from integrations.files import decode, parse_json
+from integrations.exchanges import ServerUrl
+from integrations.sources.asking import get_json
 from integrations.sources.interface import Fetched, Run, SourceFailed, SourceType
 from integrations.webhooks import part_at, safe_text, text_at, time_at
 
@@ -22,7 +21,7 @@ _EDITS = ("feature-strategy-add", "feature-strategy-update", "feature-strategy-r
 
 
 class Options(Record):
-    url: str
+    url: ServerUrl
     token_env: str
     environment: str = "production"
     """Unleash's own name for the environment that this bot watches."""
@@ -41,18 +40,10 @@ async def fetch(options: Options, run: Run) -> Fetched:
 
 
 async def _page(options: Options, run: Run, offset: int) -> list[object]:
-    try:
-        response = await run.http.get(
-            f"{options.url.rstrip('/').removesuffix('/api')}/api/admin/search/events",
-            params={"limit": PAGE, "offset": offset},
-            headers={"Authorization": run.secret(options.token_env)},
-            timeout=15,
-        )
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise SourceFailed(f"Unleash did not answer ({type(error).__name__}). Check url.") from None
-    if not response.is_success:
-        raise SourceFailed(f"Unleash answered {response.status_code}. Check url and the token.")
-    events = part_at(parse_json(decode(response.content, run.where), run.where), "events")
+    url = f"{str(options.url).rstrip('/').removesuffix('/api')}/api/admin/search/events"
+    headers = {"Authorization": run.secret(options.token_env)}
+    reply = await get_json(run, "Unleash", url, {"limit": PAGE, "offset": offset}, headers)
+    events = part_at(reply, "events")
     if not isinstance(events, list):
         raise SourceFailed("The answer holds no events. Check that url is Unleash's address.")
     return events
@@ -71,7 +62,7 @@ def _change(event: object, options: Options, run: Run) -> Change | None:
         return None
     before, after = _SWITCHES.get(kind, (None, None))
     return Change(
-        id=digest("unleash", options.url, _number(event)),
+        id=digest("unleash", str(options.url), _number(event)),
         # Switching the flag would not undo an edit to its strategies, so that is no flag change.
         kind="flag" if after else "config",
         target=Target(kind="flag", name=safe_text(flag, 200)),

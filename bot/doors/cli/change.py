@@ -59,6 +59,8 @@ def change(
 async def _send(body: bytes, server: str | None, config: Path | None) -> dict[str, Any]:
     import httpx
 
+    from integrations.exchanges import NoReply, exchange
+
     settings = settings_from(config)
     if not server:
         from bot.context import open_bot
@@ -69,15 +71,21 @@ async def _send(body: bytes, server: str | None, config: Path | None) -> dict[st
             return (await take_changes(bot, Delivery(body, {}, bot.clock()))).model_dump()
     token = settings.webhooks.token or settings.api_token
     headers = {"Authorization": f"Bearer {token.get_secret_value().strip()}"} if token else {}
+    url = f"{server.rstrip('/')}/hooks/changes"
     try:
-        async with httpx.AsyncClient(headers=headers, timeout=30) as http:
-            response = await http.post(f"{server.rstrip('/')}/hooks/changes", content=body)
-        answer: dict[str, Any] = response.json()
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise StoreDown(f"--server: no Firstcause answered ({type(error).__name__}).") from None
-    if not response.is_success:
-        fault = BadInput if response.is_client_error else StoreDown
-        raise fault(f"--server answered {response.status_code}: {answer.get('detail')}")
+        async with httpx.AsyncClient() as http:
+            reply = await exchange(http, "POST", url, seconds=30, headers=headers, content=body)
+    except NoReply as error:
+        raise StoreDown(f"--server {error}.") from None
+    try:
+        answer = json.loads(reply.body)
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict) or (reply.is_success and "accepted" not in answer):
+        raise StoreDown(f"--server answered {reply.status}, but not as Firstcause does.")
+    if not reply.is_success:
+        fault = BadInput if httpx.codes.is_client_error(reply.status) else StoreDown
+        raise fault(f"--server answered {reply.status}: {answer.get('detail')}")
     return answer
 
 

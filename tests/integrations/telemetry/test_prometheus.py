@@ -128,7 +128,7 @@ async def test_credentials_are_sent_and_never_quoted(options, header):
 def test_an_unset_variable_is_named_unless_it_may_be_the_secret():
     with pytest.raises(BadInput, match="KEY is empty"):
         client(None, token_env="KEY")
-    with pytest.raises(BadInput, match="variable named is empty"):
+    with pytest.raises(BadInput, match="variable that it names is empty"):
         client(None, token_env="glc_pasted")
 
 
@@ -144,6 +144,6 @@ def test_an_unset_variable_is_named_unless_it_may_be_the_secret():
     ],
 )
 async def test_a_bad_reply_is_put_in_words(reply, said, monkeypatch):
-    monkeypatch.setattr(prometheus, "LARGEST_REPLY", 1000)
+    monkeypatch.setattr("integrations.exchanges.LARGEST_REPLY", 1000)
     with pytest.raises(QueryFailed, match=said):
         await client(lambda _: reply)[0].range("up", START, END, timedelta(seconds=15))
