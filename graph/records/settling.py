@@ -18,6 +18,7 @@ from graph.records.trust import OBSERVING, TRUSTED_BY_DEFAULT, rank_of, vetted
 
 _KIND_BY_CALLEE: dict[str, DependencyKind] = {"datastore": "reads_writes", "queue": "publishes"}
 _PERMISSIONS = ("escalation_may_approve", "members_may_take")
+_MOST_TOLD_APART = 3
 
 
 def settle(
@@ -42,6 +43,11 @@ def _grouped[T, K: Hashable](
 
 def _place(claim: Claim[Any]) -> str:
     return claim.source.places[0]
+
+
+def _owner_conflict(target: Target, teams: dict[str, Claim[Ownership]]) -> str:
+    said = listed([f"{team} in {_place(claim)}" for team, claim in teams.items()])
+    return f"the owner of {target} is {said}"
 
 
 class _Settlement:
@@ -216,6 +222,7 @@ class _Settlement:
                     f"{_place(claim)}: {team} owns {target}, which no file declares"
                 )
         owners = []
+        overruled = defaultdict(list)
         for (kind, name), claims in sorted(targets.items()):
             target = Target(kind=kind, name=name)
             teams: dict[str, Claim[Ownership]] = {}
@@ -225,12 +232,21 @@ class _Settlement:
             owners += [
                 Ownership(team=t, target=target, source=c.source.kind) for t, c in kept.items()
             ]
-            if len(teams) > 1:
-                said = listed([f"{team} in {_place(claim)}" for team, claim in teams.items()])
-                result = (
-                    "it is disputed, so nobody can approve" if len(kept) > 1 else "using the first"
+            if len(kept) > 1:
+                self.warnings.append(
+                    f"{_owner_conflict(target, teams)}; it is disputed, so nobody can approve"
                 )
-                self.warnings.append(f"the owner of {target} is {said}; {result}")
+            elif len(teams) > 1:
+                overruled[tuple(c.source.kind for c in teams.values())].append((target, teams))
+        for (winner, *losers), conflicts in overruled.items():
+            if len(conflicts) <= _MOST_TOLD_APART:
+                self.warnings += [f"{_owner_conflict(*one)}; using the first" for one in conflicts]
+            else:
+                self.warnings.append(
+                    f"{winner} overrules {listed(list(dict.fromkeys(losers)))} on who owns "
+                    f"{listed([str(target) for target, _ in conflicts])}; for instance, "
+                    f"{_owner_conflict(*conflicts[0])}"
+                )
         return tuple(owners)
 
     def _owning_team(self, claim: Claim[Ownership]) -> str:

@@ -74,8 +74,15 @@ def _is_entity(document: Any) -> bool:
     )
 
 
+def _written(file: File) -> Iterator[dict[str, Any]]:
+    """Its entities. The catalogue's API gives them as a list, bare or under `items`."""
+    for document in file.documents:
+        listed = document.get("items") if isinstance(document, dict) else document
+        yield from filter(_is_entity, listed if isinstance(listed, list) else [document])
+
+
 def _recognises(file: File) -> bool:
-    return any(map(_is_entity, file.documents))
+    return any(_written(file))
 
 
 def _resembles(file: File) -> bool:
@@ -87,8 +94,7 @@ def _resembles(file: File) -> bool:
 def _entities(file: File, kinds: Collection[str] = _KINDS) -> list[_Entity]:
     entities = [
         validate(_Entity, document, str(file.path))
-        for document in file.documents
-        if isinstance(document, dict) and _is_entity(document)
+        for document in _written(file)
         if str(document.get("kind", "component")).lower() in kinds
     ]
     return [entity for entity in entities if "{{" not in entity.metadata.name]

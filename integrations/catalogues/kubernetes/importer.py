@@ -49,13 +49,28 @@ def _resembles(file: File) -> bool:
 
 
 def _read(files: Sequence[File], context: Context) -> Iterator[Facts]:
-    found = _with_default_namespaces(
-        [(f, list(objects_in(filter(_is_object, f.documents), str(f.path)))) for f in files]
-    )
+    found = [(f, list(objects_in(filter(_is_object, f.documents), str(f.path)))) for f in files]
+    found = _with_default_namespaces(_with_patches_placed(found))
     cluster = Cluster([one for _, objects in found for one in objects])
     known = names_of([*context.known, *(s for facts in context.facts for s in facts.services)])
     for file, objects in found:
         yield facts_of(source_of("kubernetes", file), objects, cluster, known, file.path)
+
+
+def _with_patches_placed(
+    found: Sequence[tuple[File, list[Object]]],
+) -> list[tuple[File, list[Object]]]:
+    """A patch belongs to the one whole workload of its name, whichever namespace it states."""
+    homes = defaultdict(set)
+    for one in (one for _, objects in found for one in objects):
+        if one.is_workload and not one.is_patch:
+            homes[one.metadata.name].add(one.metadata.namespace)
+
+    def placed(one: Object) -> Object:
+        home = homes[one.metadata.name]
+        return one.within(*home) if one.is_patch and len(home) == 1 else one
+
+    return [(file, list(map(placed, objects))) for file, objects in found]
 
 
 def _with_default_namespaces(
@@ -70,8 +85,7 @@ def _with_default_namespaces(
     mixed = {folder for (folder, _), both in stated.items() if len(both) > 1}
 
     def placed(one: Object) -> Object:
-        metadata = one.metadata.model_copy(update={"namespace": "default"})
-        return one if one.metadata.namespace else one.model_copy(update={"metadata": metadata})
+        return one if one.metadata.namespace else one.within("default")
 
     return [(f, list(map(placed, some)) if f.path.parent in mixed else some) for f, some in found]
 

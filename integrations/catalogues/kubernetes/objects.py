@@ -96,6 +96,18 @@ class Object(Foreign):
         return self.kind in _WORKLOADS or self.spec.template is not None
 
     @property
+    def is_patch(self) -> bool:
+        """Part of a workload, as in a Kustomize overlay. A cluster would refuse it alone."""
+        metadata, spec = self.pod
+        selects = self.kind in ("Deployment", "StatefulSet", "DaemonSet")
+        has_image = any(container.image for container in spec.containers)
+        return self.is_workload and (not has_image or (selects and not metadata.labels))
+
+    def within(self, namespace: str | None) -> "Object":
+        metadata = self.metadata.model_copy(update={"namespace": namespace})
+        return self.model_copy(update={"metadata": metadata})
+
+    @property
     def pod(self) -> tuple[Metadata, Spec]:
         metadata, spec = self.metadata, self.spec
         while inner := spec.job or spec.template:
@@ -118,7 +130,6 @@ def objects_in(documents: Iterable[Any], where: str) -> Iterator[Object]:
             found = validate(Object, document, where)
             namespace = found.metadata.namespace
             if namespace and _PLACEHOLDER.search(namespace):
-                metadata = found.metadata.model_copy(update={"namespace": None})
-                found = found.model_copy(update={"metadata": metadata})
+                found = found.within(None)
             if not (found.metadata.made_by and kind in _OFTEN_MADE):
                 yield found

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -85,3 +87,10 @@ def test_a_location_is_followed_on_this_machine_only(imported):
 def test_a_misspelt_key_is_named(imported):
     with pytest.raises(BadInput, match=r"line \d+: spec\.depends_on.*did you mean 'dependsOn'"):
         imported(file(entity("Component", "web", depends_on=["db"])))
+
+
+@pytest.mark.parametrize("paged", [False, True])
+def test_an_export_from_the_api_is_read(imported, paged):
+    entities = [entity("Component", "web", dependsOn=["resource:db"]), entity("Resource", "db")]
+    export = {"items": entities, "totalItems": 2} if paged else entities
+    assert list(imported({"entities.json": json.dumps(export)}).edges) == [("web", "db")]

@@ -36,3 +36,12 @@ def test_stored_services_are_matched_only_inside_the_repository(imported, tmp_pa
     known = [Service(name=name, path=str(tmp_path / name / "src")) for name in ("repo", "other")]
     got = imported({"repo/CODEOWNERS": "* @org/a"}, known=known)
     assert [owner.target.name for owner in got.reading.facts[0].owners] == ["repo"]
+
+
+def test_many_overruled_owners_make_one_warning(imported):
+    services = "".join(f"  - {{name: s{n}, team: risk, path: s{n}}}\n" for n in range(28))
+    catalogue = "teams: [{name: risk}]\nservices:\n" + services
+    got = imported({"catalogue.yaml": catalogue, "CODEOWNERS": "* @acme/everyone\n"})
+    [warning] = got.warnings.split("\n")
+    assert "catalogue overrules codeowners" in warning and "23 more" in warning
+    assert {got.catalogue.team_of(name) for name in got.services} == {"risk"}

@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from graph.records.base import BadInput
+from graph.records.signals import Alert
+from integrations.alerts.matching import match_service
 
 
 def thing(kind, name, namespace=None, labels=None, **rest):
@@ -161,3 +163,38 @@ def test_a_workload_without_a_name_is_reported(imported, name, said):
     got = imported(manifest(workload(name)))
     assert got.services == {}
     assert f"a Deployment has {said}" in got.warnings
+
+
+@pytest.mark.parametrize(("base", "overlays"), [("shop", [None]), (None, ["prod", "staging"])])
+def test_a_kustomize_patch_is_no_service_of_its_own(imported, base, overlays):
+    pod = {"containers": [{"name": "main", "image": "app:2"}]}
+    patches = [
+        thing("Deployment", "api", namespace, spec=spec)
+        for namespace in overlays
+        for spec in ({"replicas": 3}, {"template": {"spec": pod}})
+    ]
+    got = imported(
+        manifest(workload("api", base), workload("web", base, env={"API_URL": "http://api"}))
+        | manifest(*patches, name="patches.yaml")
+    )
+    assert (list(got.services), list(got.edges)) == (["api", "web"], [("web", "api")])
+
+
+@pytest.mark.parametrize(
+    ("labels", "meant"),
+    [
+        ({"deployment": "api", "namespace": "admin"}, "admin/api"),
+        ({"pod": "api-7d9f8b6c5d-x2k4q", "namespace": "shop"}, "shop/api"),
+        (
+            {"pod": "api-7d9f8b6c5d-x2k4q", "namespace": "a", "exported_namespace": "shop"},
+            "shop/api",
+        ),
+        ({"destination_workload": "api", "destination_workload_namespace": "shop"}, "shop/api"),
+        ({"deployment": "api", "namespace": "other"}, None),
+        ({"service": "api"}, None),
+    ],
+)
+def test_an_alert_picks_between_namesakes_by_its_namespace(imported, labels, meant):
+    got = imported(manifest(workload("api", "shop"), workload("api", "admin")))
+    alert = Alert(id="a", fingerprint="f", source="s", name="Slow", started_at=0, labels=labels)
+    assert match_service(alert, got.catalogue) == meant
