@@ -39,10 +39,14 @@ class _Open(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _no_misspelling(cls, data: object) -> object:
-        for key in data.keys() - cls.model_fields.keys() if isinstance(data, dict) else ():
-            if near := get_close_matches(key[:100].lower(), cls.model_fields, n=1, cutoff=0.8):
+        if not isinstance(data, dict):
+            return data
+        for key in data.keys() - cls.model_fields.keys():
+            # By length too, or `services` would pass for a misspelt `series`.
+            alike = [ours for ours in cls.model_fields if abs(len(ours) - len(key)) < 2]
+            if near := get_close_matches(key[:100].lower(), alike, n=1, cutoff=0.8):
                 raise ValueError(f"unknown key {key[:40]!r}; did you mean {near[0]!r}?")
-        return data
+        return {key: value for key, value in data.items() if value is not None}
 
 
 class Truth(_Open):
@@ -75,6 +79,8 @@ class _Link(Record):
 
 
 class _Samples(Series):
+    model_config = ConfigDict(extra="ignore")
+
     @model_validator(mode="after")
     def _aligned(self) -> Self:
         if len(self.t) != len(self.v):
@@ -120,7 +126,7 @@ def read_case(path: Path) -> CaseFile:
     """Raises BadInput."""
     where, text = str(path), _text(path)
     file = validate(_File, parse_json(text, where), where)
-    graph = _catalogue(file, ())
+    graph = _catalogue(file, (), {})
     alerts = _alerts(file, graph)
     series = {
         service: {metric: _in_order(samples) for metric, samples in metrics.items()}
@@ -134,10 +140,12 @@ def read_case(path: Path) -> CaseFile:
     # Read again with numbers as they were spelt: version 1.10 is not version 1.1.
     spelt = json.loads(text, parse_float=str)["changes"] if file.changes else []
     changes = [
-        _change(body, graph, latest, f"{where}: changes[{i}]") for i, body in enumerate(spelt)
+        change
+        for i, body in enumerate(spelt)
+        for change in _changes(body, graph, latest, f"{where}: changes[{i}]")
     ]
     case = Case(
-        catalogue=_catalogue(file, alerts),
+        catalogue=_catalogue(file, alerts, _flags(file, graph)),
         alerts=alerts,
         now=file.now or max([latest, *(change.at for change in changes)]),
         changes=changes,
@@ -232,22 +240,35 @@ def _finite(values: Iterable[float | None]) -> tuple[float | None, ...]:
     return tuple(value if value is not None and math.isfinite(value) else None for value in values)
 
 
-def _change(body: dict[str, Any], graph: Catalogue, now: datetime, where: str) -> Change:
+def _changes(body: dict[str, Any], graph: Catalogue, now: datetime, where: str) -> list[Change]:
+    """None for a sender's event that took no effect."""
     if isinstance(service := body.get("service"), str):
         body["service"] = _known(service, graph)
     kept = {"id": str(body.pop("id"))} if "id" in body else {}
     if body.get("kind") in _RECORDED_KINDS:
         kept["kind"], body["kind"] = body["kind"], "flag" if "flag" in body else "config"
-    elif body.get("kind") == "flag" and "service" in body:
-        raise BadInput(f'{where}: list what a flag affects apart: "flags": {{"FLAG": ["SERVICE"]}}')
+    elif body.get("kind") == "flag":
+        body.pop("service", None)  # What the flag affects, which `_flags` reads.
     try:
-        (change,) = read_changes(Delivery(json.dumps(body).encode(), {}, now))
+        changes = read_changes(Delivery(json.dumps(body).encode(), {}, now))
     except BadInput as error:
         raise BadInput(str(error).replace("change body", where)) from None
-    return change.model_copy(update=kept)
+    return [change.model_copy(update=kept) for change in changes]
 
 
-def _catalogue(file: _File, alerts: Iterable[Alert]) -> Catalogue:
+def _flags(file: _File, graph: Catalogue) -> dict[str, Flag]:
+    affects = {name: list(services) for name, services in file.flags.items()}
+    for body in file.changes:
+        flag, service = body.get("flag"), body.get("service")
+        if flag and service and isinstance(flag, str) and isinstance(service, str):
+            affects.setdefault(flag, []).append(service)
+    return {
+        name: Flag(name=name, affects=tuple(dict.fromkeys(_known(s, graph) for s in services)))
+        for name, services in affects.items()
+    }
+
+
+def _catalogue(file: _File, alerts: Iterable[Alert], flags: Mapping[str, Flag]) -> Catalogue:
     names = {name for edge in file.edges for name in edge}
     names.update(file.kinds, file.series, (alert.service for alert in alerts if alert.service))
     plain = _Link()
@@ -258,7 +279,7 @@ def _catalogue(file: _File, alerts: Iterable[Alert]) -> Catalogue:
             Dependency(caller=caller, callee=callee, kind=link.kind, optional=link.optional)
             for caller, callee, link in links
         ],
-        flags={name: Flag(name=name, affects=affects) for name, affects in file.flags.items()},
+        flags=flags,
     )
 
 

@@ -14,7 +14,7 @@ from integrations.logs.interface import LogLine
 LONGEST_LINE = 8000
 _TIME_KEYS = ("time", "timestamp", "@timestamp", "ts", "asctime", "@t")
 _LEVEL_KEYS = ("level", "severity", "levelname", "log.level", "lvl", "@l")
-_MESSAGE_KEYS = ("message", "msg", "event", "log", "@m")
+_MESSAGE_KEYS = ("message", "msg", "event", "log", "@m", "@mt")
 _LEVELS = {
     **dict.fromkeys(("trace", "debug"), "debug"),
     **dict.fromkeys(("info", "information", "notice"), "info"),
@@ -27,6 +27,8 @@ _ISO = re.compile(
     r"\[?(\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d)?)\]?"
 )
 _ACCESS = re.compile(r"\[(\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4})\]")
+# As Redis and Tomcat write it.
+_SPELT = re.compile(r"\b(\d\d)[ -]([A-Z][a-z]{2})[ -](\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _KEY_BLOCK = re.compile(r"[A-Za-z0-9+/]{60,}={0,2}")
 
@@ -65,6 +67,9 @@ def _from_plain(text: str) -> LogLine:
     elif stamp := _ACCESS.search(text, 0, 200):
         with suppress(ValueError):
             at = datetime.strptime(stamp[1], "%d/%b/%Y:%H:%M:%S %z").astimezone(UTC)
+    elif stamp := _SPELT.search(text, 0, 60):
+        with suppress(ValueError):
+            at = datetime.strptime(" ".join(stamp.groups()) + "Z", "%d %b %Y %H:%M:%S%z")
     if at and stamp and stamp.start() == 0:
         text = text[stamp.end() :].strip()
     level = _LEVEL.search(text, 0, 120)

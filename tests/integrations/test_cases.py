@@ -115,3 +115,17 @@ def test_missing_files_and_folders_are_bad_input(tmp_path):
         read_case(tmp_path / "none.json")
     with pytest.raises(BadInput, match="cannot be written"):
         write_case(tmp_path / "none" / "case.json", read_case(saved(tmp_path, CASE)))
+
+
+def test_what_other_tools_add_or_leave_null_does_not_stop_a_case(tmp_path):
+    series = {"api": {"cpu": {"t": [1700000000], "v": [1], "unit": "cores"}}}
+    extra = {"services": ["web"], "alerts": None, "changes": None, "series": series}
+    case = read_case(saved(tmp_path, CASE | extra)).case
+    assert (len(case.alerts), case.series["api"]["cpu"].v) == (1, (1,))
+
+
+def test_a_flag_change_may_name_its_service_and_a_ping_is_no_change(tmp_path):
+    flag = {"kind": "flag", "flag": "fast", "service": "API", "to": "on", "at": 1699999980}
+    case = read_case(saved(tmp_path, CASE | {"changes": [flag, {"zen": "x", "hook_id": 1}]})).case
+    assert [change.target.name for change in case.changes] == ["fast"]
+    assert case.catalogue.flags["fast"].affects == ("api",)
