@@ -144,7 +144,8 @@ def _host_names(address: str, namespace: str | None) -> list[str]:
     first, _, domain = host.partition(".")
     # `payment.shop.svc` is our payment service; `payment.example.com` could be anybody's.
     if not domain or domain == namespace or _INTERNAL_HOST.search(host):
-        return [host, *owner_names(first)]
+        within = domain.partition(".")[0]
+        return [host, *(f"{within}/{name}" for name in owner_names(first)), *owner_names(first)]
     return [host]
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from integrations.exchanges import NoReply, exchange
-from integrations.exchanges import ServerUrl as ServerUrl
 from integrations.sources.interface import Run, SourceFailed
 
 SECONDS = 30

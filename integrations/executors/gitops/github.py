@@ -10,9 +10,9 @@ import httpx
 from pydantic import Field, HttpUrl
 
 from graph.records.base import BadInput, Record
+from integrations.exchanges import ServerUrl
 from integrations.github import Repository
 from integrations.kubernetes.client import ClusterError, exchange, for_a_card, json_in
-from integrations.sources.asking import ServerUrl
 
 SECONDS = 20
 _JSON = "application/vnd.github+json"

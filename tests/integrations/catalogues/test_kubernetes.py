@@ -191,6 +191,7 @@ def test_a_kustomize_patch_is_no_service_of_its_own(imported, base, overlays):
         ),
         ({"destination_workload": "api", "destination_workload_namespace": "shop"}, "shop/api"),
         ({"deployment": "api", "namespace": "other"}, None),
+        ({"instance": "api.shop.svc:8080"}, "shop/api"),
         ({"service": "api"}, None),
     ],
 )
