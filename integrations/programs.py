@@ -4,10 +4,11 @@ import asyncio
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import psutil
 
@@ -43,62 +44,61 @@ async def run_program(
     timeout: timedelta,
     folder: Path | None = None,
     memory_mib: int | None = None,
+    keep_children: bool = False,
 ) -> Finished:
-    """It gets `environ` and nothing of ours. Raises NotStarted or CutOff."""
+    """It gets `environ` and nothing of ours. Raises NotStarted or CutOff.
+
+    With `keep_children`, what it leaves running when it ends, such as a server, lives on.
+    """
     name = Path(arguments[0]).name
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *arguments,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-            env={"PATH": os.defpath, **environ},
-            cwd=folder,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        why = getattr(error, "strerror", None) or error
-        raise NotStarted(f"{name} could not be started: {why}") from None
+    # Not pipes: a child that holds one open looks like a hang, and dies when it is closed.
+    with ExitStack() as stack:
+        try:
+            output, errors = (stack.enter_context(TemporaryFile("a+b")) for _ in range(2))
+            process = await asyncio.create_subprocess_exec(
+                *arguments,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                env={"PATH": os.defpath, **environ},
+                cwd=folder,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            why = getattr(error, "strerror", None) or error
+            if folder and getattr(error, "filename", None) in (folder, str(folder)):
+                why = f"its folder {folder}: {why}"
+            raise NotStarted(f"{name} could not be started: {why}") from None
+        files, code = (output.fileno(), errors.fileno()), None
+        try:
+            async with asyncio.timeout(timeout.total_seconds()):
+                code = await _watched(process, name, files, memory_mib)
+        except TimeoutError:
+            raise CutOff(f"{name} did not finish in {timeout.total_seconds():g} s") from None
+        finally:
+            if code is None or not keep_children:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        printed = (os.pread(file, LARGEST_OUTPUT, 0) for file in files)
+        return Finished(code, *(text.decode(errors="replace") for text in printed))
 
-    def kill() -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
 
-    async def read(stream: asyncio.StreamReader | None) -> bytes:
-        kept = b""
-        while stream and (chunk := await stream.read(65536)):
-            if len(kept) <= LARGEST_OUTPUT:
-                kept += chunk
-            else:
-                kill()
-        return kept
-
-    async def outgrows(limit: float) -> None:
+async def _watched(
+    process: asyncio.subprocess.Process, name: str, files: Sequence[int], memory_mib: int | None
+) -> int:
+    """Its exit code. Raises CutOff as soon as it passes a limit."""
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _WEIGH_EVERY_SECONDS)
+        if any(os.fstat(file).st_size > LARGEST_OUTPUT for file in files):
+            raise CutOff(f"{name} printed over {LARGEST_OUTPUT // 1024} KiB")
+        if process.returncode is not None:
+            return process.returncode
         # Watched, not set as a ulimit: under one, a program fails in words of its own, like a
         # real failure, and Go and Java reserve more than that just to start.
-        while await asyncio.to_thread(_resident_mib, process.pid) <= limit:  # noqa: ASYNC110
-            await asyncio.sleep(_WEIGH_EVERY_SECONDS)
-        kill()
-
-    watch = asyncio.create_task(outgrows(memory_mib)) if memory_mib else None
-    try:
-        async with asyncio.timeout(timeout.total_seconds()):
-            printed = await asyncio.gather(read(process.stdout), read(process.stderr))
-            code = await process.wait()
-    except TimeoutError:
-        kill()
-        await process.wait()
-        raise CutOff(f"{name} did not finish in {timeout.total_seconds():g} s") from None
-    except asyncio.CancelledError:
-        kill()
-        raise
-    finally:
-        outgrown = watch is not None and not watch.cancel()
-    if outgrown:
-        raise CutOff(f"{name} used over {memory_mib} MiB of memory")
-    if any(len(text) > LARGEST_OUTPUT for text in printed):
-        raise CutOff(f"{name} printed over {LARGEST_OUTPUT // 1024} KiB")
-    return Finished(code, *(text.decode(errors="replace") for text in printed))
+        if memory_mib and await asyncio.to_thread(_resident_mib, process.pid) > memory_mib:
+            raise CutOff(f"{name} used over {memory_mib} MiB of memory")
 
 
 def _resident_mib(pid: int) -> float:

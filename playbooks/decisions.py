@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from graph.queries import incidents, proposals
@@ -184,7 +184,9 @@ async def barred(kit: Toolkit, proposal: Proposal, freezes: Sequence[Freeze]) ->
             return f"{freeze.by} has frozen changes{freeze.reason and ': '}{freeze.reason}."
     for target in proposal.targets if most else ():
         if await proposals.actions_in_last_hour(kit.store, target, now) >= most:
-            return f"{target} has reached its limit of {count(most, 'fix', 'fixes')} an hour."
+            lifts = await proposals.limit_lifts(kit.store, target, now, most) + timedelta(minutes=1)
+            limit = f"its limit of {count(most, 'fix', 'fixes')} an hour"
+            return f"{target} has reached {limit}. The next can be approved at {lifts:%H:%M} UTC."
     return ""
 
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from graph.records.actions import Action
 from graph.records.base import BadInput, Record, digest
@@ -18,14 +19,27 @@ from integrations.files import parse_yaml, read_text, validate
 LIBRARY = Path(__file__).with_name("library")
 MOST_STEPS = 10
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# Other tools' spellings, which would reach the executor as they stand.
+_MISWRITTEN = re.compile(r"\{\{\s*\w+\s*\}\}|\$\{\w+\}|\{\s+\w+\s*\}|\{\w+\s+\}|\{\w+-[\w-]+\}")
+_ACTS_ON = {"set-flag": "flag", "rollback": "service", "restart": "service", "scale": "service"}
+
+OR_JUST_ONE = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+Words = Annotated[tuple[str, ...], OR_JUST_ONE]
+_Symptom = Literal["alerting", "errors", "latency", "down", "cpu", "memory"]
 
 
 class When(Record):
     """A playbook undoes a kind of change, or treats symptoms. With neither, a person must ask."""
 
     change: Literal["deploy", "flag", "config"] | None = None
-    symptoms: tuple[Literal["alerting", "errors", "latency", "down", "cpu", "memory"], ...] = ()
-    kinds: tuple[ServiceKind, ...] = ()
+    symptoms: Annotated[tuple[_Symptom, ...], OR_JUST_ONE] = ()
+    kinds: Annotated[tuple[ServiceKind, ...], OR_JUST_ONE] = ()
+
+    @model_validator(mode="after")
+    def _kinds_narrow_symptoms(self) -> Self:
+        if self.kinds and not self.symptoms:
+            raise ValueError("`kinds` only narrows `symptoms`: add those, or take it out")
+        return self
 
 
 class Parameter(Record):
@@ -78,6 +92,14 @@ class Step(Record):
     service: str | None = None
     flag: str | None = None
 
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _placeholders_are_quoted(cls, given: object) -> object:
+        for value in given.values() if isinstance(given, dict) else ():
+            if isinstance(value, dict) and list(value.values()) == [None]:
+                raise ValueError(f'put the placeholder in quotes: "{{{next(iter(value))}}}"')
+        return given
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.service and self.flag:
@@ -103,18 +125,27 @@ class Step(Record):
         return Action(verb=self.verb, target=self.target or target, parameters=arguments)
 
 
+def _one_to_ten(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    if not 1 <= len(steps) <= MOST_STEPS:
+        raise ValueError(f"give 1 to {MOST_STEPS} steps")
+    return steps
+
+
+_Steps = Annotated[tuple[Step, ...], AfterValidator(_one_to_ten)]
+
+
 class Verify(Record):
-    settle: Duration
+    settle: Duration = timedelta(seconds=60)
     """How long the fix needs before health means anything."""
-    within: Duration
+    within: Duration = Field(timedelta(minutes=5), gt=timedelta(0))
     """How much longer to wait for health before giving up."""
 
 
 class Undo(Record):
     summary: str
-    steps: tuple[Step, ...] = Field(min_length=1, max_length=MOST_STEPS)
+    steps: _Steps
     """`{previous}` is the value that a step's target reported before the fix."""
-    manual: tuple[str, ...] = ()
+    manual: Words = ()
 
 
 class Playbook(Record):
@@ -123,15 +154,15 @@ class Playbook(Record):
     summary_if_switch: str | None = None
     """Used when `to` is `on` or `off`."""
     target: Literal["service", "flag"] = "service"
-    services: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
+    services: Words = ()
+    flags: Words = ()
     """Patterns of the only targets that it may be used on. With none, any."""
     when: When = When()
     parameters: Mapping[str, Parameter] = Field(default_factory=dict)
-    steps: tuple[Step, ...] = Field(min_length=1, max_length=MOST_STEPS)
+    steps: _Steps
     """Each is dry-run before the fix gets buttons, and run in order after approval."""
-    verify: Verify = Verify.model_validate({"settle": "60s", "within": "5m"})
-    manual: tuple[str, ...] = ()
+    verify: Verify = Verify()
+    manual: Words = ()
     undo: Undo | None = None
 
     @model_validator(mode="after")
@@ -143,6 +174,9 @@ class Playbook(Record):
         if self.undo:
             texts += [self.undo.summary, *self.undo.manual]
             texts += [text.replace("{previous}", "") for text in _arguments(self.undo.steps)]
+        filled = [self.summary, *_arguments(self.every_step)]
+        if miswritten := _MISWRITTEN.search("\n".join(filled)):
+            raise ValueError(f"{miswritten[0]}: write a placeholder like {{target}}")
         for name in _PLACEHOLDER.findall("\n".join(texts)):
             if name != "target" and name not in self.parameters:
                 raise ValueError(f"{{{name}}} is neither {{target}} nor one of the parameters")
@@ -154,15 +188,39 @@ class Playbook(Record):
             raise ValueError(
                 "`flags` needs `target: flag`; `services` and `symptoms` need `target: service`"
             )
+        if f"{self.target}s" in self.model_fields_set and not self.patterns:
+            raise ValueError(f"`{self.target}s` is empty: name some, or take it out to mean any")
+        changed = {"flag": "flag", "deploy": "service"}.get(self.when.change or "", self.target)
+        if changed != self.target:
+            raise ValueError(f"`change: {self.when.change}` needs `target: {changed}`")
+        for step in self.every_step:
+            kind = step.target.kind if step.target else self.target
+            if (wanted := _ACTS_ON.get(step.verb, kind)) != kind:
+                raise ValueError(f"{step.verb} acts on a {wanted}: give the step `{wanted}: NAME`")
         offered = self.when.change or self.when.symptoms
         for name, parameter in self.parameters.items():
             if offered and not parameter.reported and parameter.default is None:
                 raise ValueError(f"{name} needs a default, since `when` has the bot offer this")
-        touched = {step.target for step in self.steps}
-        for step in self.undo.steps if self.undo else ():
-            if step.uses("previous") and step.target not in touched:
-                raise ValueError("undo: {previous} needs a target that one of the steps changes")
         return self
+
+    @model_validator(mode="after")
+    def _can_be_undone(self) -> Self:
+        touched = {step.target for step in self.steps}
+        rolled_back = {step.target for step in self.steps if step.verb == "rollback"}
+        for step in self.undo.steps if self.undo else ():
+            if not step.uses("previous"):
+                continue
+            if step.target not in touched:
+                raise ValueError("undo: {previous} needs a target that one of the steps changes")
+            if step.verb == "scale":
+                raise ValueError("undo: {previous} is a version, not a count: write the replicas")
+            if step.verb == "rollback" and step.target in rolled_back:
+                raise ValueError("undo: a version that was rolled back is never restored")
+        return self
+
+    @property
+    def every_step(self) -> list[Step]:
+        return [*self.steps, *(self.undo.steps if self.undo else ())]
 
     @property
     def hash(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from graph.records.base import Record
 from graph.records.proposals import Freeze
+from playbooks.definitions import Words
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WEEKLY = re.compile(r"([a-z]{3,9})(?:\s+([01]?\d|2[0-3]):([0-5]\d))?")
@@ -24,7 +25,7 @@ class ScheduledFreeze(Record):
     until: str
     timezone: str
     reason: str = ""
-    exempt: tuple[str, ...] = Field(default=(), alias="except")
+    exempt: Words = Field(default=(), alias="except")
 
     @model_validator(mode="after")
     def _is_a_window(self) -> Self:

@@ -13,6 +13,7 @@ from graph.records.proposals import Advice, Proposal
 from graph.records.services import Target
 from graph.records.signals import Alert, Change
 from graph.records.work import Task
+from integrations.kubernetes.versions import are_revisions
 from playbooks.approval import obsolete
 from playbooks.binding import propose
 from playbooks.definitions import Playbook
@@ -49,12 +50,14 @@ async def plan(kit: Toolkit, incident: str) -> datetime | None:
             waiting = True
     outcome = await propose(kit, dossier, fix) if fix and not waiting else None
     advice = outcome if isinstance(outcome, Advice) else None
+    if not fix and not mending:
+        advice = _by_hand(dossier, kit.playbooks)
     if advice != dossier.incident.advice:
         await incidents.update(kit.store, incident, {"advice": advice})
     if mending:
         return until
     # An executor that was down may come back.
-    return kit.clock() + TRY_AGAIN if advice and kit.policy.enabled else None
+    return kit.clock() + TRY_AGAIN if fix and advice and kit.policy.enabled else None
 
 
 async def _undone_by_hand(kit: Toolkit, dossier: Dossier) -> list[Change]:
@@ -130,7 +133,7 @@ def fixes_for(
         (onset - change.at <= CLOSE, Fix(playbook, change.target, suspect.service, change))
         for change in suspect.changes
         for playbook in ordered
-        if playbook.when.change == change.kind and playbook.fits(change.target)
+        if reverts(playbook, change)
     ]
     yield from (fix for close, fix in undoings if close)
     names = {alert.name for alert in alerts}
@@ -141,6 +144,9 @@ def fixes_for(
         if applies and named and named.fits(own) and not named.when.change:
             yield Fix(named, own, suspect.service)
     yield from (fix for close, fix in undoings if not close)
+    if _beyond_playbooks(suspect, onset, playbooks):
+        # Restarting changes nothing while the setting stands. A team's own playbook may help.
+        ordered = [playbook for playbook in ordered if playbook.patterns]
     service = catalogue.services.get(suspect.service)
     # The evidence has no preference among these, so memory may.
     proven = sorted(ordered, key=lambda p: -track_record(recalled, p.name, suspect.service))
@@ -148,6 +154,38 @@ def fixes_for(
         fits = service and (not playbook.when.kinds or service.kind in playbook.when.kinds)
         if fits and playbook.fits(own) and set(playbook.when.symptoms) & set(suspect.symptoms):
             yield Fix(playbook, own, suspect.service)
+
+
+def reverts(playbook: Playbook, change: Change) -> bool:
+    """A rollout that changed only settings is also a deploy: its revision can be rolled back."""
+    rollout = change.kind == "config" and are_revisions(change.before, change.after)
+    kinds = (change.kind, "deploy") if rollout else (change.kind,)
+    return playbook.when.change in kinds and playbook.fits(change.target)
+
+
+def _beyond_playbooks(
+    suspect: Suspect, onset: datetime, playbooks: Mapping[str, Playbook]
+) -> Change | None:
+    """A change of settings just before the onset, which only a person can undo."""
+    for change in suspect.changes:
+        close = change.kind == "config" and not change.proposal and onset - change.at <= CLOSE
+        if close and not any(reverts(playbook, change) for playbook in playbooks.values()):
+            return change
+    return None
+
+
+def _by_hand(dossier: Dossier, playbooks: Mapping[str, Playbook]) -> Advice | None:
+    if not dossier.firing or dossier.fix_stands or not dossier.investigation:
+        return None
+    for suspect in _worth_acting_on(dossier):
+        if change := _beyond_playbooks(suspect, dossier.investigation.diagnosis.onset, playbooks):
+            what = f" ({change.summary})" if change.summary else ""
+            return Advice(
+                summary=f"undo the config change to {change.target}",
+                why="no playbook undoes such a change",
+                steps=(f"Put back what was changed{what}.", "Watch the alerts clear."),
+            )
+    return None
 
 
 def _worth_acting_on(dossier: Dossier) -> list[Suspect]:

@@ -11,15 +11,21 @@ from graph.records.services import Target
 from graph.records.text import listed
 from graph.records.time import Duration
 from graph.records.trust import TRUSTED_BY_DEFAULT
-from playbooks.definitions import Playbook, load_playbooks
+from playbooks.definitions import Playbook, Words, load_playbooks
 from playbooks.freezes import ScheduledFreeze
 
 
 class Scope(Record):
     """Patterns of targets. With none, every target."""
 
-    services: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
+    services: Words = ()
+    flags: Words = ()
+
+    @field_validator("services", "flags")
+    @classmethod
+    def _names_something(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        # An emptied list would otherwise widen the entry to every target.
+        return patterns or ("",)
 
     def serves(self, target: Target) -> bool:
         patterns = self.services if target.kind == "service" else self.flags
@@ -36,13 +42,7 @@ class Route(Scope):
 
 
 class Allowance(Scope):
-    playbooks: tuple[str, ...] = ("*",)
-
-    @field_validator("services", "flags")
-    @classmethod
-    def _names_something(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        # An emptied list would otherwise widen the entry to every target.
-        return patterns or ("",)
+    playbooks: Words = ("*",)
 
 
 class Policy(Record):
@@ -50,7 +50,7 @@ class Policy(Record):
     executors: Mapping[str, Route] = Field(default_factory=dict)
     """By name. The first that serves a target is its executor."""
     trusted_sources: tuple[str, ...] = TRUSTED_BY_DEFAULT
-    freezers: tuple[str, ...] = ()
+    freezers: Words = ()
     """Ids of the people who may freeze and unfreeze."""
     settle: Duration | None = None
     """Overrides every playbook's settling time."""

@@ -15,6 +15,7 @@ from playbooks.binding import propose
 from playbooks.decisions import authorise, refuse
 from playbooks.definitions import Playbook
 from playbooks.paging import expire
+from playbooks.planning import reverts
 from playbooks.steps import Fix
 from playbooks.toolkit import Toolkit
 
@@ -33,9 +34,7 @@ async def request_fix(
     target = find_target(playbook, target_name, await kit.catalogue())
     fix = Fix(playbook, target, given=given)
     for suspect in reversed(dossier.suspects):
-        blamed = [
-            c for c in suspect.changes if (c.target, c.kind) == (target, playbook.when.change)
-        ]
+        blamed = [c for c in suspect.changes if c.target == target and reverts(playbook, c)]
         is_it = blamed or (target.kind, target.name) == ("service", suspect.service)
         if is_it and suspect.service not in dossier.incident.ruled_out:
             fix = Fix(playbook, target, suspect.service, next(iter(blamed), None), given)
@@ -90,11 +89,16 @@ def find_playbook(kit: Toolkit, name: str) -> Playbook:
 
 
 def parameters_in(words: Sequence[str], playbook: Playbook) -> dict[str, str]:
-    """Each word is NAME=VALUE, or the value of the next parameter that none names."""
+    """Each word is NAME=VALUE, or the value of the next parameter that none names.
+
+    A word too many is kept as a name, so that it is refused: `restart payment cart` is not both.
+    """
     given = dict(word.partition("=")[::2] for word in words if "=" in word)
-    bare = [word for word in words if "=" not in word and word.lower() != "to"]
+    filler = {"to", *(name.lower() for name in playbook.parameters)}  # As in "to 6 replicas".
+    values = {value.lower() for one in playbook.parameters.values() for value in one.values}
+    bare = [word for word in words if "=" not in word and word.lower() not in filler - values]
     unnamed = [name for name in playbook.parameters if name not in given]
-    return given | dict(zip(unnamed, bare, strict=False))
+    return given | dict(zip(unnamed, bare, strict=False)) | dict.fromkeys(bare[len(unnamed) :], "")
 
 
 def find_target(playbook: Playbook, name: str, catalogue: Catalogue) -> Target:

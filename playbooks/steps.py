@@ -165,6 +165,7 @@ def _reported(
             raise NoSuchValue(f"{target} is now at {state.value}, no longer at {change.after}")
     if change and change.before in allowed:
         return str(change.before)
-    if is_version or len(allowed) == 1:
+    # An edit of settings left the version or value alone, so another one would not undo it.
+    if (is_version or len(allowed) == 1) and not (change and change.kind == "config"):
         return allowed[0]
     raise NoSuchValue(f"it needs {key}={listed(allowed, last='or')}")

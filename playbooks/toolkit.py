@@ -34,6 +34,8 @@ class Toolkit:
     sample_interval: timedelta
     platforms: frozenset[str]
     """The chat platforms in use. Someone with an account on none of them cannot be reached."""
+    patience: timedelta = timedelta(seconds=10)
+    """How long a telemetry source has to answer."""
 
     async def authority(self, target: Target, incident: str, now: datetime) -> Authority:
         """Traverse the graph, now, for who may decide on a target."""

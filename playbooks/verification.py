@@ -17,7 +17,6 @@ from playbooks.toolkit import Toolkit
 
 IN_A_ROW = 2
 HISTORY = timedelta(minutes=30)
-PATIENCE = timedelta(seconds=10)
 
 
 async def verify(kit: Toolkit, proposal_id: str) -> datetime | None:
@@ -74,7 +73,7 @@ async def _health_since(kit: Toolkit, dossier: Dossier, since: datetime) -> dict
     investigation = dossier.investigation
     onset = investigation.diagnosis.onset if investigation else dossier.incident.opened_at
     start = max(onset, since - 12 * HISTORY) - HISTORY
-    series = (await gather(kit.telemetry, services, start, kit.clock(), PATIENCE)).series
+    series = (await gather(kit.telemetry, services, start, kit.clock(), kit.patience)).series
     return {
         name: [
             health

@@ -80,7 +80,8 @@ def _waiting(proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None) ->
         )
         return
     step = proposal.steps[0]
-    to = proposal.parameters.get("to") if len(proposal.steps) == 1 else None
+    sets_value = len(proposal.steps) == 1 and step.action.verb in ("rollback", "set-flag")
+    to = step.action.parameters.get("to") if sets_value else None
     moves = f"{step.state.value} → {to}; " if to and step.state.value else ""
     if proposal.approvals:
         first = proposal.approvals[0].person

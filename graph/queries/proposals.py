@@ -166,6 +166,18 @@ async def actions_in_last_hour(store: Store, target: Target, now: datetime) -> i
     return int(count)
 
 
+async def limit_lifts(store: Store, target: Target, now: datetime, most: int) -> datetime:
+    """When fewer than `most` fixes will have been made to the target within an hour."""
+    rows = await store.read(
+        f"""MATCH (other:Proposal) WHERE {_ACTED} AND $about IN {_ABOUTS}
+            RETURN properties(other) ORDER BY other.decided_at DESC""",
+        about=about(target),
+        hour_ago=now - HOUR,
+    )
+    decided = decode(Proposal, rows[most - 1][0]).decided_at if len(rows) >= most else None
+    return decided + HOUR if decided else now
+
+
 async def record_own_change(store: Store, change: Change) -> None:
     await store.write(
         f"""MERGE (c:Change {{id: $change.id}}) ON CREATE SET c += $change

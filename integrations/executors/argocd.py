@@ -42,6 +42,7 @@ class ArgoExecutor:
         http: httpx.AsyncClient,
         clock: Clock,
         environ: Mapping[str, str],
+        **_: object,
     ) -> Self:
         checked = validate(ArgoOptions, dict(options), where)
         token = secret_from(environ, checked.token_env, f"{where}.token_env")

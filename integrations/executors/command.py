@@ -14,14 +14,15 @@ from pydantic import AfterValidator, Field
 from graph.records.actions import Action, TargetState
 from graph.records.base import BadInput, Record, digest
 from graph.records.services import Target
-from graph.records.text import hide, secrets_in, shorten
+from graph.records.text import hide, listed, secrets_in, shorten
 from graph.records.time import Duration
 from integrations.executors.http import ReportedState
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.files import parse_json, validate
 from integrations.programs import CutOff, Finished, NotStarted, run_program
 
-_PLACEHOLDER = re.compile(r"(?<!\{)\{([a-z_]+)\}")  # Docker's own {{.State}} is left alone.
+# Docker's {{.State}}, a script's ${HOME} and curl's %{http_code} are left alone.
+_PLACEHOLDER = re.compile(r"(?<![{$%])\{([A-Za-z_]\w*)\}")
 _SAFE_VALUE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/@+-]{0,200}")
 _SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "fish", "ash"))
 
@@ -47,7 +48,7 @@ class CommandOptions(Record):
     commands: Mapping[str, _Command] = Field(min_length=1)
     """By verb."""
     dry_runs: Mapping[str, _Command] = Field(default_factory=dict)
-    folder: Path | None = None
+    folder: Path = Path()
     pass_env: tuple[str, ...] = ()
     timeout: Duration = Field(timedelta(minutes=2), gt=timedelta(0), le=timedelta(minutes=10))
 
@@ -59,30 +60,41 @@ class CommandExecutor:
             name: environ[name] for name in ("PATH", *options.pass_env) if name in environ
         }
         self._secrets = secrets_in(environ)
+        # In every identity, so that a card never runs another command than the one it showed.
+        self._setup = digest(options.commands, options.folder)[:8]
 
     @classmethod
     def from_options(
-        cls, options: Mapping[str, object], *, where: str, environ: Mapping[str, str], **_: object
+        cls,
+        options: Mapping[str, object],
+        *,
+        where: str,
+        environ: Mapping[str, str],
+        folder: Path,
+        **_: object,
     ) -> Self:
-        return cls(validate(CommandOptions, dict(options), where), environ)
+        checked = validate(CommandOptions, dict(options), where)
+        if unused := sorted(set(checked.dry_runs) - set(checked.commands)):
+            raise BadInput(f"{where}: dry_runs: there is no command for {listed(unused)}")
+        within = (folder / checked.folder.expanduser()).absolute()
+        return cls(checked.model_copy(update={"folder": within}), environ)
 
     async def read(self, target: Target) -> TargetState:
         done = await self._ask(_filled(self._options.state, target, {}))
         if done.code or not (text := done.output.strip()):
             raise NoAnswer(f"the state command failed: {done.last_words(self._secrets)}")
         if not text.startswith("{"):
-            return TargetState(identity=target.name, revision=digest(text))
+            return TargetState(identity=f"{target.name}@{self._setup}", revision=digest(text))
         try:
             state = validate(ReportedState, parse_json(text, "its output"), "its output")
         except BadInput as error:
             raise NoAnswer(f"the state command: {shorten(str(error), 300)}") from None
-        return TargetState(**state.model_dump(exclude_none=True))
+        identity = {"identity": f"{state.identity}@{self._setup}"}
+        return TargetState(**state.model_dump(exclude_none=True) | identity)
 
     async def dry_run(self, action: Action, state: TargetState) -> str:
         command = self._command(action)
-        program = (
-            str((self._options.folder or Path()) / command[0]) if "/" in command[0] else command[0]
-        )
+        program = str(self._options.folder / command[0]) if "/" in command[0] else command[0]
         if not which(program, path=self._environ.get("PATH")):
             raise Refused(f"{command[0]} is not installed, or may not be run")
         if trial := self._options.dry_runs.get(action.verb):
@@ -100,13 +112,17 @@ class CommandExecutor:
         except NoAnswer as error:
             raise Refused(str(error)) from None
         try:
-            done = await self._run(command, {"FIRSTCAUSE_KEY": key})
+            done = await self._run(command, key)
         except CutOff as error:
             raise NoAnswer(str(error)) from None
         if done.code:
             why = f"{Path(command[0]).name} exited {done.code}: {done.last_words(self._secrets)}"
             # A command can fail halfway. Only an unchanged state shows that it did nothing.
-            raise Refused(why) if await self.read(action.target) == state else NoAnswer(why)
+            try:
+                unchanged = await self.read(action.target) == state
+            except (Refused, NoAnswer):
+                unchanged = False
+            raise Refused(why) if unchanged else NoAnswer(why)
         return f"ran {self._shown(command)}"
 
     async def applied(self, action: Action, state: TargetState, key: str) -> bool | None:
@@ -119,7 +135,8 @@ class CommandExecutor:
 
     def _command(self, action: Action) -> list[str]:
         if action.verb not in self._options.commands:
-            raise Refused(f"no command is set up for {action.verb}")
+            known = listed(list(self._options.commands))
+            raise Refused(f"no command is set up for {action.verb}, only for {known}")
         return _filled(self._options.commands[action.verb], action.target, action.parameters)
 
     def _shown(self, command: list[str]) -> str:
@@ -127,18 +144,20 @@ class CommandExecutor:
 
     async def _ask(self, command: list[str]) -> Finished:
         try:
-            return await self._run(command, {})
+            return await self._run(command)
         except CutOff as error:
             raise NoAnswer(str(error)) from None
 
-    async def _run(self, command: list[str], extra: Mapping[str, str]) -> Finished:
+    async def _run(self, command: list[str], key: str | None = None) -> Finished:
+        """`key` is given to the fix itself, which alone may leave something running."""
         options = self._options
         try:
             return await run_program(
                 command,
-                environ=self._environ | dict(extra),
+                environ=self._environ | ({"FIRSTCAUSE_KEY": key} if key else {}),
                 timeout=options.timeout,
                 folder=options.folder,
+                keep_children=key is not None,
             )
         except NotStarted as error:
             raise Refused(str(error)) from None

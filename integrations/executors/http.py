@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import json
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from http import HTTPStatus
@@ -21,10 +20,11 @@ from pydantic import (
 )
 
 from graph.records.actions import Action, TargetState
-from graph.records.base import BadInput, Record
+from graph.records.base import Record
 from graph.records.services import Target
 from graph.records.text import REDACTED, clean, redact, shorten
 from graph.records.time import Clock, Duration
+from integrations.credentials import secret_from
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.files import validate
 
@@ -40,7 +40,6 @@ NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 # Not every 3xx and 4xx: a 302 or 303 can follow work that was done, and proxies answer 408, 460
 # and 499 when they give up on a request that they have already passed on.
 REFUSALS = frozenset({307, 308, 400, 401, 403, 404, 405, 409, 410, 412, 413, 415, 422, 423, 429})
-_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
 
 
 def sign(secret: str, timestamp: str, body: bytes) -> str:
@@ -112,16 +111,11 @@ class HttpExecutor:
         http: httpx.AsyncClient,
         clock: Clock,
         environ: Mapping[str, str],
+        **_: object,
     ) -> Self:
         checked = validate(HttpOptions, dict(options), where)
-        if secret := environ.get(checked.secret_env, "").strip():
-            return cls(checked, secret, http, clock)
-        # What does not look like a variable's name may be the secret itself, pasted by mistake.
-        name = checked.secret_env if _VARIABLE.fullmatch(checked.secret_env) else "that it names"
-        raise BadInput(
-            f"{where}: secret_env: the environment variable {name} is empty or not set: "
-            "set it to the secret that the receiver checks"
-        )
+        secret = secret_from(environ, checked.secret_env, f"{where}.secret_env", in_header=False)
+        return cls(checked, secret, http, clock)
 
     async def read(self, target: Target) -> TargetState:
         state = await self._ask("read", {"target": target.model_dump()}, ReportedState)

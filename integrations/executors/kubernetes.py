@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
+from pathlib import Path
 from typing import Annotated, Self
 
 import httpx
@@ -128,8 +129,9 @@ class KubernetesExecutor:
         http: httpx.AsyncClient,
         clock: Clock,
         environ: Mapping[str, str],
+        folder: Path = Path(),
     ) -> Self:
-        checked = validate(KubernetesOptions, dict(options), where)
+        checked = validate(KubernetesOptions, dict(options), where).relative_to(folder)
         return cls(checked, Cluster(checked, environ, clock, where), clock)
 
     async def look(self, target: Target, failure: type[Exception] | None = None) -> Reading:

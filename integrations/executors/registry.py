@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Protocol
 
 import httpx
@@ -28,6 +29,7 @@ class Builder(Protocol):
         http: httpx.AsyncClient,
         clock: Clock,
         environ: Mapping[str, str],
+        folder: Path,
     ) -> Executor: ...
 
 
@@ -44,6 +46,20 @@ KINDS: Mapping[str, Builder] = {
 }
 
 
+def verbs_of(kind: str, options: Mapping[str, object]) -> list[str] | None:
+    """What an executor can be asked to do, without building it. None if only it can tell."""
+    if kind in ("flagd", "launchdarkly", "unleash"):
+        return ["set-flag"]
+    if kind in ("kubernetes", "gitops"):
+        return ["rollback", "restart", "scale"]
+    if kind == "argocd":
+        return ["rollback"]
+    own = {"command": options.get("commands"), "workflow": options.get("verbs", ["rollback"])}
+    return (
+        [str(verb) for verb in given] if isinstance(given := own.get(kind), dict | list) else None
+    )
+
+
 def build_executor(
     kind: str,
     options: Mapping[str, object],
@@ -52,8 +68,12 @@ def build_executor(
     http: httpx.AsyncClient,
     clock: Clock,
     environ: Mapping[str, str],
+    folder: Path = Path(),
 ) -> Executor:
-    """Raises BadInput, naming `where`, for an unknown kind or options that it cannot use."""
+    """Raises BadInput, naming `where`, for an unknown kind or options that it cannot use.
+
+    Paths in the options are relative to `folder`, which is the settings file's.
+    """
     added = {point.name: point for point in entry_points(group="firstcause.executors")}
     if kind not in KINDS and kind not in added:
         raise BadInput(
@@ -61,4 +81,4 @@ def build_executor(
             f"use {listed(sorted({*KINDS, *added}), most=20, last='or')}"
         )
     build: Builder = KINDS.get(kind) or added[kind].load()
-    return build(options, where=where, http=http, clock=clock, environ=environ)
+    return build(options, where=where, http=http, clock=clock, environ=environ, folder=folder)

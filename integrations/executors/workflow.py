@@ -61,6 +61,7 @@ class WorkflowExecutor:
         http: httpx.AsyncClient,
         clock: Clock,
         environ: Mapping[str, str],
+        **_: object,
     ) -> Self:
         checked = validate(WorkflowOptions, dict(options), where)
         return cls(

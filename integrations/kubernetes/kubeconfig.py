@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,6 +24,12 @@ class ClusterOptions(Record):
     timeout: Duration = Field(
         default=timedelta(seconds=10), gt=timedelta(0), le=timedelta(minutes=2)
     )
+
+    def relative_to(self, folder: Path) -> Self:
+        """With its paths counted from the settings file's folder."""
+        paths = {"kubeconfig": self.kubeconfig, "service_account": self.service_account}
+        whole = {key: folder / path.expanduser() for key, path in paths.items() if path}
+        return self.model_copy(update=whole)
 
 
 class _Section(BaseModel):

@@ -1,5 +1,6 @@
 """Naming what a target has run: as people know it, and so that a name means one thing only."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,6 +46,11 @@ class History[Source]:
     @cached_property
     def _sharing(self) -> Counter[str]:
         return Counter(tag for tag, _ in {(r.tag, r.fingerprint) for r in self.releases})
+
+
+def are_revisions(before: str | None, after: str | None) -> bool:
+    """Whether these are what `History.name` calls two releases that share a tag."""
+    return bool(re.fullmatch(r"(\S+)\+[0-9a-f]{6} \1\+[0-9a-f]{6}", f"{before} {after}"))
 
 
 def _rolled_back(names: Sequence[str]) -> tuple[str, ...]:

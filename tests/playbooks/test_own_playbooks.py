@@ -10,7 +10,7 @@ from integrations.executors.interface import Refused
 from playbooks.definitions import load_playbooks
 from playbooks.execution import run
 from playbooks.planning import fixes_for
-from playbooks.requests import request_fix
+from playbooks.requests import parameters_in, request_fix
 
 SHED = """\
 name: shed-load
@@ -47,6 +47,13 @@ def write(folder, text=SHED):
         ('"{replicas}"}', '"{previous}"}', "{previous} is neither"),
         (', with: {to: "{replicas}"}', "", "scale needs"),
         ("services:", "flags:", "target: flag"),
+        ("[fraud-*]", "[]", "`services` is empty"),
+        ('"{replicas}"}', "{replicas}}", "in quotes"),
+        ('"{replicas}"}', '"{{ replicas }}"}', "write a placeholder like {target}"),
+        ("symptoms: [alerting]", "change: flag", "needs `target: flag`"),
+        ("symptoms: [alerting]", "kinds: [service]", "only narrows"),
+        ('flag: fraud_model_v2, with: {to: "{model}"', "with: {to: on", "`flag: NAME`"),
+        ('set-flag, flag: fraud_model_v2, with: {to: "{p', 'scale, with: {to: "{p', "not a count"),
     ],
 )
 def test_a_fault_names_its_file_and_cause(tmp_path, old, new, words):
@@ -54,6 +61,29 @@ def test_a_fault_names_its_file_and_cause(tmp_path, old, new, words):
     with pytest.raises(BadInput, match=r"shed\.yml") as fault:
         load_playbooks([tmp_path / "ours"])
     assert words in str(fault.value)
+
+
+def test_one_word_stands_for_a_list_and_each_time_has_its_default(tmp_path):
+    write(tmp_path)
+    usual = load_playbooks([tmp_path])["shed-load"]
+    write(
+        tmp_path,
+        SHED.replace("[fraud-*]", "fraud-*").replace("[alerting]", "alerting")
+        + "verify: {settle: 1m}",
+    )
+    assert load_playbooks([tmp_path])["shed-load"].hash == usual.hash
+
+
+@pytest.mark.parametrize(
+    ("playbook", "words", "given"),
+    [
+        ("scale", "to 6 replicas", {"replicas": "6"}),
+        ("scale", "6 cart", {"replicas": "6", "cart": ""}),
+        ("restart", "cart", {"cart": ""}),
+    ],
+)
+def test_no_word_of_a_request_is_dropped(playbook, words, given):
+    assert parameters_in(words.split(), load_playbooks()[playbook]) == given
 
 
 def test_a_name_is_used_once_but_may_replace_a_shipped_one(tmp_path):
@@ -88,6 +118,7 @@ async def test_it_is_run_in_order_and_undone_under_the_same_approval(world):
     await world.settle()
     await world.chat.click("payments-1", world.card(), "Propose undoing shed-load")
     await world.settle()
+    assert "put the model back (on → off; dry run passed" in world.card().text
     assert [action.verb for action in world.shop.executions] == ["set-flag", "scale"]
     assert "Only Risk One" in (await world.chat.click("payments-1", world.card(), "Approve")).text
     await world.chat.click("risk-1", world.card(), "Approve")

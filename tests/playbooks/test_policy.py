@@ -52,6 +52,10 @@ def test_only_an_absent_allow_list_allows_everything(text, allowed):
     assert [t for t in (PAYMENT, FLAG) if not policy(text).forbids("restart", [t])] == allowed
 
 
+def test_an_executor_whose_list_was_emptied_serves_nothing():
+    assert policy("executors: {all: {type: http, services: []}}").executor_for(PAYMENT) is None
+
+
 @pytest.mark.parametrize(
     ("window", "begins", "ends"),
     [

@@ -12,6 +12,7 @@ from graph.queries.catalogue import CatalogueCache
 from graph.records.base import BadInput
 from graph.records.text import count
 from integrations.executors.interface import NoAnswer, Refused
+from playbooks.approval import frozen
 from playbooks.binding import permitted
 from playbooks.definitions import LIBRARY, in_words, read_playbooks
 from playbooks.requests import find_playbook, find_target, parameters_in
@@ -88,6 +89,9 @@ def try_out(
                 raise BadInput(f"{playbook.name}: {refusal}") from None
             except (Refused, NoAnswer) as error:
                 return f"{playbook.name} would get no buttons, because {error}."
+            freezes = [f for f in await bot.kit.freezes() if frozen(f, playbook.name, bot.clock())]
+        for freeze in freezes:
+            warn(f"Nobody could approve it now: {freeze.by} has frozen changes. {freeze.reason}")
         summary, second = playbook.describe(aim, bound), actions.needs_second(playbook.name)
         if not as_json:
             tell(f"Would {summary}:")

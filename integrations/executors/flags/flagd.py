@@ -4,8 +4,10 @@ import asyncio
 import os
 import re
 import shutil
+import stat
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from json import dumps
 from pathlib import Path
@@ -27,11 +29,9 @@ class FlagdOptions(Record):
     file: Path
 
 
-def build(options: Mapping[str, object], *, where: str, **_: object) -> FlagExecutor:
-    path = validate(FlagdOptions, dict(options), where).file.expanduser()
-    if not path.is_absolute():
-        raise BadInput(f"{where}: file: give the whole path, from /")
-    return FlagExecutor(FlagdFile(path))
+def build(options: Mapping[str, object], *, where: str, folder: Path, **_: object) -> FlagExecutor:
+    path = folder / validate(FlagdOptions, dict(options), where).file.expanduser()
+    return FlagExecutor(FlagdFile(path.absolute()))
 
 
 class FlagdFile:
@@ -65,7 +65,7 @@ class FlagdFile:
                         draft.write(content)
                         draft.flush()
                         os.fsync(draft.fileno())
-                        shutil.copymode(path, draft.name)
+                        _copy_access(path, draft.name)
                         Path(draft.name).replace(path)
                     except OSError:
                         Path(draft.name).unlink()
@@ -116,6 +116,20 @@ class FlagdFile:
         if not isinstance(found, dict) or not isinstance(found.get("variants"), dict):
             raise Refused(f"{self._path.name} has no flag {flag}")
         return found
+
+
+def _copy_access(path: Path, draft: str) -> None:
+    """flagd often runs as another user, and must still be able to read the file."""
+    was = path.stat()
+    try:
+        os.chown(draft, was.st_uid, was.st_gid)
+    except PermissionError:
+        with suppress(PermissionError):
+            os.chown(draft, -1, was.st_gid)
+        by_group = was.st_mode & stat.S_IRGRP and Path(draft).stat().st_gid == was.st_gid
+        if not (was.st_mode & stat.S_IROTH or by_group):
+            raise PermissionError(0, "its owner or group would lose the right to read it") from None
+    shutil.copymode(path, draft)
 
 
 def _spoken(variant: object) -> str:

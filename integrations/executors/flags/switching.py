@@ -30,6 +30,8 @@ class FlagExecutor:
     async def dry_run(self, action: Action, state: TargetState) -> str:
         to = _wanted(action, state)
         where = await self._system.check(action.target.name, to)
+        if to == state.value:
+            return f"change nothing: {action.target.name} is already {to} {where}"
         return f"set {action.target.name} from {state.value} to {to} {where}"
 
     async def apply(self, action: Action, state: TargetState, key: str) -> str:

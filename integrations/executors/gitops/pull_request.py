@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
+from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
@@ -64,8 +65,9 @@ class PullRequestExecutor:
         http: httpx.AsyncClient,
         clock: Clock,
         environ: Mapping[str, str],
+        folder: Path = Path(),
     ) -> Self:
-        checked = validate(GitOpsOptions, dict(options), where)
+        checked = validate(GitOpsOptions, dict(options), where).relative_to(folder)
         kube = KubernetesExecutor(checked, Cluster(checked, environ, clock, where), clock)
         token = secret_from(environ, checked.token_env, f"{where}.token_env")
         return cls(checked.files, kube, GitHub(checked, token, http))

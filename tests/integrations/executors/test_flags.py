@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import httpx
 import pytest
@@ -25,16 +27,18 @@ flags:
 """
 
 
-def build(kind, http=None, **options):
+def build(kind, http=None, folder=Path(), **options):
     environ = {"TOKEN": "api-0123456789"}
-    return build_executor(kind, options, where="x", http=http, clock=system_clock, environ=environ)
+    return build_executor(
+        kind, options, where="x", http=http, clock=system_clock, environ=environ, folder=folder
+    )
 
 
 @pytest.mark.parametrize(("name", "text"), [("f.json", AS_JSON), ("f.yaml", AS_YAML)])
 async def test_a_flagd_file_changes_by_one_word(tmp_path, name, text):
     (path := tmp_path / name).write_bytes(text.replace("VALUE", '"on"').encode())
     path.chmod(0o644)
-    executor = build("flagd", file=str(path))
+    executor = build("flagd", folder=tmp_path, file=name)
     state = await executor.read(FLAG)
 
     assert await executor.dry_run(OFF, state) == f"set fast from on to off in {name}"
@@ -85,3 +89,13 @@ async def test_launchdarkly_is_tried_first_and_a_lost_answer_is_looked_up():
         with pytest.raises(NoAnswer):
             await executor.apply(OFF, state, "k")
         assert await executor.applied(OFF, state, "k") is True
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+async def test_a_flagd_file_keeps_its_owner(tmp_path):
+    (path := tmp_path / "f.json").write_text(AS_JSON.replace("VALUE", '"on"'))
+    os.chown(path, 4321, 4322)
+    executor = build("flagd", file=str(path))
+    await executor.apply(OFF, await executor.read(FLAG), "k")
+    assert (path.stat().st_uid, path.stat().st_gid) == (4321, 4322)
+    assert "is already off" in await executor.dry_run(OFF, await executor.read(FLAG))

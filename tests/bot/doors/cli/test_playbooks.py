@@ -10,10 +10,15 @@ from typer.testing import CliRunner
 
 from bot.main import build_cli
 from graph.queries import incidents
+from graph.records.catalogue import Catalogue
 from graph.records.incidents import Event
 from graph.records.people import Actor
+from graph.records.services import Service
 from playbooks.decisions import decide
+from playbooks.definitions import Playbook
+from playbooks.policy import Policy
 from playbooks.requests import request_fix
+from playbooks.review import faults
 
 GROW = """\
 name: grow
@@ -82,3 +87,17 @@ async def test_the_audit_has_everything_and_no_formula(world):
     later = json.loads((await cli("audit", "--json", "--since", own[2]["at"])).stdout)
     assert later[0] == own[2]
     assert (await cli("audit", "--since", "last tuesday")).exit_code == 2
+
+
+def test_check_knows_what_each_executor_can_do():
+    catalogue = Catalogue(services={"inventory": Service(name="inventory")})
+    grow = Playbook.model_validate(yaml.safe_load(GROW.replace("4, 40], default: 4", "a]")))
+
+    def found(**route):
+        policy = Policy.model_validate({"executors": {"ours": route}})
+        return list(faults(grow, policy, catalogue))
+
+    assert found(type="kubernetes") == found(type="http") == found(type="flagd", flags="*") == []
+    assert found(type="command", commands={"restart": ["true"]}) == [
+        "inventory goes to the executor ours, which has no scale, only restart"
+    ]

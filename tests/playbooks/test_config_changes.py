@@ -1,0 +1,46 @@
+from graph.queries import changes
+from graph.records.services import Target
+from graph.records.signals import Change
+from playbooks.planning import plan
+
+
+async def blame(world, target, **details):
+    change = Change(id="edit", kind="config", target=target, at=world.clock(), **details)
+    await changes.record(world.store, change)
+
+
+async def test_an_edit_to_a_flags_rules_is_neither_switched_nor_restarted(world):
+    await world.open()
+    await blame(world, Target(kind="flag", name="fraud_model_v2"), summary="strategy updated")
+    await world.fire("payment", "fraud-check")
+
+    dossier = await world.dossier()
+    assert dossier.proposals == ()
+    assert dossier.incident.advice.summary == "undo the config change to flag fraud_model_v2"
+    assert "strategy updated" in dossier.incident.advice.steps[0]
+
+
+async def test_a_rollout_of_settings_alone_is_rolled_back_to_its_own_revision(world, team):
+    await world.open(actions={"enabled": False})
+    good, bad = "v2+aaaaaa", "v2+bbbbbb"
+    await blame(world, Target(kind="service", name="payment"), before=good, after=bad)
+    await world.fire("checkout", "payment")
+    world.settings = world.settings.model_copy(
+        update={"actions": world.settings.actions.model_copy(update={"enabled": True})}
+    )
+    await team.halt()
+
+    def reporting(*choices):
+        async def read(real, target):
+            return (await real(target)).model_copy(update={"value": bad, "choices": choices})
+
+        async def dry_run(*_):
+            return "restore the pod template"
+
+        return team.through(read=read, dry_run=dry_run)
+
+    await plan(reporting("v1"), "INC-1")
+    assert (await world.dossier()).proposals == ()
+    await plan(reporting(good, "v1"), "INC-1")
+    [proposal] = (await world.dossier()).proposals
+    assert (proposal.summary, proposal.reverts) == (f"roll payment back to {good}", "edit")
