@@ -55,10 +55,13 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/firstcause}
             - {name: files, mountPath: /data}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
           configMap: {name: firstcause}
         - name: files
+          emptyDir: {}
+        - name: tmp
           emptyDir: {}
 ---
 apiVersion: v1
