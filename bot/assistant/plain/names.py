@@ -5,36 +5,38 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from bot.assistant.plain.words import ORDINARY, spelt_out
 from graph.records.catalogue import Catalogue, spelling
 
 PLACEHOLDER = "§"
 """Stands for a known service or flag in a question's outline."""
+TICKET_WORDS = 25
+"""A text this long is a pasted report, in which wording like "I called you" asks nothing."""
 
 _TOKEN = re.compile(r"\w+(?:[-./:]\w+)*")
 _INCIDENT = re.compile(r"(?i)\b(?:inc(?:ident)?[- ]?#?)(\d{1,9})\b")
 _SUFFIX = re.compile(r"-?(?:service|svc|api|app)$")
 _LONGEST_NAME = 4
 
-# Words that are never a name, so that "who owns the thing?" asks for one, and names no "thing".
-ORDINARY = frozenset(
-    """a about after again ago all an and any anybody anyone anything are around as at be been
-    before behind being best between both broke broken but by called can change changed changes
-    could current currently day days deploy deployed deploys did do does doing down else ever every
-    everyone everything exactly for friday from get go goes going got had has have hello help here
-    hey hi hour hours how i if in incident incidents into is it its just last lately like me minute
-    minutes monday month more morning most my named new next night no not now of off ok okay on one
-    ones or other our ours out outage over past please problem prod production recent recently
-    right same saturday see service services should show so some someone something still stuff
-    sunday system team teams tell thanks that the their them then there these they thing things
-    this those thursday time to today tomorrow tonight too tuesday up us very want was we wednesday
-    week weekend were what when where which who whom whose why will with would wrong yesterday yet
-    you your""".split()  # noqa: SIM905
+# A service may be called `email`, `quote` or `shipping`. These mark the word's everyday use.
+_VERB_AFTER = re.compile(
+    r"\b(?:(?:do|did|should|shall|can|could|will|would|are|were) (?:i|we)|(?:can|could) you"
+    r"|we are|whom? to|(?:need|want|have) to) $"
+)
+_NOUN_BEFORE = re.compile(r"(?i)[- ](?:of|hoc|address|me|us|saying)\b")
+_IN_PASSING = re.compile(
+    r"\b(?:their|his|her|by|via|(?:got|sent|send|wrote|had|in) an?|customer|user) $"
+)
+_PASSIVE = re.compile(r"(?:call|us|need|affect|impact|hit|caus|own|consum)\w* by $")
+# With one of these after it, a service's name is another thing's: "the email gateway".
+_PART = re.compile(
+    r"(?i) (?:gateway|db|database|cache|queue|workers?|proxy|cron|job|consumer|sidecar)\b"
 )
 
 
 @dataclass(frozen=True)
 class Named:
-    kind: Literal["service", "flag", "team"]
+    kind: Literal["service", "flag", "team", "unknown"]
     name: str
     start: int
     end: int
@@ -53,6 +55,18 @@ class Names:
     def services(self) -> list[str]:
         return list(dict.fromkeys(one.name for one in self.things if one.kind == "service"))
 
+    @property
+    def service(self) -> str | None:
+        return next(iter(self.services), None)
+
+    @property
+    def flags(self) -> list[str]:
+        return list(dict.fromkeys(one.name for one in self.things if one.kind == "flag"))
+
+    @property
+    def all(self) -> list[str]:
+        return list(dict.fromkeys(one.name for one in self.things))
+
     def outermost(self, catalogue: Catalogue) -> str | None:
         """Of several services in a report, this is where the reporter met the trouble."""
         below = {name: catalogue.topology.below(name) for name in self.services[:10]}
@@ -60,10 +74,13 @@ class Names:
 
 
 def find_names(text: str, catalogue: Catalogue) -> Names:
-    found = list(_scan(text, catalogue))
-    things = [one for one in found if one.kind != "team"]
+    text = text.replace(PLACEHOLDER, " ")
+    found = _used_as_names(list(_scan(text, catalogue)), text)
+    if len(text.split()) <= TICKET_WORDS:
+        found = [_with_its_part(one, found, text) for one in found]
+    things = [one for one in found if one.kind in ("service", "flag")]
     for one in reversed(found):
-        stand_in = "that team" if one.kind == "team" else PLACEHOLDER
+        stand_in = {"team": "that team", "unknown": one.name}.get(one.kind, PLACEHOLDER)
         text = f"{text[: one.start]} {stand_in} {text[one.end :]}"
     incident = _INCIDENT.search(text)
     return Names(
@@ -74,11 +91,32 @@ def find_names(text: str, catalogue: Catalogue) -> Names:
     )
 
 
+def _used_as_names(found: list[Named], text: str) -> list[Named]:
+    """Without the `email` of "who do I email about cart?"."""
+
+    def follows(pattern: re.Pattern[str], one: Named) -> bool:
+        before = spelt_out(text[max(one.start - 30, 0) : one.start])
+        return text[one.start : one.end].isalpha() and pattern.search(before) is not None
+
+    def everyday(one: Named) -> bool:
+        noun = text[one.start : one.end].isalpha() and _NOUN_BEFORE.match(text, one.end)
+        return bool(noun) or follows(_VERB_AFTER, one)
+
+    names = [one for one in found if not everyday(one)]
+    # "Reported by email" names a service only if nothing else does. "Called by cart" always does.
+    sure = [one for one in names if not follows(_IN_PASSING, one) or follows(_PASSIVE, one)]
+    return sure or names
+
+
+def _with_its_part(one: Named, found: list[Named], text: str) -> Named:
+    part = _PART.match(text, one.end) if one.kind == "service" else None
+    if not part or any(one.end < other.start < part.end() for other in found):
+        return one
+    return Named("unknown", spelling(text[one.start : part.end()]), one.start, part.end())
+
+
 def _outline(text: str) -> str:
-    text = text.casefold().replace("’", "'").replace("->", " to ").replace("→", " to ")
-    text = re.sub(r"\b(who|what|how|where|there|it|that)'?s\b(?<!its)", r"\1 is", text)
-    text = re.sub(r"\bon[- ]?call\b", "oncall", re.sub(r"'s\b", "", text).replace("n't", " not"))
-    text = " ".join(re.findall(rf"{PLACEHOLDER}|{_TOKEN.pattern}", text))
+    text = " ".join(re.findall(rf"{PLACEHOLDER}|{_TOKEN.pattern}", spelt_out(text)))
     return re.sub(
         rf"(?:\b(?:the|our) )?(?:(?:service|flag) )?{PLACEHOLDER}(?: (?:service|svc|flag)\b)?",
         PLACEHOLDER,

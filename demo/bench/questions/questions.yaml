@@ -77,3 +77,34 @@
 - {ask: "is there a runbook for warehouse?", shape: unknown_service, has: [warehouse]}
 - {ask: "what's the weather in Lisbon?", shape: not_in_the_graph}
 - {ask: "how much do we spend on hosting?", shape: not_in_the_graph}
+# A service's name, used as an everyday word.
+- {ask: "who do i email about billing", has: [money], lacks: [core]}
+- {ask: "can i get the email of whoever owns search", has: [trips], lacks: [owns email]}
+- {ask: "got an email about tax-rates, who handles that", has: [money], lacks: [owns email]}
+- {ask: "who should i email?", in: INC-2, has: [Money One]}
+- {ask: "email - whose is that", has: [core owns email]}
+# Tired typing.
+- {ask: "which team do i bug about auth", has: [core]}
+- {ask: "need a human for ledger asap", has: [Money One]}
+- {ask: "who onws gateway", has: [web]}
+- {ask: "did somebody flip a flag", has: [new_tax_engine]}
+- {ask: "did we have any deploys this morning", has: [v31]}
+- {ask: "is anything still using booking-db", has: [seat-map]}
+- {ask: "does anything depend on auth", has: [gateway]}
+- {ask: "if i bounce email will anyone notice", has: [booking]}
+- {ask: "would gateway survive ledger crashing", has: [If ledger fails], lacks: [If gateway]}
+- {ask: "does booking hit ledger at all", has: ["booking → billing → ledger"]}
+- {ask: "why would ledger affect gateway", has: ["billing → ledger"]}
+- {ask: "everything ok with billing?", has: [HighErrorRate]}
+- {ask: "didnt we have timeouts on seat lookups b4", shape: answered_from_memory, has: [INC-1]}
+- {ask: "did this happen before with seat-map", shape: answered_from_memory, has: [INC-1]}
+- {ask: "customer says the page spins forever on booking", has: [tax-rates]}
+# Nearly a name, or no name at all.
+- {ask: "who owns the email worker", shape: unknown_service, has: [email worker], lacks: [core]}
+- {ask: "who owns billing and loyalty", shape: unknown_service, has: [loyalty]}
+- {ask: "warehouse deploys today?", shape: unknown_service, has: [warehouse]}
+- {ask: "any incidents for wishlist this week", shape: unknown_service, has: [wishlist]}
+- {ask: "has warehouse failed before", in: INC-2, shape: unknown_service, has: [warehouse]}
+- {ask: "oncall for the platform team", in: INC-2, shape: unknown_service, has: [no team called platform]}
+- {ask: "disk is filling up what do i do", shape: not_in_the_graph}
+- {ask: "whats for lunch", shape: not_in_the_graph}
