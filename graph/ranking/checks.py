@@ -20,6 +20,8 @@ def weigh_checks(scene: Scene, found: dict[str, Candidate]) -> None:
         if name in scene.sick:
             # The metrics have already said how much of its trouble is its own.
             candidate.failed = candidate.own / candidate.shown
+            if _deepest(scene, name, set(failing)):
+                candidate.failed = min(candidate.failed, 1 - INHERITED)
         elif deeper := _deepest(scene, name, troubled):
             candidate.failed, candidate.blames = 1 - INHERITED, deeper
         else:
