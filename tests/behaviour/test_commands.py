@@ -60,7 +60,7 @@ async def test_a_responder_steers_the_ranking(world, stage, say):
     await world.post("/hooks/changes", flag)
     await world.fire("frontend", "checkout", "payment", "fraud-check")
 
-    assert "turned on by Risk Two" in world.card().text
+    assert "the change was made by Risk Two" in world.card().text
     why = (await stage.click("risk-3", world.card(), "Why?")).text
     assert "for: explains 4 of 4 alerts" in why and "by Risk Two" in why
     assert "notify v1.2.1 deployed: not on any known path" in why.partition("Ruled out")[2]
