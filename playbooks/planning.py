@@ -131,7 +131,7 @@ def fixes_for(
     own = Target(kind="service", name=suspect.service)
     undoings = [
         (onset - change.at <= CLOSE, Fix(playbook, change.target, suspect.service, change))
-        for change in suspect.changes
+        for change in sorted(suspect.changes, key=lambda one: _built_on(one, suspect.changes))
         for playbook in ordered
         if reverts(playbook, change)
     ]
@@ -161,6 +161,16 @@ def reverts(playbook: Playbook, change: Change) -> bool:
     rollout = change.kind == "config" and are_revisions(change.before, change.after)
     kinds = (change.kind, "deploy") if rollout else (change.kind,)
     return playbook.when.change in kinds and playbook.fits(change.target)
+
+
+def _built_on(change: Change, others: Sequence[Change]) -> bool:
+    """A release that a later one replaced is not running, so the later one is undone first."""
+    return any(
+        (later.target, later.before) == (change.target, change.after)
+        for later in others
+        if later.at > change.at and later.before and later.after != change.before
+        if change.target.kind == "service"
+    )
 
 
 def _beyond_playbooks(

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+from bot.incidents.evidence import case_for
 from demo.slack.stage import SlackStage
 from graph.records.actions import Action
 from graph.records.services import Target
@@ -13,6 +14,7 @@ from graph.records.time import system_clock
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.executors.kubernetes import KubernetesExecutor
 from integrations.kubernetes.client import Cluster, ClusterError
+from integrations.telemetry.gathering import Readings
 from tests.integrations.executors.gitops.stand_in import TOKEN, GitHub
 from tests.live.kubernetes import Deployed, define, workload
 from tests.live.kubernetes import kubernetes as kubernetes
@@ -89,6 +91,26 @@ async def test_a_click_rolls_back_past_a_restart(world, kubernetes):
     assert payment.get()["spec"]["template"]["metadata"]["labels"] == {"app": "payment"}
     sets = kubernetes.get(f"/apis/apps/v1/namespaces/{payment.namespace}/replicasets")["items"]
     assert len(sets) == 4
+
+
+async def test_a_click_rolls_back_a_change_of_settings_and_is_not_blamed_for_it(world, kubernetes):
+    payment = Deployed(kubernetes, "v1")
+    payment.deploy("v1", env=[{"name": "POOL", "value": "1"}])
+    rollouts = {"kubeconfig": str(payment.kubeconfig), "namespaces": [payment.namespace]}
+    sources = {"cluster": {"type": "rollouts", **rollouts}}
+    on_call = await OnCall(world, payment).paged(sources=sources)
+    assert "roll payment back to v1+" in world.card().text
+
+    await on_call.click()
+
+    await on_call.applied("rollback")
+    assert "env" not in payment.get()["spec"]["template"]["spec"]["containers"][0]
+    await world.advance(seconds=31)
+    reported = "MATCH (c:Change {kind: 'config'}) RETURN count(c)"
+    assert await world.store.read(reported) == [[2]]
+    left = (await case_for(world.bot, await world.dossier(), Readings())).changes
+    [fix] = (await world.dossier()).proposals
+    assert all(change.at < fix.created_at for change in left)
 
 
 async def test_a_click_restarts(world, kubernetes):

@@ -23,6 +23,8 @@ async def test_an_edit_to_a_flags_rules_is_neither_switched_nor_restarted(world)
 async def test_a_rollout_of_settings_alone_is_rolled_back_to_its_own_revision(world, team):
     await world.open(actions={"enabled": False})
     good, bad = "v2+aaaaaa", "v2+bbbbbb"
+    deploy = {"kind": "deploy", "service": "payment", "version": good, "previous": "v1"}
+    await world.post("/hooks/changes", deploy)
     await blame(world, Target(kind="service", name="payment"), before=good, after=bad)
     await world.fire("checkout", "payment")
     world.settings = world.settings.model_copy(

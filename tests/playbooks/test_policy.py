@@ -124,9 +124,10 @@ async def test_the_allow_list_freezes_and_the_hourly_limit(world, team, monkeypa
     assert (await team.click("fulfilment-1", proposal, kit=limited)).accepted
     await run(limited, proposal.id)
     proposal = await ask(kit)
-    assert (
-        "limit of 1 fix an hour" in (await team.click("fulfilment-1", proposal, kit=limited)).text
-    )
+    refusal = (await team.click("fulfilment-1", proposal, kit=limited)).text
+    ran = max(p.decided_at for p in (await world.dossier()).proposals if p.steps_begun)
+    lifts = ran + timedelta(minutes=61)
+    assert f"limit of 1 fix an hour. The next can be approved at {lifts:%H:%M} UTC" in refusal
     with monkeypatch.context() as patch:  # As if the other fix came just after the count was read.
         patch.setattr(proposals, "actions_in_last_hour", lambda *_: asyncio.sleep(0, 0))
         assert not (await team.click("fulfilment-1", proposal, kit=limited)).accepted
