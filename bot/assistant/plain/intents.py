@@ -23,6 +23,12 @@ _TROUBLE = re.compile(
     r"|acting up|flak\w+|flapping|spik\w+|lag\w*|oom\w*|busted|borked|hosed|blank|empty)\b"
 )
 _ALSO = re.compile(rf"{PLACEHOLDER} (?:and|or) (?:the )?(\S+)$")
+# In an incident, "warehouse logs" must not give the suspect's. "Error logs" names nothing.
+_WHOSE = re.compile(
+    r"(?<!\S)(?!(?:errors?|warning|debug|direct|upstream|downstream|full|check|tail|pull|grab|read"
+    r"|find|give|relevant|possible|potential|total|its|transitive|external) )"
+    r"(\S+) (?:logs|deps|dependencies|callers|blast radius|experts?)$"
+)
 _KEYWORDS = """owns owner responsible oncall changed changes deployed deploys depends dependencies
     healthy health status runbook playbook incidents similar before radius breaks"""
 
@@ -49,6 +55,7 @@ def _matching(outline: str) -> Intent | None:
     for kind, pattern in _patterns():
         if found := pattern.search(outline):
             slots = [*found.groups(), *_ALSO.findall(outline)]
+            slots += [] if PLACEHOLDER in outline else _WHOSE.findall(outline)
             return Intent(kind, tuple(word for word in slots if word and _could_be_a_name(word)))
     return None
 

@@ -69,6 +69,7 @@ intents:
   why:
     - '\bwhy (?:is|are|did|does|was|were|has) NAME'
     - '(?:wrong|going on|happening|happened|up|the deal|the matter|the problem|the issue) with NAME'
+    - '^(?:is|was) NAME (?:the (?:root )?(?:cause|culprit|problem)|to blame|causing|related|involved)|^(?:did|could) NAME (?:have )?cause|^could (?:it|this|that) be NAME$'
     - '^why\b|root cause|\bcaus(?:e|ed|es|ing)\b|culprit|suspects?|to blame|what (?:broke|went wrong)'
   changes:
     - 'CHANGES(?: \w+)? (?:in|on|to|for|of|with) NAME'
@@ -81,7 +82,7 @@ intents:
     - '(?:any|open|active|current|ongoing|list|recent|past|many|which|what|all|show)\b (?:\S+ ){0,3}(?:incidents|outages)|incidents? (?:open|for|on|in|today|this)|on fire'
     - 'is there an? (?:\w+ )?(?:incident|outage)|(?:anything|something|everything) (?:\w+ )?(?:broken|down|wrong|ok|okay|fine|firing)(?! (?:with|on|in|for) )|what is (?:broken|down|firing)'
   story:
-    - 'what (?:happened|is (?:happening|going on|the (?:status|situation|latest))$)|summar|catch (?:me )?up|explain|recap|so far|where are we|\btl ?dr\b|(?:update|brief) me|fill me in|tried|(?:about|status of) this incident|^this incident$'
+    - 'what (?:happened|is (?:happening|going on|the (?:status|situation|latest))$)|summar|catch (?:me )?up|explain|recap|so far|where are we|\btl ?dr\b|(?:update|brief) me|fill me in|(?:it|this|incident) (?:fixed|resolved|over)\b|who is (?:handling|leading|working on|on) (?:it|this)|tried|(?:about|status of) this incident|^this incident$'
   health:
     - '(?:is|are|was|has) § (?:still |currently |back |really |looking |doing )*WELL\b'
     - '^LEAD(?:is|are|was|has) NAME (?:still |currently |back |really |looking |doing )*WELL\b'
@@ -97,14 +98,14 @@ cues:
   memory:
     - '§ .*\b(?:before|previously|in the past|history)$|history (?:of|for|with) §'
   blast:
-    - '(?=.*§).*\b(?:affect\w*|fallout|knock-on|survives?|takes? (?:down|out)|goes with it|losing|how bad|(?:cares?|notices?) (?:if|when))\b'
+    - '^(?=.*§).*\b(?:affect\w*|fallout|knock-on|survives?|takes? (?:down|out)|goes with it|losing|how bad|(?:cares?|notices?) (?:if|when))\b'
   owner:
-    - '(?=.*(?:§|that team)).*\b(?:human|person|people|contacts?|team|poc|primary|covering|holding|awake|maintainers?|wake|paged|on point)\b|^page §'
+    - '^(?=.*(?:§|that team)).*\b(?:human|person|people|contacts?|team|poc|primary|covering|holding|awake|maintainers?|wake|paged|on point)\b|^page §'
     - '^who (?:is|has) (?:got |on |for )*(?:§|that team)'
   changes:
-    - '(?=.*§).*\b(?:touch\w*|modif\w+|tweak\w*|mess\w*|commits?|bump\w*|upgraded|different|anything new|turned (?:on|off)|enabled|disabled)\b'
+    - '^(?=.*§).*\b(?:touch\w*|modif\w+|tweak\w*|mess\w*|commits?|bump\w*|upgraded|different|anything new|turned (?:on|off)|enabled|disabled)\b'
   dependencies:
-    - '(?=.*§).*\b(?:needs?(?= to (?:run|work|start)|$)|requires?|talks?|sits? (?:behind|in front)|in front of|(?:used|called) by|feeds?)\b'
+    - '^(?=.*§).*\b(?:needs?(?= to (?:run|work|start)|$)|requires?|talks?|sits? (?:behind|in front)|in front of|(?:used|called) by|feeds?)\b'
   health:
-    - '(?=.*§).*\b(?:alerts?|firing|latency|p9\d|error rate|metrics|looks? (?:like|good|ok|okay|fine|right|off)|all good|recover\w*|having (?:\w+ )?(?:issues|problems|trouble))\b'
+    - '^(?=.*§).*\b(?:alerts?|firing|latency|p9\d|error rate|metrics|looks? (?:like|good|ok|okay|fine|right|off)|all good|recover\w*|having (?:\w+ )?(?:issues|problems|trouble))\b'
     - '^LEAD(?:any(?:thing)? (?:\w+ ){0,2}|(?:is|are) (?:there )?(?:\w+ ){0,3})(?:errors|issues|problems|wrong) (?:on|in|with|from) NAME'

@@ -108,3 +108,7 @@
 - {ask: "oncall for the platform team", in: INC-2, shape: unknown_service, has: [no team called platform]}
 - {ask: "disk is filling up what do i do", shape: not_in_the_graph}
 - {ask: "whats for lunch", shape: not_in_the_graph}
+- {ask: "warehouse logs", in: INC-2, shape: unknown_service, has: [warehouse]}
+- {ask: "is kafka the cause", in: INC-2, shape: unknown_service, has: [kafka]}
+- {ask: "any error logs?", in: INC-2, has: [tax-rates]}
+- {ask: "is it fixed yet", in: INC-2, has: [INC-2]}

@@ -20,13 +20,18 @@ async def claude(monkeypatch):
 
 
 @pytest.fixture
-def keyed(world, claude):
+def chats():
+    return [SlackStage()]
+
+
+@pytest.fixture
+def keyed(world, claude, chats):
     """Open the world with a key. The keywords are the `assistant` settings."""
 
     async def keyed(*stages, settings=None, **assistant):
         world.environ |= claude.environ
         assistant = {"digs": 0, "models": ["claude-sonnet-5-6"], **assistant}
-        await world.open(*stages or [SlackStage()], assistant=assistant, **settings or {})
+        await world.open(*stages or chats, assistant=assistant, **settings or {})
         return world.bot
 
     return keyed

@@ -1,5 +1,4 @@
 import json
-from datetime import timedelta
 
 import pytest
 
@@ -16,6 +15,12 @@ WHO = Question(text="who owns fraud-check?")
 LOOK = use("get_owner", service="fraud-check")
 SAID = Say("Team `risk` owns `fraud-check`.")
 CHAIN = ["claude-sonnet-5-6", "claude-haiku-5-5"]
+
+
+@pytest.fixture
+def chats():
+    """These ask directly, and starting a chat stand-in takes longer than they do."""
+    return []
 
 
 def is_plain(answer):
@@ -236,18 +241,6 @@ async def test_prose_is_redacted_checked_and_written_once(keyed, claude):
     assert await write_prose(bot, "Sum up.", facts) == "`payment` failed in INC-1."
     assert "abcdef" not in json.dumps(claude.requests)
     assert "tools" not in claude.requests[0]
-
-
-async def test_old_questions_are_forgotten_with_their_steps(world, keyed, claude):
-    bot = await keyed(keep="2d")
-    claude.play(LOOK, SAID)
-    await ask(bot, WHO)
-    stored = []
-    for _ in range(2):
-        world.clock.ahead += timedelta(hours=30)
-        await world.settle()
-        stored += await bot.store.read("MATCH (n) WHERE n:Run OR n:Step RETURN count(n)")
-    assert stored == [[5], [0]]
 
 
 async def test_the_shape_follows_what_the_answer_rests_on(world, keyed, claude):

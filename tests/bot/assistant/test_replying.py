@@ -60,6 +60,20 @@ async def test_without_a_key_there_is_one_message_and_it_is_remembered(world):
     assert "risk" in (await world.chat.command("risk-1", "ask who owns fraud-check")).text
 
 
+async def test_a_person_who_asks_too_often_is_told_to_wait(world, monkeypatch):
+    monkeypatch.setattr("bot.commands.asking.MOST_A_MINUTE", 2)
+    await world.open(SlackStage())
+
+    async def answered(person):
+        reply = await world.chat.command(person, "ask who owns fraud-check")
+        return "Team risk owns" in reply.text
+
+    assert [await answered("risk-1") for _ in range(3)] == [True, True, False]
+    assert await answered("risk-2")
+    await world.advance(seconds=61)
+    assert await answered("risk-1")
+
+
 async def test_the_command_shows_its_question_and_a_guest_gets_no_tool_that_writes(
     world, keyed, claude
 ):
