@@ -28,7 +28,12 @@ ALIKE = 0.5
 """Two sets of symptoms, alerts or services that share this much are taken for the same."""
 RUNNER_UP = 0.7
 """What a match with another suspect is worth, beside one with a leading suspect."""
-REPEATED = 0.8
+REPEATED = 0.9
+SHARED_BY_ALL = ("errors", "latency")
+"""Nearly every fault ends in these, so any other symptom counts `TELLING` times as much."""
+TELLING = 3
+UNSEEN = 0.3
+"""What a symptom or a change is worth when it may have been there, and nobody saw it."""
 PATIENCE_SECONDS = 1.0
 
 log = structlog.get_logger()
@@ -174,16 +179,27 @@ def _varied(scored: Iterable[tuple[Memory, float]]) -> Iterator[tuple[Memory, fl
 
 def _score(memory: Memory, situation: Situation, text: float) -> float:
     """The cause counts most, because every victim of an outage is described in the same words."""
-    score = text + _overlap(memory.services, situation.services) / 2
+    score = text + _overlap(memory.services, situation.services) / 4
     then = memory.cause
     for weight, suspects in ((1.0, situation.leading), (RUNNER_UP, situation.others)):
         for now in suspects:
             if then and then.service == now.service:
-                symptom = _symptom(memory, then, now, situation)
-                # That no change was seen either time says less than the same change does.
-                trigger = (then.trigger == now.trigger) * (1 if now.trigger else 0.5)
-                score += weight * (1.5 + symptom + trigger)
+                score += weight * (1.5 + _same_symptoms(then, now) + _same_trigger(then, now))
     return score
+
+
+def _same_symptoms(then: Signs, now: Signs) -> float:
+    def weight(symptoms: Iterable[str]) -> int:
+        return sum(1 if symptom in SHARED_BY_ALL else TELLING for symptom in symptoms)
+
+    if then.symptoms and now.symptoms:
+        return weight({*then.symptoms} & {*now.symptoms}) / weight({*then.symptoms, *now.symptoms})
+    return _overlap(then.alerts, now.alerts) if then.alerts and now.alerts else UNSEEN
+
+
+def _same_trigger(then: Signs, now: Signs) -> float:
+    """Changes go unreported, so a memory without one may still have had this one."""
+    return float(then.trigger == now.trigger) if then.trigger else UNSEEN
 
 
 def _symptom(memory: Memory, then: Signs, now: Signs, situation: Situation) -> float:

@@ -57,6 +57,13 @@ async def test_the_same_words_with_another_cause_are_not_cited_as_the_same(store
     assert [r.bearing for r in unsure] == ["reuse", "lookalike"]
 
 
+async def test_a_telling_symptom_counts_more_than_one_that_every_fault_has(store):
+    await queries.keep(store, [past(1, "slow", symptom="cpu"), past(2, "slow", symptom="latency")])
+    now = Situation("slow", leading=[Signs(service="ledger", symptoms=("cpu", "latency"))])
+    (first, best), (_, other) = await search(store, now, None)
+    assert first.incident == "INC-1" and best > other
+
+
 async def test_a_fix_that_failed_on_the_suspect_is_a_warning_whatever_the_cause_was(store):
     await queries.keep(store, [past(1, "payment errors", "bank", failed=(RESTART,))])
     now = suspecting("ledger", "errors")
