@@ -203,7 +203,7 @@ def _times(papers: Papers) -> Iterator[str]:
 
 
 def _timeline(papers: Papers) -> Iterator[str]:
-    moments = [(e.at, _told(e, papers.catalogue)) for e in papers.events if e.kind not in _LEFT_OUT]
+    moments = [(e.at, told(e, papers.catalogue)) for e in papers.events if e.kind not in _LEFT_OUT]
     if change := papers.change:
         moments.append((change.at, change_words(change)))
     day = papers.dossier.incident.opened_at.date()
@@ -211,7 +211,7 @@ def _timeline(papers: Papers) -> Iterator[str]:
         yield f"{'' if at.date() == day else f'{at:%Y-%m-%d} '}{at:%H:%M:%S} {text}"
 
 
-def _told(event: Event, catalogue: Catalogue) -> str:
+def told(event: Event, catalogue: Catalogue) -> str:
     """Some events speak to whoever was there at the time."""
     people = [catalogue.name_of(person) for person in event.direct or event.mention]
     if event.kind == "paged" and people:

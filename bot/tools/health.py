@@ -138,4 +138,6 @@ def latest_health(bot: Bot, readings: Readings, service: Service) -> Health:
         return verdicts[-1]
     if service.metrics_url or service.health_url:
         return Health(state="unknown", detail="no recent data, as its checks could not be read")
+    if bot.settings.telemetry.prometheus:
+        return Health(state="unknown", detail="no recent data on it came from Prometheus")
     return Health(state="unknown", detail="no data, as it has no metrics_url or health_url")

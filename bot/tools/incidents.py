@@ -11,6 +11,7 @@ from bot.cards.phrases import arrows, change_words, heading, phase
 from bot.context import Bot
 from bot.incidents.evidence import case_for
 from bot.incidents.listing import IncidentView
+from bot.memory.drafting import told
 from bot.tools.arguments import IncidentId, Limit, OnlyService, Span, incident_in, service_in
 from bot.tools.changes import ChangeView, touched_by
 from bot.tools.health import readings_now
@@ -228,7 +229,7 @@ async def explain_incident(bot: Bot, incident: IncidentId = None) -> Explanation
         incident=IncidentView.of(dossier),
         cause_note=facts.cause_note,
         timeline=tuple(
-            Happening(at=e.at, when=ago(e.at, now), kind=e.kind, text=e.text, by=e.by)
+            Happening(at=e.at, when=ago(e.at, now), kind=e.kind, text=told(e, catalogue), by=e.by)
             for e in events
         ),
         cut=long,

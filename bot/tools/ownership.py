@@ -106,6 +106,8 @@ async def get_owner(
         said = [f"Teams {listed(claims)} each claim {target}, so it has no settled owner."]
     else:
         said = [f"{target} has no owner in the graph."]
+    if target and (today := catalogue.owner(target)) and today != owner:
+        said.append(f"That is the record for that time. Team {today} owns it now.")
     if unread:
         said.append(f"The rota for level {listed(list(map(str, unread)))} could not be read.")
     said += [f"Rota, {problem}" for problem in (*own.problems, *higher.problems)]

@@ -47,6 +47,8 @@ async def find_similar_incidents(
         own = await read_situation(bot.store, dossier, dossier.suspects)
         situation = replace(own, text=f"{situation.text} {own.text}")
     scored = await search(bot.store, situation, bot.embedder, name)
+    if not text and situation.services:
+        scored = [(m, score) for m, score in scored if _in_common(m, situation)]
     memories = {m.incident: m for m, score in scored if score >= scored[0][1] / 2}
     # What nobody explained is no memory, but it did happen to the service.
     unexplained = await history.incident_ids(bot.store, ["resolved"], [name]) if name else []
@@ -75,6 +77,13 @@ async def find_similar_incidents(
 def _telling(text: str) -> str:
     """Without the words that only ask the question."""
     return " ".join(word for word in text.split() if word.strip("?.,!").casefold() not in _ASKING)
+
+
+def _in_common(memory: Memory, situation: Situation) -> bool:
+    """Any two incidents share a few words."""
+    return bool(
+        {*memory.services} & {*situation.services} or {*memory.alerts} & {*situation.alerts}
+    )
 
 
 def _learnt(memory: Memory | None, situation: Situation) -> str:

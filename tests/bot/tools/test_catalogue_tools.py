@@ -1,5 +1,8 @@
+from dataclasses import replace
 from datetime import timedelta
 
+from bot.settings.telemetry import TelemetrySettings
+from bot.tools.registry import call_tool
 from graph.queries import authority, changes
 from graph.records.incidents import Event
 from graph.records.proposals import Cover, Freeze
@@ -46,6 +49,12 @@ async def test_the_owner_at_any_instant(call):
     assert (await call("get_owner", service="ping")).summary == "ping has no owner in the graph."
 
 
+async def test_a_former_owner_is_given_beside_the_present_one(bot, call, reimport):
+    await reimport(bot, lambda catalogue: catalogue["services"][0].update(team="risk"))
+    then = await call("get_owner", service="web", at="2026-01-01T00:00Z")
+    assert then.team == "shop" and "Team risk owns it now" in then.summary
+
+
 async def test_a_handover_counts_until_it_ends_and_not_before(bot, call):
     until = bot.clock() + timedelta(hours=1)
     cover = Cover(kind="handover", team="risk", person="bob", giver="ann", until=until)
@@ -76,6 +85,13 @@ async def test_changes_include_flags_and_aliases_and_name_their_authors(bot, cal
 async def test_no_data_is_not_health(call):
     health = await call("get_service_health", service="pay")
     assert health.state == "unknown" and "no data" in health.summary
+
+
+async def test_with_prometheus_no_data_is_not_blamed_on_a_missing_address(bot):
+    telemetry = TelemetrySettings(prometheus={"url": "http://127.0.0.1:9090"})
+    configured = replace(bot, settings=bot.settings.model_copy(update={"telemetry": telemetry}))
+    health = await call_tool(configured, "get_service_health", {"service": "pay"})
+    assert (health.state, health.detail) == ("unknown", "no recent data on it came from Prometheus")
 
 
 async def test_change_risk_warns_of_a_freeze_until_it_ends(bot, call):

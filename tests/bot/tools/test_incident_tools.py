@@ -29,6 +29,8 @@ async def test_an_incident_from_its_alerts_to_its_memory(world, call):
     assert "suspected, not confirmed: fraud-check" in (await call("list_incidents")).summary
     assert (await call("list_incidents", service="notify")).incidents == ()
     assert (await call("find_similar_incidents")).incidents == ()
+    timeline = (await call("explain_incident")).timeline
+    assert [one.text for one in timeline if one.kind == "paged"] == ["Paged Risk One."]
 
     event = Event(at=world.clock(), kind="resolved", text="Resolved.", by="Risk One")
     incident = (await world.dossier()).incident
