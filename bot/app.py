@@ -196,12 +196,18 @@ async def _working(
         if bot.store.server:
             await bot.store.check()
         if settings.api_token:
-            from bot.doors.mcp.server import serving_http
-
-            await stack.enter_async_context(serving_http(bot))
+            await stack.enter_async_context(in_background(_offer_mcp(bot)))
         leading = lead_when_free(bot.store, partial(_duties, bot, doors))
         await stack.enter_async_context(in_background(leading))
         yield bot
+
+
+async def _offer_mcp(bot: Bot) -> None:
+    """In a task of its own: the SDK's scopes must end in the task in which they began."""
+    from bot.doors.mcp.server import serving_http
+
+    async with serving_http(bot):
+        await asyncio.Event().wait()
 
 
 @asynccontextmanager
