@@ -35,6 +35,7 @@ from bot.memory.remembering import embed
 from bot.memory.retention import retain
 from bot.memory.scribe import write_up
 from bot.settings import Settings, load_tenants
+from bot.settings.tenants import CHAT_TOKENS
 from bot.sources.directory import find_accounts
 from bot.sources.refreshing import age_out, refresh
 from bot.sources.rotas import refresh_rota
@@ -169,8 +170,9 @@ async def running_tenants(root: Settings, environ: Mapping[str, str]) -> AsyncIt
     for name, (settings, own) in tenants.items():
         if not settings.api_token:
             raise BadInput(f"tenants.{name}: set {root.tenants[name].prefix}FIRSTCAUSE_API_TOKEN")
-        chat = [own.get(key, "").strip().encode() for key in ("SLACK_APP_TOKEN", "DISCORD_TOKEN")]
-        for token in filter(None, [*tokens_of(settings), *chat]):
+        chat = [own.get(key, "").strip() for key in CHAT_TOKENS]
+        others = [secret.encode() for secret in (*chat, *settings.webhooks.secrets.values())]
+        for token in filter(None, [*tokens_of(settings), *others]):
             if seen.setdefault(token, name) != name:
                 raise BadInput(f"tenants.{name}: it shares a token with {seen[token]}")
     async with AsyncExitStack() as stack:

@@ -8,7 +8,8 @@ from pydantic import Field
 from graph.records.base import Record
 
 SHARED = ("FIRSTCAUSE_DATA", "FIRSTCAUSE_GRAPH_URL", "FIRSTCAUSE_LISTEN")
-_OWN = ("FIRSTCAUSE_", "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "DISCORD_TOKEN")
+CHAT_TOKENS = ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "DISCORD_TOKEN")
+_OWN = ("FIRSTCAUSE_", *CHAT_TOKENS)
 
 
 class TenantEntry(Record):

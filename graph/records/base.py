@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 class Record(BaseModel):
     """An immutable value. Change one with `model_copy(update=...)`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # A command uses few of them, and building them all is much of its start.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class BadInput(Exception):

@@ -11,7 +11,6 @@ import typer
 from bot.context import store_for
 from bot.doors.cli.shell import Config, Json, print_json, run, settings_from, tell, warn
 from bot.incidents.listing import topology_view
-from bot.sources.importing import ImportReport, forget_paths, import_paths
 from graph.queries.catalogue import CatalogueCache
 from graph.records.catalogue import Catalogue
 from graph.records.text import count, listed
@@ -40,6 +39,8 @@ def import_(
     config: Config = None,
 ) -> None:
     """Read catalogues, Compose, Kubernetes, Backstage, flagd, CODEOWNERS, traces and Markdown."""
+    # Imported here, so that the other commands start without the importers.
+    from bot.sources.importing import ImportReport, forget_paths, import_paths
 
     async def work() -> ImportReport:
         async with store_for(settings_from(config)) as store:
