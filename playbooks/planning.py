@@ -20,6 +20,7 @@ from playbooks.definitions import Playbook
 from playbooks.steps import Fix
 from playbooks.toolkit import Toolkit
 
+SOONEST_RETRY = timedelta(seconds=5)
 TRY_AGAIN = timedelta(minutes=1)
 CLOSE = timedelta(minutes=5)
 """A change this shortly before the onset is undone first, whatever the runbook says."""
@@ -57,7 +58,8 @@ async def plan(kit: Toolkit, incident: str) -> datetime | None:
     if mending:
         return until
     # An executor that was down may come back.
-    return kit.clock() + TRY_AGAIN if fix and advice and kit.policy.enabled else None
+    pause = min(max((kit.clock() - dossier.incident.opened_at) / 2, SOONEST_RETRY), TRY_AGAIN)
+    return kit.clock() + pause if fix and advice and kit.policy.enabled else None
 
 
 async def _undone_by_hand(kit: Toolkit, dossier: Dossier) -> list[Change]:

@@ -77,6 +77,14 @@ async def test_nothing_crosses_between_tenants(root, tmp_path):
         assert [service["name"] for service in shown["services"]] == ["bolt-cart"]
 
 
+@pytest.mark.parametrize("key", ["SLACK_BOT_TOKEN", "FIRSTCAUSE_WEBHOOKS__GITHUB_SECRET"])
+async def test_tenants_share_no_chat_token_or_signing_secret(root, key):
+    environ = {"ACME_FIRSTCAUSE_API_TOKEN": "acme", "BOLT_FIRSTCAUSE_API_TOKEN": "bolt"}
+    with pytest.raises(BadInput, match="shares"):
+        async with running_tenants(root, environ | {f"ACME_{key}": "same", f"BOLT_{key}": "same"}):
+            pass
+
+
 @pytest.mark.parametrize(("bolt", "words"), [("", "BOLT_FIRSTCAUSE_API_TOKEN"), ("same", "shares")])
 async def test_every_tenant_needs_a_token_of_its_own(root, bolt, words):
     environ = {"ACME_FIRSTCAUSE_API_TOKEN": "same", "BOLT_FIRSTCAUSE_API_TOKEN": bolt}
