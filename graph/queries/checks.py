@@ -88,6 +88,19 @@ async def observed_in(store: Store, incident: str) -> tuple[list[Observation], i
     return [decode(Observation, row) for row in found], rechecks
 
 
+async def failed_since(store: Store, incident: str, since: datetime) -> list[str]:
+    """The incident's checks that have failed at any time since then, whatever they did later."""
+    rows = await store.read(
+        """MATCH (:Incident {id: $id})-[:OBSERVED]->(:Observation)-[:OF]->(c:Check)
+           WITH DISTINCT c MATCH (c)<-[:OF]-(o:Observation)
+           WHERE o.outcome = 'failed' AND o.at >= $since
+           RETURN DISTINCT c.name AS name ORDER BY name""",
+        id=incident,
+        since=since,
+    )
+    return [name for [name] in rows]
+
+
 async def forget(store: Store, before: datetime) -> None:
     """Those that an incident cites stay."""
     await store.write(

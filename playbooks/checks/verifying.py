@@ -19,6 +19,9 @@ async def with_checks(
         return outcome, why
     ranked = dossier.investigation.diagnosis.observations if dossier.investigation else ()
     had_failed = [one.check for one in ranked if one.outcome == "failed"]
+    # The ranking holds only each check's last word, which may be that it could not run.
+    earlier = await queries.failed_since(checker.store, dossier.id, dossier.incident.opened_at)
+    had_failed = list(dict.fromkeys([*had_failed, *earlier]))
     names = dict.fromkeys(
         [*had_failed, *await checker.on([proposal.suspect or proposal.target.name])]
     )
