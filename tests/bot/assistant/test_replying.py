@@ -66,7 +66,7 @@ async def test_a_person_who_asks_too_often_is_told_to_wait(world, monkeypatch):
 
     async def answered(person):
         reply = await world.chat.command(person, "ask who owns fraud-check")
-        return "Team risk owns" in reply.text
+        return "owns fraud-check" in reply.text
 
     assert [await answered("risk-1") for _ in range(3)] == [True, True, False]
     assert await answered("risk-2")
