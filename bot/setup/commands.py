@@ -22,7 +22,9 @@ _NEXT = """\
 Next (docs/setup.md has the whole way):
   1. Create the chat app as above, and a channel #{channel}. Export the app's tokens.
   2. firstcause doctor --test-card
-  3. firstcause serve"""
+  3. firstcause serve
+For senders on other machines, set `listen` and FIRSTCAUSE_API_TOKEN, and give them
+FIRSTCAUSE_WEBHOOKS__TOKEN, which can post and never read. Then run init again for the snippet."""
 
 
 def register(app: typer.Typer) -> None:

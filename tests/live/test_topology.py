@@ -12,8 +12,8 @@ from graph.records.time import system_clock
 from integrations.sources.interface import Run, SourceFailed
 from integrations.sources.registry import TYPES
 from tests.live import servers
+from tests.live.kubernetes import TOOLS, workload
 from tests.live.kubernetes import kubernetes as kubernetes
-from tests.live.kubernetes import workload
 from tests.processes import free_port
 
 pytestmark = pytest.mark.live
@@ -115,3 +115,23 @@ async def test_a_real_cluster_gives_the_samples_answer(kubernetes, shared):
         expected["services"],
         expected["edges"],
     )
+
+
+async def test_the_shipped_reader_role_is_enough_for_both_sources(kubernetes):
+    shop = kubernetes.namespace()
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "firstcause"}}
+    kubernetes.create(account, shop)
+    role = (TOOLS.parent / "deploy/kubernetes/reader.yaml").read_text()
+    for manifest in yaml.safe_load_all(role.replace("namespace: firstcause", f"namespace: {shop}")):
+        kubernetes.create(manifest)
+    for name, kind in (("till", "Deployment"), ("safe", "StatefulSet")):
+        kubernetes.rolled_out(kubernetes.create(workload(name, "app:1", kind), shop))
+    kubeconfig = kubernetes.kubeconfig(token=kubernetes.token_for(shop, "firstcause"))
+
+    catalogue, _ = await read("kubernetes", kubeconfig=kubeconfig)
+    assert {"till", "safe"} <= catalogue.services.keys()
+    async with httpx.AsyncClient() as http:
+        source = TYPES["rollouts"]
+        options = source.options(kubeconfig=kubeconfig, namespaces=[shop])
+        fetched = await source.fetch(options, Run("it", http, system_clock))
+    assert {change.target.name for change in fetched.changes} == {"till", "safe"}
