@@ -74,8 +74,8 @@ async def _take_turns(
         finally:
             renewing.cancel()
             await asyncio.wait([renewing])
-            with suppress(StoreDown):
-                await leadership.resign(store, replica)
+            with suppress(StoreDown, TimeoutError):  # The lease then runs out by itself.
+                await asyncio.wait_for(leadership.resign(store, replica), LEASE.total_seconds())
 
 
 async def _renew(store: Store, replica: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from falkordb.asyncio.graph import AsyncGraph
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import BlockingConnectionPool, Redis, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -22,6 +22,7 @@ type Rows = list[list[Any]]
 
 QUERY_SECONDS = 20
 _CANNOT_SERVE = ("MISCONF", "OOM", "unknown command", "Max pending", "Query timed out")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 WrongQuery = exceptions.ResponseError
 """The server is there, and refused this query."""
@@ -158,7 +159,28 @@ def _pool(url: str, server: EmbeddedServer | None) -> BlockingConnectionPool:
         ) from None
     if server:
         pool.connection_kwargs["path"] = str(server.socket)
+    _check_options(pool)
     return pool
+
+
+def _check_options(pool: BlockingConnectionPool) -> None:
+    """The client would first look at them on connecting, and a typo would pass for an outage."""
+    options = pool.connection_kwargs
+    try:
+        connection = pool.connection_class(**options)
+    except (TypeError, exceptions.RedisError) as error:
+        raise BadInput(
+            f"FIRSTCAUSE_GRAPH_URL: an option cannot be used ({str(error)[-100:]}). "
+            "Those that start with ssl_ need rediss://."
+        ) from None
+    if isinstance(connection, SSLConnection):
+        try:
+            connection.ssl_context.get()
+        except OSError as error:
+            files = [options[key] for key in _TLS_FILES if key in options]
+            raise BadInput(
+                f"FIRSTCAUSE_GRAPH_URL: {', '.join(files)}: {error.strerror}. Expected PEM files."
+            ) from None
 
 
 async def _watch(server: EmbeddedServer) -> None:

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -40,3 +42,17 @@ def set_aside_if_damaged(folder: Path) -> None:
     (aside / "server.log").write_text(log)
     for path in found:
         path.rename(aside / path.name)
+
+
+@asynccontextmanager
+async def mending(folder: Path) -> AsyncIterator[None]:
+    """Let a damaged store start empty for a restore. If that fails, the notice stands again."""
+    notice = folder / NOTICE
+    text = notice.read_text() if notice.exists() else None
+    notice.unlink(missing_ok=True)
+    try:
+        yield
+    except BaseException:
+        if text is not None:
+            notice.write_text(text)
+        raise

@@ -11,7 +11,7 @@ from graph.queries.leadership import is_led
 from graph.records.base import BadInput
 from graph.records.time import system_clock
 from graph.store import backups
-from graph.store.damage import NOTICE
+from graph.store.damage import mending
 
 File = Annotated[Path, typer.Argument(show_default=False)]
 
@@ -58,8 +58,7 @@ def restore(
         label, dump = backups.read_backup(file)
         if (tenant := label.graph.removeprefix("firstcause-")) != settings.tenant:
             raise BadInput(f"{file}: it is tenant {tenant}'s. Set FIRSTCAUSE_TENANT={tenant}.")
-        (settings.data / NOTICE).unlink(missing_ok=True)
-        async with store_for(settings) as store:
+        async with mending(settings.data), store_for(settings) as store:
             if await is_led(store):
                 raise BadInput("A bot is serving this graph. Stop it first. Nothing was changed.")
             if await backups.holds_data(store):

@@ -1,7 +1,9 @@
 import asyncio
+import json
 import resource
 import shlex
 from datetime import timedelta
+from hashlib import sha256
 from uuid import uuid4
 
 import pytest
@@ -97,6 +99,11 @@ def test_restoring_never_overwrites_silently_and_a_damaged_log_says_how_to_recov
         refused = program.run("topology")
         assert refused.returncode == 1
     assert list(data.glob("damaged-*/appendonlydir"))
+    first, _, dump = (program.folder / "mine.backup").read_bytes().partition(b"\n")
+    label = json.loads(first) | {"sha256": sha256(dump := dump[::-1]).hexdigest()}
+    (program.folder / "odd.backup").write_bytes(json.dumps(label).encode() + b"\n" + dump)
+    assert "refused the backup" in program.run("restore", "odd.backup").stderr
+    assert program.run("topology").stderr == refused.stderr
     [advice] = [line for line in refused.stderr.splitlines() if "snapshots" in line]
     program.json(*shlex.split(advice)[2:])
 
