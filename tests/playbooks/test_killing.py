@@ -69,7 +69,7 @@ async def test_a_killed_bot_never_applies_twice_and_ends_true(world, team, reque
         settings = {"data": str(world.data), "tenant": world.tenant, "actions": actions}
         (world.folder / "firstcause.yaml").write_text(yaml.safe_dump(settings))
         program = Program(world.folder, **systems.ENVIRON)
-        world.settings = type(world.settings).model_validate(settings)
+        world.settings = type(world.settings).model_validate(settings | {"folder": world.folder})
         world.environ = systems.ENVIRON
         kit = await team.halt()
 
