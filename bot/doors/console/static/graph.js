@@ -120,16 +120,25 @@ export function drawGraph(map, look) {
     svg("g", {}, order.map(([node, box]) => drawnNode(node, box, look))),
   );
   const notes = [map.nodes.some((node) => node.changes.length) && "Δ changed in the last 6 h", "→ depends on", look.note];
+  if (width * scale > room + 1) notes.push("↔ scroll for more");
   return [
     h("div", { class: "graph", tabindex: 0, role: "group", "aria-label": "Dependency map" }, picture),
     h("p", { class: "legend" }, Object.keys(SHAPES).map(health), notes.map((note) => note && h("span", {}, note))),
   ];
 }
 
+// A phone has room only for the services that an incident is about.
+export function narrowed(map, names) {
+  const kept = new Set(names);
+  if (innerWidth > 900 || !kept.size) return map;
+  const edges = map.edges.filter((edge) => kept.has(edge.caller) && kept.has(edge.callee));
+  return { ...map, nodes: map.nodes.filter((node) => kept.has(node.name)), edges };
+}
+
 // Scrolls the map, and not the page, to what matters in it.
 export function centreGraph() {
   const frame = document.querySelector(".graph");
-  const node = frame?.querySelector(".chosen") ?? frame?.querySelector(".node.lit, .node.sick");
+  const node = [".chosen", ".lit", ".sick"].map((kind) => [...document.querySelectorAll(`.node${kind}`)].at(-1)).find(Boolean);
   if (!node) return;
   const [outer, inner] = [frame.getBoundingClientRect(), node.getBoundingClientRect()];
   if (inner.left < outer.left || inner.right > outer.right) {

@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { h, muted, panel, rows, tag } from "./dom.js";
 import { alertsPanel, alongPath, clearedPanel, fixState, fixesPanel, storyHead, suspectsPanel } from "./evidence.js";
-import { drawGraph } from "./graph.js";
+import { drawGraph, narrowed } from "./graph.js";
 import { PAGE, address, incidentLink, offsetIn, pager } from "./links.js";
 import { drawReplay } from "./replay.js";
 import { between, when } from "./words.js";
@@ -62,7 +62,8 @@ function overview(story, values) {
     note: chosen && `outlined: the path to ${chosen.service}`,
   };
   const href = (suspect) => address(`incidents/${story.id}`, { suspect });
-  const map = panel(live ? "Map, with health now" : "Map, with health as last ranked", drawGraph({ ...story.map, nodes }, look), story.map.gaps.map((gap) => muted(gap)));
+  const drawn = narrowed({ ...story.map, nodes }, suspects.flatMap((one) => one.path));
+  const map = panel(live ? "Map, with health now" : "Map, with health as last ranked", drawGraph(drawn, look), story.map.gaps.map((gap) => muted(gap)));
   return [
     storyHead(story, tabs(story.id, false)),
     h(

@@ -35,11 +35,11 @@ function put(...children) {
 
 function draw(place, data) {
   put(place.view.draw(data, place.values));
-  if (shown.hash !== location.hash) {
+  if (shown.hash !== location.hash || shown.width !== innerWidth) {
     revealStep();
     centreGraph();
   }
-  shown = { ...shown, path: place.path, key: place.key, hash: location.hash, data };
+  shown = { ...shown, path: place.path, key: place.key, hash: location.hash, width: innerWidth, data };
 }
 
 function warn(text) {

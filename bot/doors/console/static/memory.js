@@ -5,6 +5,7 @@ import { incidentRow, incidentsIn } from "./incident.js";
 import { PAGE, choice, incidentLink, joined, offsetIn, pager, searchBox, serviceLink } from "./links.js";
 import { count, day, spoken } from "./words.js";
 
+const MARKDOWN_LINK = /\[([^\]]*)\]\([^)]*\)/g;
 const PERIODS = [["1", "By day"], ["", "By week"], ["30", "By 30 days"]];
 
 function trends({ times }) {
@@ -13,13 +14,13 @@ function trends({ times }) {
   const middle = (seconds) => h("td", {}, seconds === null ? "–" : spoken(seconds));
   const bar = (n) => h("td", {}, h("meter", { max: most, value: n, "aria-hidden": true }), ` ${n}`);
   const line = (one) => h("tr", {}, h("td", {}, day(one.start)), bar(one.incidents), [one.acknowledge, one.fix, one.resolve].map(middle));
-  const head = h("tr", {}, ["From", "Incidents", "Taken", "Fixed", "Resolved"].map((text) => h("th", {}, text)));
+  const head = h("tr", {}, ["From", "Incidents", "Acked", "Fixed", "Resolved"].map((text) => h("th", {}, text)));
   return [h("table", {}, head, times.toReversed().map(line)), muted("Times are medians, from opening.")];
 }
 
 function documentRow(one) {
   return [
-    h("p", { class: "line" }, h("strong", {}, outside(one.title, one.source)), tag(one.kind), one.status && tag(one.status)),
+    h("p", { class: "line" }, h("strong", {}, outside(one.title, one.source)), tag(one.kind), one.status && tag(one.status.replace(MARKDOWN_LINK, "$1"))),
     one.excerpt && h("p", {}, one.excerpt),
     muted(one.source),
   ];

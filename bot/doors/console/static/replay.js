@@ -1,7 +1,7 @@
 // The timeline to scrub. Each step lights the services that it touched.
 import { h, muted, panel } from "./dom.js";
 import { alongPath, storyHead, suspectsPanel } from "./evidence.js";
-import { drawGraph } from "./graph.js";
+import { drawGraph, narrowed } from "./graph.js";
 import { between, clock } from "./words.js";
 
 // What was known then: the alerts, and until a fix or their end, the ranking's readings.
@@ -14,7 +14,7 @@ function mapAt(story, moment, ranking) {
     const state = firing.some((one) => one.service === node.name) ? "sick" : readings.get(node.name);
     return { ...node, state: state ?? "unknown", detail: "", changes: [] };
   });
-  return { ...story.map, nodes };
+  return narrowed({ ...story.map, nodes }, story.moments.flatMap((one) => one.touched));
 }
 
 // `go` is called with the number of the step to show, counted from 1.
