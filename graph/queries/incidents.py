@@ -1,5 +1,6 @@
 """Opening, reading, changing, merging and splitting incidents."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -10,7 +11,7 @@ from graph.records.incidents import Dossier, Event, Incident, Investigation
 from graph.records.proposals import Proposal
 from graph.records.signals import Alert
 from graph.records.work import Room, Task
-from graph.store.connection import Store
+from graph.store.connection import Rows, Store
 from graph.store.properties import decode, encode, encode_fields
 
 _DOSSIER = """
@@ -275,7 +276,7 @@ async def announce(store: Store, event: Event) -> None:
 
 async def dossier(store: Store, incident: str) -> Dossier | None:
     rows = await store.read(f"MATCH (i:Incident {{id: $id}}) {_DOSSIER}", id=incident)
-    return _dossier(*rows[0]) if rows else None
+    return (await _dossiers(rows))[0] if rows else None
 
 
 async def dossier_holding(store: Store, proposal: str) -> Dossier | None:
@@ -283,7 +284,7 @@ async def dossier_holding(store: Store, proposal: str) -> Dossier | None:
         f"MATCH (x:Proposal {{id: $id}}) WITH x MATCH (i:Incident)-[:HAS]->(x) WITH i {_DOSSIER}",
         id=proposal,
     )
-    return _dossier(*rows[0]) if rows else None
+    return (await _dossiers(rows))[0] if rows else None
 
 
 async def dossiers(
@@ -297,7 +298,7 @@ async def dossiers(
         limit=limit,
         offset=offset,
     )
-    return [_dossier(*row) for row in rows]
+    return await _dossiers(rows)
 
 
 async def timeline(store: Store, incident: str) -> list[Event]:
@@ -320,6 +321,13 @@ async def ranking_at(store: Store, incident: str, at: datetime) -> Investigation
         at=at,
     )
     return decode(Investigation, rows[0][0]) if rows else None
+
+
+async def _dossiers(rows: Rows) -> list[Dossier]:
+    """A storm's alerts take seconds to decode, and chat must be acknowledged meanwhile."""
+    decoded = (_dossier(*row) for row in rows)
+    many = sum(len(alerts) for _, alerts, *_ in rows) > 500
+    return await asyncio.to_thread(list, decoded) if many else list(decoded)
 
 
 def _dossier(incident: Any, alerts: Any, proposals: Any, investigation: Any) -> Dossier:
