@@ -16,6 +16,7 @@ from graph.records.base import BadInput, Record
 from graph.store.embedded import EmbeddedServer
 from graph.store.errors import StoreDown
 from graph.store.properties import storable
+from graph.store.replies import rows_of
 from graph.store.schema import prepare
 
 type Rows = list[list[Any]]
@@ -100,9 +101,10 @@ class Store:
     async def _run(
         self, query: str, parameters: dict[str, object], read_only: bool = False
     ) -> Rows:
-        run = self._graph.ro_query if read_only else self._graph.query
         try:
-            result = await run(query, storable(parameters), timeout=QUERY_SECONDS * 1000)
+            return await rows_of(
+                self._graph, query, storable(parameters), read_only=read_only, seconds=QUERY_SECONDS
+            )
         except (exceptions.RedisError, OSError) as error:
             wrong_query = type(error) is exceptions.ResponseError and not any(
                 sign in str(error) for sign in (*_CANNOT_SERVE, "empty key")
@@ -110,8 +112,6 @@ class Store:
             if wrong_query:
                 raise
             raise self._down(error) from error
-        rows: Rows = result.result_set or []
-        return rows
 
     def _down(self, error: Exception) -> StoreDown:
         # It may come back empty, or as another server.

@@ -75,3 +75,8 @@ def test_a_folder_that_cannot_be_used_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreDown, match="FIRSTCAUSE_DATA"):
         EmbeddedServer(tmp_path / "file" / "store").join()
+
+
+async def test_a_long_reply_is_read_whole(store):
+    rows = await store.read("UNWIND [1, 2] AS k RETURN k, [n IN range(1, 900) | {n: [n, 'x']}]")
+    assert rows == [[k, [{"n": [n, "x"]} for n in range(1, 901)]] for k in (1, 2)]
