@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from graph.queries import incidents
-from graph.records.catalogue import Catalogue, spelling
+from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier, Event
 from graph.records.people import Actor
 from graph.records.proposals import Advice, Proposal
@@ -106,9 +106,7 @@ def find_target(playbook: Playbook, name: str, catalogue: Catalogue) -> Target:
     if playbook.target == "service":
         found, near = catalogue.service_named(name), catalogue.services_like(name)
     else:
-        alike = [flag for flag in catalogue.flags if spelling(flag) == spelling(name)]
-        found = name if name in catalogue.flags else alike[0] if len(alike) == 1 else None
-        near = get_close_matches(name[:100], catalogue.flags)
+        found, near = catalogue.flag_named(name), get_close_matches(name[:100], catalogue.flags)
     if found is None:
         hint = f" Did you mean {listed(near, last='or')}?" if near else ""
         raise Refused(f"I know no {playbook.target} called {shorten(name, 80)}.{hint}")

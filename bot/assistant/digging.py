@@ -10,7 +10,6 @@ from bot.assistant.endpoints import endpoints
 from bot.assistant.loop import Brief, Objection, converse
 from bot.assistant.showing import author
 from bot.context import Bot
-from bot.tools.arguments import flag_in
 from bot.tools.bounds import hidden
 from graph.queries import incidents, runs
 from graph.records.catalogue import Catalogue
@@ -99,7 +98,7 @@ def _cause(text: str, catalogue: Catalogue) -> str | None:
     """The first service or flag in the last line."""
     line = found[1] if (found := _CAUSE.search(text)) else ""
     for word in re.findall(r"`([^`]+)`", line) or [line.strip(" *."), *line.split()[:1]]:
-        if name := catalogue.service_named(word.strip("*.,")) or flag_in(catalogue, word):
+        if name := catalogue.service_named(word.strip("*.,")) or catalogue.flag_named(word):
             return name
     return None
 

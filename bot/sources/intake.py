@@ -9,7 +9,7 @@ import structlog
 from bot.context import Bot
 from graph.queries import alerts, changes
 from graph.records.base import Record
-from graph.records.catalogue import Catalogue, spelling
+from graph.records.catalogue import Catalogue
 from graph.records.signals import Alert, Change
 from integrations.alerts.cloudwatch import confirmation_url
 from integrations.alerts.senders import read_alerts
@@ -104,9 +104,8 @@ def placed(change: Change, catalogue: Catalogue) -> Change:
         # A repository, `acme/payment`, is the service of that alias, or else of its own name.
         short = name.rpartition("/")[2]
         name = catalogue.service_named(name) or catalogue.service_named(short) or name
-    elif name not in catalogue.flags:
-        alike = [flag for flag in catalogue.flags if spelling(flag) == spelling(name)]
-        name = alike[0] if len(alike) == 1 else name
+    else:
+        name = catalogue.flag_named(name) or name
     if name == change.target.name:
         return change
     return change.model_copy(update={"target": change.target.model_copy(update={"name": name})})

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from bot.context import Bot
 from graph.queries import incidents
 from graph.records.base import BadInput
-from graph.records.catalogue import Catalogue, spelling
+from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier
 from graph.records.services import Target
 from graph.records.text import listed, shorten
@@ -44,16 +44,11 @@ def service_in(catalogue: Catalogue, name: str) -> str:
     raise UnknownService(name, catalogue.services_like(name))
 
 
-def flag_in(catalogue: Catalogue, name: str) -> str | None:
-    alike = [flag for flag in catalogue.flags if spelling(flag) == spelling(name)]
-    return name if name in catalogue.flags else alike[0] if len(alike) == 1 else None
-
-
 def target_in(catalogue: Catalogue, name: str, *, only_flag: bool = False) -> Target:
     """The service with this name, or else the flag. Raises UnknownService."""
     if not only_flag and (service := catalogue.service_named(name)):
         return Target(kind="service", name=service)
-    if flag := flag_in(catalogue, name):
+    if flag := catalogue.flag_named(name):
         return Target(kind="flag", name=flag)
     flags = get_close_matches(name[:100], catalogue.flags, cutoff=0.7)
     if only_flag:

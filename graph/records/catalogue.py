@@ -89,6 +89,13 @@ class Catalogue:
         near += [known for known in self._spellings if len(wanted) > 2 and wanted in known][:3]
         return list(dict.fromkeys(s for known in near for s in self._spellings[known]))[:3]
 
+    def flag_named(self, name: str) -> str | None:
+        """The one flag with this name, however it is spelt. Never a guess."""
+        if name in self.flags:
+            return name
+        found = [flag for flag in self.flags if spelling(flag) == spelling(name)]
+        return found[0] if len(found) == 1 else None
+
     def owner(self, target: Target) -> str | None:
         """The owning team, unless there is none or it is disputed."""
         teams = self._owners.get((target.kind, target.name), ())
