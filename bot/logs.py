@@ -7,19 +7,17 @@ from typing import Any
 
 import structlog
 
-from graph.records.text import REDACTED, names_a_secret, redact
+from graph.records.text import hide, secrets_in
 
 
 def configure_logs(environ: Mapping[str, str], level: int = logging.INFO) -> None:
     """Readable on a terminal, and JSON elsewhere. Libraries' warnings go the same way."""
-    secrets = [value for name, value in environ.items() if names_a_secret(name) and len(value) > 7]
+    secrets = secrets_in(environ)
 
-    def hide(_: object, __: str, event: Any) -> Any:
+    def hide_secrets(_: object, __: str, event: Any) -> Any:
         for key, value in event.items():
             if isinstance(value, str):
-                for secret in secrets:
-                    value = value.replace(secret, REDACTED)
-                event[key] = redact(value)
+                event[key] = hide(value, secrets)
         return event
 
     renderer = (
@@ -31,7 +29,7 @@ def configure_logs(environ: Mapping[str, str], level: int = logging.INFO) -> Non
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
-        hide,
+        hide_secrets,
     ]
     structlog.configure(
         processors=[*processors, renderer],

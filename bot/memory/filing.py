@@ -12,8 +12,9 @@ from bot.cards.postmortem import markdown
 from bot.context import Bot
 from bot.memory.drafting import draft, papers_of
 from graph.queries import incidents, postmortems
-from graph.records.base import digest
+from graph.records.base import BadInput, digest
 from graph.records.incidents import Event
+from integrations.credentials import secret_from
 from integrations.github_issues import Issue, IssueRefused, Issues, IssueUnsure
 
 SETTLING = timedelta(minutes=5)
@@ -43,8 +44,10 @@ async def _file(bot: Bot, incident: str) -> datetime | None:
     dossier = await incidents.dossier(store, incident)
     if not github or not dossier or dossier.is_open:
         return None
-    if not (token := bot.environ.get(github.token_env, "").strip()):
-        raise IssueRefused(f"{github.token_env} is not set.")
+    try:
+        token = secret_from(bot.environ, github.token_env, "memory.github.token_env")
+    except BadInput as error:
+        raise IssueRefused(str(error)) from None
     issues = Issues(bot.http, github.api_url, github.repository, token)
     papers = await papers_of(bot, dossier)
     written, whole = papers.postmortem, draft(papers)
