@@ -158,7 +158,9 @@ def _ruled_out(papers: Papers) -> Iterator[str]:
     if dossier.investigation:
         diagnosis = dossier.investigation.diagnosis
         settled = (dossier.incident.cause, *dossier.incident.ruled_out)
-        yield from (f"{c.service}: {c.why}" for c in diagnosis.cleared if c.service not in settled)
+        # With no cause found, normal metrics clear nobody: the fault may be one that they miss.
+        cleared = diagnosis.cleared if diagnosis.verdict == "cause_found" else ()
+        yield from (f"{c.service}: {c.why}" for c in cleared if c.service not in settled)
         for change in diagnosis.off_path[:5]:
             if change.target.name != dossier.incident.cause:
                 yield f"{change_words(change)}: on no known path to the alerts"

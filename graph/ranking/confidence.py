@@ -32,6 +32,8 @@ def assess(scene: Scene, ranked: Sequence[Candidate]) -> list[Confidence]:
             rivals = [c for c in ranked if c is not candidate and not _apart(scene, c, candidate)]
             lead = candidate.score / max((rival.score for rival in rivals), default=1e-9)
             strength = _strength(scene, candidate, lead)
+            if strength == "strong" and _may_lack_a_link(scene, candidate):
+                strength = "moderate"
         if strength != "weak":
             causes.append(candidate)
         found.append(Confidence(strength, strength != "weak" and _actionable(scene, candidate)))
@@ -94,6 +96,19 @@ def _strength(scene: Scene, candidate: Candidate, lead: float) -> Strength:
     if max(measured, changed, candidate.shared) >= _FAIR:
         return "moderate"
     return "moderate" if candidate.own >= _FAIR and len(candidate.victims) > 1 else "weak"
+
+
+def _may_lack_a_link(scene: Scene, candidate: Candidate) -> bool:
+    """Only its symptom speaks for it, and a service on no known path has the same one."""
+    if max(candidate.direct, candidate.shared) >= _FAIR or candidate.changes or candidate.failed:
+        return False
+    symptom = scene.reading(candidate.name).symptoms[:1]
+    alike = [
+        name
+        for name in scene.sick
+        if not scene.on_path(name) and scene.reading(name).symptoms[:1] == symptom
+    ]
+    return bool(alike) and not set(alike) <= scene.topology.above(candidate.name).keys()
 
 
 def _only_fails_checks(scene: Scene, candidate: Candidate) -> bool:

@@ -246,6 +246,14 @@ def test_an_optional_dependency_is_the_less_likely(system):
     assert rank(shop.alert("web").case()).suspects[0].service == "db"
 
 
+def test_the_same_symptom_off_every_known_path_leaves_room_for_doubt(system):
+    def strength(sick):
+        return rank(system("web>db").measure(sick).alert("web").case()).suspects[0].strength
+
+    assert strength({"web": SLOW}) == "strong"
+    assert strength({"web": SLOW, "stray": SLOW}) == "moderate"
+
+
 def test_a_sick_service_with_no_known_path_is_mentioned(system):
     shop = system().measure(BAD_PAYMENT | {"stray": SLOW}).alert("checkout")
     diagnosis = rank(shop.case())
