@@ -1,7 +1,7 @@
 """What every part of the bot is handed, and how it is put together from the settings."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -49,8 +49,6 @@ class Bot:
     embedder: Embedder | None = None
     pictures: dict[str, Picture] = field(default_factory=dict)
     """The last evidence picture drawn for each recent incident. It can always be drawn again."""
-    endpoints: dict[str, Callable[..., Awaitable[None]]] = field(default_factory=dict)
-    """ASGI applications by name, through which other doors share the HTTP door's listener."""
     leading: asyncio.Event = field(default_factory=asyncio.Event)
     """Set while this replica holds the chat connections and runs the tasks."""
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from fastapi import FastAPI
+
 from bot.app.chats import Door, chat_doors
 from bot.app.tasks import handlers, work_through_tasks
 from bot.commands.desk import CommandDesk
@@ -16,6 +18,7 @@ from bot.doors.http.guards import tokens_of
 from bot.doors.http.routes import build_api
 from bot.doors.http.server import bind, serving
 from bot.doors.http.tenants import build_tenants_api
+from bot.doors.http.tools import McpRoute
 from bot.settings import Settings, load_tenants
 from bot.settings.tenants import CHAT_TOKENS
 from bot.sources.watching import keep_checking
@@ -40,8 +43,8 @@ async def running(
     """Raises BadInput or StoreDown if it cannot start. An external store may come up later."""
     with bind(settings) as listener:
         async with (
-            _working(settings, environ, doors, clock) as bot,
-            serving(with_console(build_api(bot)), listener) as url,
+            _working(settings, environ, doors, clock) as (bot, api),
+            serving(api, listener) as url,
         ):
             yield App(bot, url)
 
@@ -53,14 +56,12 @@ async def running_tenants(root: Settings, environ: Mapping[str, str]) -> AsyncIt
     _check_tokens(root, tenants)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(bind(next(iter(tenants.values()))[0]))
-        bots = {
-            name: await stack.enter_async_context(
-                _working(settings, own, chat_doors(settings, own))
-            )
-            for name, (settings, own) in tenants.items()
-        }
-        api = build_tenants_api(bots, with_console)
-        url = await stack.enter_async_context(serving(api, listener))
+        bots: dict[str, Bot] = {}
+        apis: dict[str, FastAPI] = {}
+        for name, (settings, own) in tenants.items():
+            working = _working(settings, own, chat_doors(settings, own))
+            bots[name], apis[name] = await stack.enter_async_context(working)
+        url = await stack.enter_async_context(serving(build_tenants_api(bots, apis), listener))
         yield [App(bot, f"{url}/t/{name}") for name, bot in bots.items()]
 
 
@@ -82,25 +83,30 @@ def _check_tokens(
 @asynccontextmanager
 async def _working(
     settings: Settings, environ: Mapping[str, str], doors: list[Door], clock: Clock = system_clock
-) -> AsyncIterator[Bot]:
+) -> AsyncIterator[tuple[Bot, FastAPI]]:
     async with AsyncExitStack() as stack:
         chats = [door.chat for door in doors]
         bot = await stack.enter_async_context(open_bot(settings, environ, chats=chats, clock=clock))
         if bot.store.server:
             await bot.store.check()
+        mcp = McpRoute(settings)
         if settings.api_token:
-            await stack.enter_async_context(in_background(_offer_mcp(bot)))
+            await stack.enter_async_context(in_background(_offer_mcp(bot, mcp)))
         leading = lead_when_free(bot.store, partial(_duties, bot, doors))
         await stack.enter_async_context(in_background(leading))
-        yield bot
+        yield bot, with_console(build_api(bot, mcp))
 
 
-async def _offer_mcp(bot: Bot) -> None:
+async def _offer_mcp(bot: Bot, route: McpRoute) -> None:
     """In a task of its own: the SDK's scopes must end in the task in which they began."""
     from bot.doors.mcp.server import serving_http
 
-    async with serving_http(bot):
-        await asyncio.Event().wait()
+    async with serving_http(bot) as door:
+        route.door = door
+        try:
+            await asyncio.Event().wait()
+        finally:
+            route.door = None
 
 
 @asynccontextmanager

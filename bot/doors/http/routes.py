@@ -11,7 +11,7 @@ from starlette.routing import Route
 from bot.context import Bot
 from bot.doors.http.guards import admit_webhook, require_token
 from bot.doors.http.metrics import Metrics
-from bot.doors.http.tools import Endpoint, tool_routes
+from bot.doors.http.tools import McpRoute, tool_routes
 from bot.doors.http.views import view_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
@@ -22,7 +22,7 @@ from integrations.signatures import Hook
 from integrations.webhooks import Delivery
 
 
-def build_api(bot: Bot) -> FastAPI:
+def build_api(bot: Bot, mcp: McpRoute) -> FastAPI:
     api = FastAPI(title="Firstcause", docs_url=None, redoc_url=None)
     guarded = APIRouter(dependencies=[Depends(require_token(bot.settings))])
     counters = Metrics(bot)
@@ -89,5 +89,5 @@ def build_api(bot: Bot) -> FastAPI:
     guarded.include_router(tool_routes(bot))
     guarded.include_router(view_routes(bot))
     api.include_router(guarded)
-    api.router.routes.append(Route("/mcp", Endpoint(bot, "mcp")))
+    api.router.routes.append(Route("/mcp", mcp))
     return api

@@ -1,7 +1,7 @@
 """One port for several tenants. Each has an API of its own, which checks its own tokens."""
 
 import hmac
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request
@@ -10,12 +10,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bot.context import Bot
 from bot.doors.http.guards import presented, tokens_of
-from bot.doors.http.routes import build_api
 
 
-def build_tenants_api(bots: Mapping[str, Bot], with_pages: Callable[[FastAPI], FastAPI]) -> FastAPI:
+def build_tenants_api(bots: Mapping[str, Bot], apis: Mapping[str, ASGIApp]) -> FastAPI:
     """A request goes to the tenant in its path, `/t/NAME/…`, or else the one with its token."""
-    apis: dict[str, ASGIApp] = {name: with_pages(build_api(bot)) for name, bot in bots.items()}
     api = FastAPI(openapi_url=None)
 
     @api.get("/healthz")

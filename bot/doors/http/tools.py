@@ -5,10 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bot.context import Bot
 from bot.doors.http.guards import read_body, require_token
+from bot.settings import Settings
 from bot.tools.arguments import UnknownService
 from bot.tools.registry import TOOLS, TooSlow, call_tool, tool_named
 from graph.records.base import BadInput
@@ -59,17 +60,18 @@ def _writes(name: str) -> bool:
         raise HTTPException(404, str(error)) from None
 
 
-class Endpoint:
-    """Passes a path on to the door that serves it. It always needs the token."""
+class McpRoute:
+    """Passes `/mcp` on to the MCP door, once that is open. It always needs the token."""
 
-    def __init__(self, bot: Bot, name: str) -> None:
-        self._bot, self._name = bot, name
-        self._check = require_token(bot.settings)
+    def __init__(self, settings: Settings) -> None:
+        self.door: ASGIApp | None = None
+        self._settings = settings
+        self._check = require_token(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._bot.settings.api_token:
-            raise HTTPException(403, f"/{self._name} is served only with FIRSTCAUSE_API_TOKEN set.")
+        if not self._settings.api_token:
+            raise HTTPException(403, "/mcp is served only with FIRSTCAUSE_API_TOKEN set.")
         await self._check(Request(scope))
-        if not (door := self._bot.endpoints.get(self._name)):
-            raise HTTPException(503, f"/{self._name} is not running.", {"Retry-After": "1"})
-        await door(scope, receive, send)
+        if not self.door:
+            raise HTTPException(503, "/mcp is not running.", {"Retry-After": "1"})
+        await self.door(scope, receive, send)

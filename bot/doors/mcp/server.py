@@ -9,6 +9,7 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import ASGIApp
 
 from bot.context import Bot
 from bot.doors.mcp.prompts import INSTRUCTIONS, PROMPTS
@@ -47,15 +48,11 @@ async def serve_stdio(bot: Bot) -> None:
 
 
 @asynccontextmanager
-async def serving_http(bot: Bot) -> AsyncIterator[None]:
-    """Answer at `/mcp`. No session is kept, so any replica can take any request."""
+async def serving_http(bot: Bot) -> AsyncIterator[ASGIApp]:
+    """What answers at `/mcp`. No session is kept, so any replica can take any request."""
     sessions = StreamableHTTPSessionManager(build_server(bot), json_response=True, stateless=True)
     async with sessions.run():
-        bot.endpoints["mcp"] = sessions.handle_request
-        try:
-            yield
-        finally:
-            del bot.endpoints["mcp"]
+        yield sessions.handle_request
 
 
 async def _list_tools(_: object, __: object) -> types.ListToolsResult:
