@@ -4,10 +4,15 @@ A plain `str` is always shown literally, so outside text can never mention anyon
 link. Only a `Mention` or `Link`, which the bot builds from its own records, can.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
+
+WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
+SIGNS = {"plain": "", "alarm": "🔴 ", "warning": "🟠 ", "good": "🟢 "}
+"""What stands before a card's title, by its tone."""
 
 
 @dataclass(frozen=True)

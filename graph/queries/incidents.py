@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from graph.queries.followups import FOLLOW, GENERAL, SUPERSEDE, following
+from graph.queries.followups import FOLLOW, SUPERSEDE, following
 from graph.queries.postmortems import scribe
 from graph.records.incidents import Dossier, Event, Incident, Investigation
 from graph.records.proposals import Proposal
@@ -267,11 +267,6 @@ async def save_investigation(
             incident, events, [Task(kind=kind, subject=incident) for kind in ("plan", "dig")]
         ),
     )
-
-
-async def announce(store: Store, event: Event) -> None:
-    """Record an event that belongs to no incident."""
-    await store.write(f"MATCH (i:Meta) {FOLLOW}", **following(GENERAL, [event], []))
 
 
 async def dossier(store: Store, incident: str) -> Dossier | None:

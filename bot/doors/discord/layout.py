@@ -14,6 +14,7 @@ import discord
 from discord import ui
 
 from bot.cards.card import (
+    SIGNS,
     Block,
     Button,
     Buttons,
@@ -40,7 +41,6 @@ _MOST_BYTES = 8_000_000
 _MOST_MENTIONS = 100
 _SMALL = "-# "
 _COLOURS = {"plain": None, "alarm": 0xDA373C, "warning": 0xF0A020, "good": 0x248046}
-_SIGNS = {"plain": "", "alarm": "🔴 ", "warning": "🟠 ", "good": "🟢 "}
 _STYLES = {
     "plain": discord.ButtonStyle.secondary,
     "primary": discord.ButtonStyle.primary,
@@ -125,7 +125,7 @@ def _measure(line: Line) -> int:
 def _title(card: Card) -> Iterator[ui.Item[ui.LayoutView]]:
     if card.title.strip():
         title = clip(label(card.title, _TITLE), _TITLE, lambda text: _measure((text,)))
-        yield ui.TextDisplay(f"### {_SIGNS[card.tone]}{markdown((title,))}")
+        yield ui.TextDisplay(f"### {SIGNS[card.tone]}{markdown((title,))}")
 
 
 def _items(blocks: Sequence[Block]) -> Iterator[ui.Item[ui.LayoutView]]:

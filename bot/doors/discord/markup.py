@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import discord
 
-from bot.cards.card import Bold, Channel, Code, Line, Link, Mention, Span, Time, plain
+from bot.cards.card import WEB_ADDRESS, Bold, Channel, Code, Line, Link, Mention, Span, Time, plain
 from bot.cards.fitting import clip
 from graph.records.text import clean
 
@@ -18,7 +18,6 @@ _LIST_ITEM = re.compile(r"^(\s*)(\d+(?=\.\s)|(?=[-+]))")
 _BROADCAST = re.compile(r"@(?=everyone|here)")
 # A backslash escapes nothing in a link's text, so there the markers give way to lookalikes.
 _LOOKALIKES = str.maketrans("\\*_~|`[]<>", "⧵∗ˍ∼∣ˋ()‹›")
-_WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
 _ENTITY = re.compile(r"<(@!?|@&|#)([0-9]+)>|<a?(:\w+:)[0-9]+>|<(https?://[^\s<>]+)>")
 
 
@@ -77,7 +76,7 @@ def _span(span: Span, one_line: bool) -> str:
             if "\n" in code.strip() and not one_line:
                 return f"```\n{code}\n```"
             return _marked("`", code.replace("\n", " "))
-        case Link() if _WEB_ADDRESS.match(span.url) and len(url := _address(span.url)) <= 1000:
+        case Link() if WEB_ADDRESS.match(span.url) and len(url := _address(span.url)) <= 1000:
             shown = _flat(span.text).translate(_LOOKALIKES).replace("://", f":{_GAP}//")
             return f"[{shown}](<{url}>)" if shown else f"<{url}>"
         case Mention() if account := snowflake(span.accounts.get("discord", "")):

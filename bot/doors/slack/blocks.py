@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from bot.cards.card import Button, Buttons, Card, Divider, Picture, Section, plain
+from bot.cards.card import SIGNS, Button, Buttons, Card, Divider, Picture, Section, plain
 from bot.cards.fitting import Limits, fit
 from bot.cards.form import Field, Form
 from bot.doors.slack.markup import label, mrkdwn, width
@@ -16,7 +16,6 @@ type Json = dict[str, Any]
 _LIMITS = Limits(
     blocks=49, section=3000, total=11_000, row=25, measure=lambda line: width(mrkdwn(line))
 )
-_TONES = {"plain": "", "alarm": "🔴 ", "warning": "🟠 ", "good": "🟢 "}
 _ANSWER = "answer"
 
 
@@ -30,7 +29,7 @@ def message(card: Card, files: Mapping[str, str]) -> Json:
     )
     blocks: list[Json] = []
     if card.title.strip():
-        blocks.append({"type": "header", "text": _text(_TONES[card.tone] + card.title, 150)})
+        blocks.append({"type": "header", "text": _text(SIGNS[card.tone] + card.title, 150)})
     for block in fit(Card(shown), _LIMITS).blocks:
         match block:
             case Section():

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from bot.cards.card import Bold, Channel, Code, Line, Link, Mention, Span, Time, plain
+from bot.cards.card import WEB_ADDRESS, Bold, Channel, Code, Line, Link, Mention, Span, Time, plain
 from bot.cards.fitting import clip
 from graph.records.text import clean
 
@@ -16,7 +16,6 @@ _HIDDEN = re.compile("[\x01-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
 # mrkdwn cannot escape its markers, so they give way to characters that look the same.
 _LOOKALIKES = str.maketrans("*~`", "∗∼ˋ")
 _UNDERSCORES = re.compile(r"_+")
-_WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
 _LONGEST_ADDRESS = 2000
 _ENTITY = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 
@@ -113,7 +112,7 @@ def _crowds(marker: str, neighbour: str) -> bool:
 
 def _address(url: str) -> str | None:
     """None unless it is a web address that leaves room in a section for some text."""
-    if len(url) > _LONGEST_ADDRESS or not _WEB_ADDRESS.match(url):
+    if len(url) > _LONGEST_ADDRESS or not WEB_ADDRESS.match(url):
         return None
     address = escape(quote(clean(url), safe="%/:?#[]@!$&'()+,;="))
     return address if len(address) <= _LONGEST_ADDRESS else None
