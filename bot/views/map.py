@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
-from bot.cards.phrases import change_words
+from bot.cards.phrases import authorship, change_words
 from bot.context import Bot
 from bot.incidents.evidence import CHANGES_BEFORE, SERIES_BEFORE
 from bot.sources.intake import placed
@@ -24,18 +24,20 @@ from integrations.telemetry.gathering import gather
 WHOLE_UP_TO = 60
 NEIGHBOURHOOD = 30
 MOST_CHANGES = 5
+MOST_LINKS = 100
 PATIENCE = timedelta(seconds=2)
 
 
 class ChangeView(Record):
     at: datetime
     text: str
-    author: str | None
+    """With who made it, named as on the card."""
     url: str | None
 
     @classmethod
-    def of(cls, change: Change) -> "ChangeView":
-        return cls(at=change.at, text=change_words(change), author=change.author, url=change.url)
+    def of(cls, change: Change, catalogue: Catalogue) -> "ChangeView":
+        text = change_words(change) + authorship(change, catalogue)
+        return cls(at=change.at, text=text, url=change.url)
 
 
 class Node(Record):
@@ -56,6 +58,11 @@ class Edge(Record):
     optional: bool
 
 
+class Links(Record):
+    depends_on: Page[str]
+    needed_by: Page[str]
+
+
 class Map(Record):
     total: int
     """Services in the whole graph."""
@@ -63,6 +70,8 @@ class Map(Record):
     edges: tuple[Edge, ...]
     around: tuple[str, ...] = ()
     """Set when this is only the neighbourhood of these."""
+    links: Links | None = None
+    """Those of the service that was asked for, drawn or not."""
     gaps: tuple[str, ...] = ()
 
 
@@ -89,21 +98,35 @@ async def service_map(bot: Bot, service: str, team: str) -> Map:
     """Raises BadInput for a service or team that is not in the graph."""
     catalogue = await bot.catalogue()
     chosen = [service_in(catalogue, service)] if service else []
+    links = _links(catalogue, chosen[0]) if chosen else None
+    drawn = await _part_to_draw(bot, catalogue, chosen, team)
+    return await with_health(bot, drawn.model_copy(update={"links": links}))
+
+
+def _links(catalogue: Catalogue, name: str) -> Links:
+    topology = catalogue.topology
+    return Links(
+        depends_on=page_of(sorted(topology.callees[name]), MOST_LINKS, 0),
+        needed_by=page_of(sorted(topology.callers[name]), MOST_LINKS, 0),
+    )
+
+
+async def _part_to_draw(bot: Bot, catalogue: Catalogue, chosen: list[str], team: str) -> Map:
     if team:
         if team not in catalogue.teams:
             raise BadInput(f"There is no team called {shorten(team, 80)}.")
         own = [name for name in catalogue.services if catalogue.team_of(name) == team]
         names = list(dict.fromkeys([*chosen, *own]))[:WHOLE_UP_TO]
-        return await with_health(bot, outline(catalogue, names))
+        return outline(catalogue, names)
     if len(catalogue.services) <= WHOLE_UP_TO:
-        return await with_health(bot, outline(catalogue, list(catalogue.services)))
+        return outline(catalogue, list(catalogue.services))
     if not chosen:
         alerting = await alerting_services(bot.store, NEIGHBOURHOOD // 2)
         chosen = [name for name in alerting if name in catalogue.services]
     callers = catalogue.topology.callers
     chosen = chosen or [max(catalogue.services, key=lambda name: len(callers[name]))]
     drawn = outline(catalogue, neighbourhood(catalogue, chosen))
-    return await with_health(bot, drawn.model_copy(update={"around": tuple(chosen)}))
+    return drawn.model_copy(update={"around": tuple(chosen)})
 
 
 def neighbourhood(catalogue: Catalogue, names: Sequence[str]) -> list[str]:
@@ -167,11 +190,12 @@ async def with_health(bot: Bot, drawn: Map) -> Map:
             return node
         alert, incident = firing.get(node.name, (None, None))
         detail = [f"{shorten(alert.name, 150)} is firing" if alert else "", health.detail]
+        latest = changed.get(node.name, [])[:MOST_CHANGES]
         values = {
             "state": "sick" if alert else health.state,
             "detail": "; ".join(filter(None, detail)),
             "incident": incident,
-            "changes": tuple(map(ChangeView.of, changed.get(node.name, [])[:MOST_CHANGES])),
+            "changes": tuple(ChangeView.of(change, catalogue) for change in latest),
         }
         return node.model_copy(update=values)
 

@@ -53,7 +53,7 @@ def ranking_view(began_at: datetime, found: Investigation, catalogue: Catalogue)
             path=one.path,
             evidence=(*(reason.text for reason in fresh if reason.supports), *logs),
             against=tuple(reason.text for reason in fresh if not reason.supports),
-            changes=tuple(map(ChangeView.of, one.changes[:3])),
+            changes=tuple(ChangeView.of(change, catalogue) for change in one.changes[:3]),
             metric=one.metric,
             series=one.series,
         )
@@ -66,7 +66,7 @@ def ranking_view(began_at: datetime, found: Investigation, catalogue: Catalogue)
         onset=diagnosis.onset,
         suspects=tuple(map(suspect, diagnosis.suspects[:MOST_SUSPECTS])),
         cleared=diagnosis.cleared,
-        off_path=tuple(map(ChangeView.of, diagnosis.off_path[:10])),
+        off_path=tuple(ChangeView.of(change, catalogue) for change in diagnosis.off_path[:10]),
         unconnected=diagnosis.unconnected,
         health=dict(diagnosis.health),
         next_checks=diagnosis.next_checks,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from bot.cards.phrases import change_words, phase
-from bot.views.map import WHOLE_UP_TO, Map, landed_on, neighbourhood, outline
+from bot.cards.phrases import phase
+from bot.views.map import WHOLE_UP_TO, ChangeView, Map, landed_on, neighbourhood, outline
 from bot.views.ranking import Ranking, ranking_view
 from graph.queries import incidents, runs
 from graph.queries.rankings import rankings
@@ -148,7 +148,7 @@ def _fix(proposal: Proposal, catalogue: Catalogue) -> Fix:
 def _changes(found: Sequence[Investigation], catalogue: Catalogue) -> Iterator[Moment]:
     blamed = {c.id: c for one in found for s in one.diagnosis.suspects for c in s.changes[:3]}
     for change in blamed.values():
-        text = change_words(change) + (f" by {change.author}" if change.author else "")
+        text = ChangeView.of(change, catalogue).text
         touched = landed_on(change.target, catalogue)
         yield Moment(at=change.at, kind="change", text=text, touched=touched)
 

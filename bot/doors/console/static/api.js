@@ -19,8 +19,8 @@ export async function get(path, values = {}) {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     cache: "no-store",
     signal: AbortSignal.timeout(20000),
-  }).catch(() => {
-    throw new Error("Firstcause does not answer.");
+  }).catch(({ name }) => {
+    throw new Error(name === "TimeoutError" ? "Firstcause, or its store, is taking too long to answer." : "Firstcause does not answer.");
   });
   if (response.status === 401) throw new Refused(token ? "That token was not accepted." : "");
   if (response.ok) return response.json();

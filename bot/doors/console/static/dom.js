@@ -52,6 +52,11 @@ export function muted(...children) {
   return h("p", { class: "muted" }, children);
 }
 
+// Text in which backticks mark code, as the bot's advice and Markdown documents have it.
+export function withCode(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+}
+
 export function bullets(items) {
   return items.length > 0 && h("ul", {}, items.map((item) => h("li", {}, item)));
 }

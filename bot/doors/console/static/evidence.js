@@ -16,7 +16,7 @@ const FIX_STATES = {
 export const fixState = (state) => tag(...(FIX_STATES[state] ?? [state]));
 
 export function changeLine(change) {
-  return [outside(change.text, change.url), change.author && ` by ${change.author}`, ` at ${when(change.at)}`];
+  return [outside(change.text, change.url), ` at ${when(change.at)}`];
 }
 
 export function storyHead(story, tabs) {
@@ -43,11 +43,12 @@ export function storyHead(story, tabs) {
 
 function suspectItem(suspect, index, ranking, chosen, href) {
   const name = href ? h("a", { href: href(suspect.service) }, suspect.service) : suspect.service;
+  const excuse = ranking.cleared.find((one) => one.service === suspect.service && one.why !== suspect.headline);
   return h(
     "li",
     { class: chosen ? "suspect chosen" : "suspect" },
     h("h3", { class: "line" }, h("span", { class: "number" }, index + 1), name, tag(`${suspect.strength} evidence`, suspect.strength)),
-    h("p", {}, suspect.headline),
+    h("p", {}, suspect.headline, excuse && `; ${excuse.why}`),
     chosen && [
       muted(suspect.path.length > 1 && `${suspect.path.join(" → ")} · `, suspect.team ? `team ${suspect.team}` : "no known owner"),
       drawChart(suspect, ranking.onset),
@@ -82,7 +83,7 @@ function fixItem(fix) {
     fix.approved_by.length > 0 && h("p", {}, `Approvals: ${fix.approved_by.join(", ")}`),
     fix.decided_by && h("p", {}, `Decided by ${fix.decided_by}`, fix.decided_at && ` at ${when(fix.decided_at)}`),
     fix.authority && muted(`Authority: ${fix.authority}`),
-    fix.outcome && h("p", {}, fix.outcome),
+    fix.outcome && h("p", {}, `Outcome: ${fix.outcome}`),
   ];
 }
 
@@ -93,7 +94,9 @@ export function fixesPanel({ fixes, advice: [summary, why, ...steps] }) {
 
 export function clearedPanel(story, ranking) {
   const named = (name, why) => [h("strong", {}, name), `: ${why}`];
-  const cleared = (ranking?.cleared ?? []).filter((one) => !story.ruled_out.includes(one.service));
+  // A service that still holds a rank is not shown as ruled out too: the reason stands by its rank.
+  const elsewhere = [...story.ruled_out, ...(ranking?.suspects ?? []).map((one) => one.service)];
+  const cleared = (ranking?.cleared ?? []).filter((one) => !elsewhere.includes(one.service));
   const apart = [
     ...(ranking?.off_path ?? []).map(changeLine),
     ...(ranking?.unconnected ?? []).map((name) => named(name, "also sick")),

@@ -119,7 +119,12 @@ export function drawGraph(map, look) {
     svg("g", {}, edges),
     svg("g", {}, order.map(([node, box]) => drawnNode(node, box, look))),
   );
-  const notes = [map.nodes.some((node) => node.changes.length) && "Δ changed in the last 6 h", "→ depends on", look.note];
+  const notes = [
+    map.nodes.some((node) => node.changes.length) && "Δ changed in the last 6 h",
+    "→ depends on",
+    map.edges.some((edge) => edge.optional) && "⇢ optional",
+    look.note,
+  ];
   if (width * scale > room + 1) notes.push("↔ scroll for more");
   return [
     h("div", { class: "graph", tabindex: 0, role: "group", "aria-label": "Dependency map" }, picture),
@@ -127,7 +132,7 @@ export function drawGraph(map, look) {
   ];
 }
 
-// A phone has room only for the services that an incident is about.
+// A phone has room only for the services that an incident or a selection is about.
 export function narrowed(map, names) {
   const kept = new Set(names);
   if (innerWidth > 900 || !kept.size) return map;

@@ -87,7 +87,7 @@ async function refresh() {
     if (mine !== turn) return;
     if (error instanceof Refused) return askForToken(error.message);
     wait = RETRY_SECONDS;
-    if (shown.key === place.key) warn(`${error.message} This is how things stood at ${clock(shown.at)}. Trying again.`);
+    if (shown.key === place.key) warn(`${error.message.replace(/\.?$/, ".")} This is how things stood at ${clock(shown.at)}. Trying again.`);
     else clear(panel("This cannot be shown", h("p", { role: "alert" }, error.message), h("a", { href: "#/map" }, "Go to the map")));
   }
   timer = setTimeout(() => document.hidden || refresh(), wait * 1000);

@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { bullets, h, muted, panel, rows } from "./dom.js";
 import { changeLine } from "./evidence.js";
-import { drawGraph, health } from "./graph.js";
+import { drawGraph, health, narrowed } from "./graph.js";
 import { address, choice, incidentLink, joined, searchBox, serviceLink } from "./links.js";
 import { count } from "./words.js";
 
@@ -20,8 +20,7 @@ function named(names, none, total = names.length) {
   return h("p", {}, joined(shown.map(serviceLink)), total > shown.length && ` and ${(total - shown.length).toLocaleString()} more`);
 }
 
-function servicePanel(node, map, { blast, owner }, values) {
-  const part = map.nodes.length < map.total ? " on this map" : "";
+function servicePanel(node, { depends_on, needed_by }, { blast, owner }, values) {
   const onCall = owner.on_call.map((one) => `${one.name} (level ${one.level})`).join(", ");
   const nobody = owner.unread_levels.length ? "unknown, as the rota could not be read" : "nobody";
   return panel(
@@ -32,10 +31,10 @@ function servicePanel(node, map, { blast, owner }, values) {
     h("p", {}, owner.team ? `Team ${owner.team}. On call: ${onCall || nobody}.` : owner.summary),
     h("h3", {}, "Changes in the last 6 h"),
     bullets(node.changes.map(changeLine)) || muted("None was reported."),
-    h("h3", {}, `Depends on${part}`),
-    named(map.edges.filter((edge) => edge.caller === node.name).map((edge) => edge.callee), "Nothing."),
-    h("h3", {}, `Needed by${part}`),
-    named(map.edges.filter((edge) => edge.callee === node.name).map((edge) => edge.caller), "Nothing."),
+    h("h3", {}, "Depends on"),
+    named(depends_on.items, "Nothing.", depends_on.total),
+    h("h3", {}, "Needed by"),
+    named(needed_by.items, "Nothing.", needed_by.total),
     h("h3", {}, `Blast radius: ${count(blast.total, "service")}`),
     named(blast.affected.map((one) => one.service), "Nothing depends on it.", blast.total),
     h("p", {}, h("a", { href: address("map", { team: values.team }) }, "Clear the selection")),
@@ -56,7 +55,7 @@ function sickPanel(map) {
 function scope(map, team) {
   const shown = `${map.nodes.length} of ${count(map.total, "service")}`;
   if (team) return `Team ${team}: ${shown}`;
-  if (!map.around.length) return count(map.total, "service");
+  if (!map.around.length) return map.nodes.length < map.total ? shown : count(map.total, "service");
   return `Around ${map.around.length > 1 ? "the latest alerts" : map.around[0]}: ${shown}`;
 }
 
@@ -77,6 +76,7 @@ export const mapView = {
     const lit = new Set(chosen ? [chosen.name, ...detail.blast.affected.map((one) => one.service)] : []);
     const href = (service) => address("map", { team: values.team, service });
     const look = { across: true, lit, chosen: chosen?.name, href, note: chosen && "outlined: blast radius" };
+    const drawn = narrowed(map, chosen ? [...lit, ...map.links.depends_on.items] : []);
     const options = [["", "All teams"], ...teams.items.map((team) => [team, team])];
     return [
       h("div", { class: "line toolbar" }, h("h1", {}, "Map"), searchBox("Find a service", "map", values), choice("Team", "map", { q: values.q, team: values.team }, "team", options)),
@@ -84,8 +84,8 @@ export const mapView = {
       h(
         "div",
         { class: chosen ? "split wide map-first" : "split wide" },
-        h("div", {}, panel(scope(map, values.team), drawGraph(map, look), map.gaps.map((gap) => muted(gap)))),
-        h("div", {}, chosen ? servicePanel(chosen, map, detail, values) : sickPanel(map)),
+        h("div", {}, panel(scope(drawn, values.team), drawGraph(drawn, look), map.gaps.map((gap) => muted(gap)))),
+        h("div", {}, chosen ? servicePanel(chosen, map.links, detail, values) : sickPanel(map)),
       ),
     ];
   },

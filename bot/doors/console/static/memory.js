@@ -1,6 +1,6 @@
 // Past incidents, repeat causes, trends, and the documents.
 import { get } from "./api.js";
-import { h, muted, outside, panel, rows, tag } from "./dom.js";
+import { h, muted, outside, panel, rows, tag, withCode } from "./dom.js";
 import { incidentRow, incidentsIn } from "./incident.js";
 import { PAGE, choice, incidentLink, joined, offsetIn, pager, searchBox, serviceLink } from "./links.js";
 import { count, day, spoken } from "./words.js";
@@ -14,14 +14,14 @@ function trends({ times }) {
   const middle = (seconds) => h("td", {}, seconds === null ? "–" : spoken(seconds));
   const bar = (n) => h("td", {}, h("meter", { max: most, value: n, "aria-hidden": true }), ` ${n}`);
   const line = (one) => h("tr", {}, h("td", {}, day(one.start)), bar(one.incidents), [one.acknowledge, one.fix, one.resolve].map(middle));
-  const head = h("tr", {}, ["From", "Incidents", "Acked", "Fixed", "Resolved"].map((text) => h("th", {}, text)));
+  const head = h("tr", {}, ["From", "Incidents", "To ack", "To fix", "To resolve"].map((text) => h("th", {}, text)));
   return [h("table", {}, head, times.toReversed().map(line)), muted("Times are medians, from opening.")];
 }
 
 function documentRow(one) {
   return [
     h("p", { class: "line" }, h("strong", {}, outside(one.title, one.source)), tag(one.kind), one.status && tag(one.status.replace(MARKDOWN_LINK, "$1"))),
-    one.excerpt && h("p", {}, one.excerpt),
+    one.excerpt && h("p", {}, withCode(one.excerpt)),
     muted(one.source),
   ];
 }
@@ -32,12 +32,12 @@ export const memoryView = {
     return Promise.all([
       incidentsIn("resolved", offsetIn(values, "from")),
       get("digest", { days: values.days }),
-      values.q && get("tools/search_documents", { query: values.q, limit: 10 }),
+      values.q?.trim() && get("tools/search_documents", { query: values.q, limit: 10 }),
     ]);
   },
   draw([past, digest, found], values) {
     const repeat = (one) => [
-      h("p", {}, h("strong", {}, serviceLink(one.cause)), ` caused ${count(one.incidents.length, "incident")}`),
+      h("p", {}, h("strong", {}, serviceLink(one.cause)), ` caused ${count(one.incidents.length, "incident")} in 90 days`),
       h("p", {}, joined(one.incidents.slice(0, 10).map((id) => incidentLink(id)))),
     ];
     return [

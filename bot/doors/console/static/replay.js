@@ -2,7 +2,7 @@
 import { h, muted, panel } from "./dom.js";
 import { alongPath, storyHead, suspectsPanel } from "./evidence.js";
 import { drawGraph, narrowed } from "./graph.js";
-import { between, clock } from "./words.js";
+import { clock, day, spoken } from "./words.js";
 
 // What was known then: the alerts, and until a fix or their end, the ranking's readings.
 function mapAt(story, moment, ranking) {
@@ -24,13 +24,15 @@ export function drawReplay(story, wanted, go, tabs) {
   const step = Math.min(Math.max(wanted || 1, 1), moments.length);
   const moment = moments[step - 1];
   const ranking = story.rankings.findLast((one) => Date.parse(one.began_at) <= Date.parse(moment.at));
-  const offset = between(...[story.opened_at, moment.at].sort((a, b) => Date.parse(a) - Date.parse(b)));
-  const side = Date.parse(moment.at) < Date.parse(story.opened_at) ? "before" : "after";
+  const seconds = (Date.parse(moment.at) - Date.parse(story.opened_at)) / 1000;
+  const offset = Math.abs(seconds) < 1 ? "as" : `${spoken(Math.abs(seconds))} ${seconds < 0 ? "before" : "after"}`;
+  const overDays = day(moments[0].at) !== day(moments.at(-1).at);
+  const time = (at) => (overDays ? `${day(at)} ${clock(at)}` : clock(at));
   const move = (text, to) => h("button", { "aria-disabled": !moments[to - 1] && "true", onclick: () => moments[to - 1] && go(to) }, text);
   const slider = { type: "range", min: 1, max: moments.length, value: step, "aria-label": "Step", "aria-valuetext": moment.text };
   const entry = (one, index) => {
     const button = { "aria-current": one === moment && "step", tabindex: -1, onclick: () => go(index + 1) };
-    return h("li", {}, h("button", button, h("time", {}, clock(one.at)), h("span", {}, one.text)));
+    return h("li", {}, h("button", button, h("time", {}, time(one.at)), h("span", {}, one.text)));
   };
   const look = {
     lit: new Set(moment.touched),
@@ -44,7 +46,7 @@ export function drawReplay(story, wanted, go, tabs) {
       "section",
       { class: "panel scrubber", "aria-label": "Replay" },
       h("div", { class: "controls" }, move("Back", step - 1), h("input", { ...slider, oninput: ({ target }) => go(Number(target.value)) }), move("Next", step + 1)),
-      muted(`Step ${step} of ${moments.length} · ${moment.kind.replaceAll("_", " ")} · ${clock(moment.at)}, ${offset} ${side} it opened`),
+      muted(`Step ${step} of ${moments.length} · ${moment.kind.replaceAll("_", " ")} · ${time(moment.at)}, ${offset} it opened`),
       h("p", { class: "now", "aria-live": "polite" }, moment.text),
     ),
     h(

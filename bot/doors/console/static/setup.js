@@ -1,6 +1,6 @@
 // The sources and their age, who is on call, and what is missing.
 import { get } from "./api.js";
-import { bullets, h, muted, panel, rows, tag } from "./dom.js";
+import { bullets, h, muted, panel, rows, tag, withCode } from "./dom.js";
 import { PAGE, offsetIn, pager } from "./links.js";
 import { ago } from "./words.js";
 
@@ -27,7 +27,7 @@ function dutyRow(duty) {
   ];
 }
 
-const gapRow = (gap) => [h("p", {}, gap.text), muted(gap.fix)];
+const gapRow = (gap) => [h("p", {}, withCode(gap.text)), muted(withCode(gap.fix))];
 
 export const setupView = {
   every: 30,
@@ -37,6 +37,7 @@ export const setupView = {
   draw([gaps, sources, duties], values) {
     const list = (title, name, page, row, none) =>
       panel(title, rows(page.items.map(row), none), pager("setup", values, name, offsetIn(values, name) + PAGE < page.total));
+    const noGaps = sources.total || duties.total ? "No gap was found in rotas, accounts, owners or alerts." : "The graph is empty, so there is nothing to check.";
     return [
       h("h1", {}, "Set-up"),
       h(
@@ -45,8 +46,8 @@ export const setupView = {
         h(
           "div",
           {},
-          list("Gaps", "gaps", gaps, gapRow, "No gap was found in rotas, accounts, owners or alerts."),
-          list("Sources", "sources", sources, sourceRow, "Nothing has been imported. Run: firstcause import PATH"),
+          list("Gaps", "gaps", gaps, gapRow, noGaps),
+          list("Sources", "sources", sources, sourceRow, withCode("Nothing has been imported. Run `firstcause import PATH`.")),
         ),
         h("div", {}, list("On call now", "on-call", duties, dutyRow, "The graph has no teams.")),
       ),

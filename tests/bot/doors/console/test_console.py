@@ -60,11 +60,13 @@ async def test_an_incident_is_followed_through_every_view_and_then_as_a_file(wor
         await expect(tab.locator(".node .name")).to_have_text(["fraud-check"])
         await tab.get_by_role("link", name="fraud-check, sick, team risk").press("Enter")
         await expect(region(tab, "fraud-check")).to_contain_text("fraud_model_v2 turned on")
+        await expect(link(region(tab, "fraud-check"), "payment")).to_have_count(2)  # Not drawn.
 
         await link(region(tab, "fraud-check"), "INC-1").click()
         await lights(tab, CHAIN)
         await expect(region(tab, "Alerts")).to_contain_text(HTML)
         await expect(region(tab, "Fixes")).to_contain_text("waiting for a decision")
+        await expect(region(tab, "Ruled out")).not_to_contain_text("payment:")  # It has a rank.
         await expect(tab.locator(".chart .mark text")).to_have_text(["change", "onset"])
         await expect(tab.get_by_role("button")).to_have_count(0)
         await is_sound(tab)
@@ -128,6 +130,9 @@ async def test_a_tenants_console_asks_for_the_token_and_shows_part_of_a_large_gr
             await tab.get_by_label("API token").fill(token)
             await tab.keyboard.press("Enter")
             await expect(tab.get_by_text(answer)).to_be_visible()
+
+        await link(tab, "Set-up").click()
+        await expect(region(tab, "Gaps")).to_contain_text("nothing to check")
 
         await replace_sources(app.bot.store, [estate(600)], app.bot.clock())
         await tab.evaluate("location.hash = '#/map?service=service-300'")

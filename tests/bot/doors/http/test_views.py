@@ -49,6 +49,10 @@ async def test_a_large_graph_is_paged_and_drawn_around_what_alerts(world):
     assert {*topology.callees["service-100"], *topology.callers["service-100"]} <= set(states)
     assert states.pop("service-100") == "sick"
     assert set(states.values()) == {"unknown"}
+    team = (await world.bot.catalogue()).team_of("service-100")
+    links = (await read(world, "map", service="service-100", team=team))["links"]
+    assert links["depends_on"]["items"] == sorted(topology.callees["service-100"])
+    assert links["needed_by"]["items"] == sorted(topology.callers["service-100"])
     for name in LISTS:
         whole, second = await read(world, name), await read(world, name, limit=1, offset=1)
         assert second == {"total": whole["total"], "items": whole["items"][1:2]}
