@@ -137,7 +137,7 @@ async def test_a_visitor_runs_a_whole_incident(tmp_path):
         await expect(tab.get_by_text("Local stand-in, not Slack")).to_be_visible()
         await asyncio.sleep(BASELINE_SECONDS)
 
-        await button(tab, "A flag makes fraud-check slow").click()
+        await button(tab, "harmless release of notify").click()
         await expect(tab.locator("#verdict")).to_contain_text("unwell")
         await expect(tab.locator("#place")).to_contain_text("# inc-1")
         await expect(feed).to_contain_text("Proposed: turn fraud_model_v2 off")
@@ -163,7 +163,7 @@ async def test_a_visitor_runs_a_whole_incident(tmp_path):
         await tab.locator("dialog select").select_option(index=1)
         await tab.locator("dialog .primary").click()
         await expect(tab.locator("#hint")).to_contain_text("No incident is open")
-        await expect(feed).to_contain_text("Cause: fraud-check")
+        await expect(feed).to_contain_text("Confirmed cause: fraud-check")
 
 
 @pytest.mark.live
@@ -200,7 +200,10 @@ async def test_forms_mentions_and_the_shop_work_on_a_dark_phone(tmp_path):
         await type_in(tab, "@Firstcause oncall fraud-check")
         await expect(tab.locator("#feed")).to_contain_text("Team risk owns fraud-check")
 
-        for choice, verdict in (("Inventory runs out", "unwell"), ("Put it right", "healthy")):
+        for choice, verdict in (
+            ("connections, and nothing", "unwell"),
+            ("Put it right", "healthy"),
+        ):
             await tab.locator("summary").click()
             await button(tab, choice).click()
             await expect(tab.locator("#verdict")).to_contain_text(verdict)
