@@ -10,11 +10,11 @@ demo: install
 	@$(BIN)/firstcause demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 2 -m "not live" $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not live" $(ARGS)
 
 test-live: install
 	@scripts/fetch-servers
-	$(BIN)/pytest -m live $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m live $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

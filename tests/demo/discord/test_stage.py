@@ -21,7 +21,7 @@ async def test_one_bot_serves_both_stages_at_once(tmp_path):
         assert "Did you mean status" in (await discord.command("risk-1", "stauts")).text
 
         card = card_of(discord, "INC-1")
-        await discord.say("risk-2", "hello", discord.guild.channels[card.channel])
-        assert any(p.channel == "@risk-2" and "INC-1" in p.text for p in discord.posts())
+        await discord.say("risk-3", "hello", discord.guild.channels[card.channel])
+        assert any(p.channel == "@risk-3" and "INC-1" in p.text for p in discord.posts())
         await discord.delete(card)
         await until(lambda: card_of(discord, "INC-1"), "the card to be posted again")

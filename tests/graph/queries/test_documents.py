@@ -35,7 +35,7 @@ async def test_the_store_gives_back_what_was_settled(store, docs):
     edges = "MATCH (d:Document)-[:ABOUT]->(:Service {name: 'inventory'}) RETURN d.title"
     assert await store.read(edges) == [["Connection pool exhausted"]]
     report = await import_paths(store, [docs], NOW)
-    assert (report.changed, len(report.sources), report.counts["documents"]) == (0, 1, 6)
+    assert (report.changed, len(report.sources), report.counts["documents"]) == (0, 1, 7)
 
 
 async def test_search_ranks_filters_and_quotes(store, docs):
