@@ -87,6 +87,19 @@ async def test_a_story_says_what_each_step_touched_and_holds_no_score_or_secret(
     assert "https://bot.example/t/acme/#/incidents/INC-1" in str(world.card().handle.blocks)
 
 
+async def test_an_incidents_title_holds_no_secret(world):
+    world.environ["DB_PASSWORD"] = "hunter2hunter2"
+    await world.open()
+    leaky = alert("payment", at=world.clock())
+    leaky["annotations"] = {"summary": "refused hunter2hunter2"}
+    await world.post("/hooks/alerts", {"version": "4", "alerts": [leaky]})
+
+    for path in ("incidents", "incidents/INC-1"):
+        said = str(await read(world, path))
+        assert "refused" in said
+        assert "hunter2" not in said
+
+
 async def test_a_replay_that_cannot_be_written_says_why(world, tmp_path):
     await world.open()
     await world.fire("payment")
