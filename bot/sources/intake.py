@@ -11,6 +11,7 @@ from graph.queries import alerts, changes
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
 from graph.records.signals import Alert, Change
+from graph.records.text import hide, secrets_in
 from integrations.alerts.cloudwatch import confirmation_url
 from integrations.alerts.senders import read_alerts
 from integrations.changes.senders import read_changes
@@ -29,7 +30,7 @@ class Receipt(Record):
 
 async def take_alerts(bot: Bot, delivery: Delivery) -> Receipt:
     """Raises BadInput or StoreDown."""
-    found = await asyncio.to_thread(read_alerts, delivery)
+    found = await asyncio.to_thread(_read, delivery, secrets_in(bot.environ))
     ours = [a for a in found if not a.inert and not bot.settings.is_elsewhere(a.environment)]
     news = [
         told
@@ -40,6 +41,20 @@ async def take_alerts(bot: Bot, delivery: Delivery) -> Receipt:
     if not found:
         await asyncio.to_thread(_keep_confirmation, bot.settings.data, delivery)
     return Receipt(accepted=len(ours), set_aside=len(found) - len(ours))
+
+
+def _read(delivery: Delivery, secrets: Sequence[str]) -> list[Alert]:
+    """Patterns miss a plain password, but an alert that quotes one of the bot's own is known."""
+    return [
+        alert.model_copy(
+            update={
+                name: hide(text, secrets)
+                for name in ("name", "summary", "description")
+                if (text := getattr(alert, name)) and any(secret in text for secret in secrets)
+            }
+        )
+        for alert in read_alerts(delivery)
+    ]
 
 
 async def _continued(bot: Bot, alert: Alert) -> list[Alert]:
