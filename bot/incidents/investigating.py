@@ -11,7 +11,7 @@ from bot.context import Bot
 from bot.incidents.checking import follow_ranking
 from bot.incidents.evidence import case_for, measure, new_logs
 from bot.incidents.replay import keep_case
-from graph.queries import incidents, tasks
+from graph.queries import chat, incidents, tasks
 from graph.ranking.ranker import rank
 from graph.records.diagnosis import Diagnosis
 from graph.records.incidents import Dossier, Event, Investigation
@@ -105,7 +105,9 @@ async def _rank(bot: Bot, recall: Recall, dossier: Dossier, readings: Readings) 
         top = diagnosis.suspects[0]
         text = f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
         events.append(Event(at=investigation.at, kind="ranked", text=text))
-    await incidents.save_investigation(bot.store, dossier.id, investigation, events)
+    # The first card does not wait for `show` to pass the word on.
+    cards = [] if last else [chat.sync(platform, dossier.id) for platform in bot.chats]
+    await incidents.save_investigation(bot.store, dossier.id, investigation, events, cards)
     await follow_ranking(bot, dossier.id)
     await keep_case(bot.store, dossier, case, diagnosis, readings.gaps)
     return investigation

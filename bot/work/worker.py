@@ -38,11 +38,12 @@ class Worker:
         down = False
         try:
             while True:
+                woken = self._wake.is_set()
                 self._wake.clear()
                 try:
                     await tasks.enqueue(self._store, *first)
                     first = ()
-                    await self._start_due()
+                    await self._start_due(expected=woken)
                     down = False
                 except StoreDown as error:
                     if not down:
@@ -62,10 +63,16 @@ class Worker:
         while await self._start_due() or self._running:
             await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
 
-    async def _start_due(self) -> int:
+    async def _start_due(self, *, expected: bool = False) -> int:
         now, room = self._clock(), AT_ONCE - len(self._running)
         claims = await tasks.claim(
-            self._store, list(self._handlers), now, now + LEASE, room, busy=list(self._running)
+            self._store,
+            list(self._handlers),
+            now,
+            now + LEASE,
+            room,
+            list(self._running),
+            expected=expected,
         )
         for claim in claims:
             self._running[claim.key] = asyncio.create_task(self._work(claim), name=claim.key)

@@ -45,12 +45,14 @@ def jobs(tasks: Sequence[Task]) -> list[dict[str, Any]]:
     ]
 
 
-def following(lane: str, events: Sequence[Event], tasks: Sequence[Task]) -> dict[str, Any]:
+def following(
+    lane: str, events: Sequence[Event], tasks: Sequence[Task], *, show: bool = True
+) -> dict[str, Any]:
     """The parameters for FOLLOW. Whatever changed, chat is brought up to date."""
     return {
         "events": [
             {**encode(event), "position": position, "unsent": lane if event.is_news else None}
             for position, event in enumerate(events)
         ],
-        "tasks": jobs([*tasks, Task(kind="show", subject=lane)]),
+        "tasks": jobs([*tasks, Task(kind="show", subject=lane)] if show else tasks),
     }

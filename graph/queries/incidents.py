@@ -68,7 +68,8 @@ async def create(
             rooms=[room.model_copy(update={"incident": incident.id})] if room else [],
             alerts=alerts,
             parent=split_from,
-            **following(incident.id, [event], tasks),
+            # There is nothing to show before its first ranking.
+            **following(incident.id, [event], tasks, show=False),
         )
         # Someone else may have taken the number between the two queries.
         if await store.read(
@@ -235,7 +236,11 @@ async def reopen(store: Store, incident: str, event: Event) -> bool:
 
 
 async def save_investigation(
-    store: Store, incident: str, investigation: Investigation, events: Sequence[Event]
+    store: Store,
+    incident: str,
+    investigation: Investigation,
+    events: Sequence[Event],
+    tasks: Sequence[Task] = (),
 ) -> None:
     """Make this the incident's ranking. Saving one with a stored id refreshes that one."""
     suspects = [
@@ -264,7 +269,9 @@ async def save_investigation(
         investigation=encode(investigation),
         suspects=suspects,
         **following(
-            incident, events, [Task(kind=kind, subject=incident) for kind in ("plan", "dig")]
+            incident,
+            events,
+            [*tasks, *(Task(kind=kind, subject=incident) for kind in ("plan", "dig"))],
         ),
     )
 

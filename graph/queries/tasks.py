@@ -26,11 +26,14 @@ async def claim(
     until: datetime,
     most: int,
     busy: Sequence[str] = (),
+    *,
+    expected: bool = False,
 ) -> list[Claim]:
     """Take up to `most` tasks that are due. `busy` are keys that the caller is running already."""
     ready = {"kinds": kinds, "now": now, "busy": busy}
-    # Looking first spares the writer's lock each time an idle worker polls.
-    if most < 1 or not await store.read(f"MATCH (t:Task) WHERE {_READY} RETURN 1 LIMIT 1", **ready):
+    # Unless work is expected, looking first spares the writer's lock at each idle poll.
+    look = f"MATCH (t:Task) WHERE {_READY} RETURN 1 LIMIT 1"
+    if most < 1 or not (expected or await store.read(look, **ready)):
         return []
     rows = await store.write(
         f"""MATCH (t:Task) WHERE {_READY} WITH t ORDER BY t.due LIMIT $most
