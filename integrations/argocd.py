@@ -13,8 +13,15 @@ from pydantic import Field
 
 from graph.records.base import Record, digest
 from graph.records.time import Duration
-from integrations.exchanges import ServerUrl
-from integrations.kubernetes.client import ClusterError, Object, exchange, for_a_card, json_in
+from integrations.exchanges import (
+    NoReply,
+    Object,
+    RequestFailed,
+    ServerUrl,
+    exchange,
+    json_in,
+    reason_in,
+)
 from integrations.kubernetes.versions import History, Release, tag_of
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
@@ -32,7 +39,7 @@ class ArgoOptions(Record):
 
 
 class ArgoCD:
-    """Every request is sent once, and raises ClusterError."""
+    """Every request is sent once, and raises RequestFailed."""
 
     def __init__(self, options: ArgoOptions, token: str, http: httpx.AsyncClient) -> None:
         self.url = str(options.url).rstrip("/")
@@ -49,13 +56,13 @@ class ArgoCD:
         path = f"applications/{quote(name, safe='')}"
         try:
             found = await self._ask("GET", path, params={"appNamespace": home} if home else None)
-        except ClusterError as error:
+        except RequestFailed as error:
             if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
                 raise
             why = f"Argo CD has no application {place} that this token may see"
-            raise ClusterError(f"{why}: check `applications`", error.status) from None
+            raise RequestFailed(f"{why}: check `applications`", error.status) from None
         if "metadata" not in found or "spec" not in found:
-            raise ClusterError(f"{self._name} sent no application: check `url`")
+            raise RequestFailed(f"{self._name} sent no application: check `url`")
         return found
 
     async def may_sync(self, application: Object, place: str) -> bool:
@@ -71,14 +78,24 @@ class ArgoCD:
 
     async def _ask(self, method: str, path: str, **request: Any) -> Object:
         headers = {"Authorization": f"Bearer {self._token}"}
-        asked = httpx.Request(method, f"{self.url}/api/v1/{path}", headers=headers, **request)
-        status, body = await exchange(self._http, asked, self._name, self._timeout)
+        try:
+            status, _, body = await exchange(
+                self._http,
+                method,
+                f"{self.url}/api/v1/{path}",
+                seconds=self._timeout,
+                headers=headers,
+                keep_alive=False,
+                **request,
+            )
+        except NoReply as error:
+            raise error.naming(self._name) from None
         reply = await asyncio.to_thread(json_in, body)
         if not isinstance(reply, dict):
-            raise ClusterError(f"{self._name} answered {status} without JSON: check `url`", status)
+            raise RequestFailed(f"{self._name} answered {status} without JSON: check `url`", status)
         if status != HTTPStatus.OK:
-            said = for_a_card(reply.get("message"), self._token)
-            raise ClusterError(f"{self._name} answered {status}: {said}", status)
+            said = reason_in(reply, self._token)
+            raise RequestFailed(f"{self._name} answered {status}: {said}", status)
         return reply
 
 

@@ -1,13 +1,23 @@
 """One HTTP request to a server named in the settings, within bounds on time and size."""
 
 import asyncio
+import json
+from collections.abc import Mapping
+from contextlib import aclosing
 from typing import Annotated, Any, NamedTuple
 
 import httpx
 from pydantic import AfterValidator, HttpUrl
 
+from graph.records.text import one_line
+
+type Object = dict[str, Any]
+"""A JSON object, as a server sent it."""
+
 LARGEST_REPLY = 64 * 2**20
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+_HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "firstcause"}
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+_REFUSALS = frozenset({400, 401, 403, 404, 405, 409, 410, 413, 415, 422, 429})
 
 
 def _plain(url: HttpUrl) -> HttpUrl:
@@ -29,8 +39,20 @@ class Reply(NamedTuple):
         return httpx.codes.is_success(self.status)
 
 
+class RequestFailed(Exception):
+    """The message is fit for a card, and holds no secret."""
+
+    def __init__(self, message: str, status: int | None = None, *, sent: bool = True) -> None:
+        super().__init__(message)
+        self.status = status
+        self.changed_nothing = not sent or status in _REFUSALS
+
+
 class NoReply(Exception):
     """The message follows the server's name on a card. It never quotes the request."""
+
+    def naming(self, server: str) -> RequestFailed:
+        return RequestFailed(f"{server} {self}", sent=not isinstance(self, NeverSent))
 
 
 class NeverSent(NoReply):
@@ -47,19 +69,28 @@ async def exchange(
     url: str,
     *,
     seconds: float | None,
+    headers: Mapping[str, str] | None = None,
     follow_redirects: bool = False,
-    **request: Any,
+    keep_alive: bool = True,
+    **content: Any,
 ) -> Reply:
-    """A reply of any status. `seconds` is None under a caller's own deadline. Raises NoReply."""
+    """A reply of any status, to a request that is sent once. Raises NoReply.
+
+    `seconds` is None under a caller's own deadline. Whoever makes changes turns `keep_alive` off:
+    a kept connection that has gone stale would leave the next change's outcome unknown.
+    """
+    headers = {**_HEADERS, **(headers or {}), **({} if keep_alive else {"Connection": "close"})}
     # Connecting gives up first, so that it is told apart from a request left unanswered.
-    connect = seconds and seconds / 2
-    timeout = httpx.Timeout(None, connect=connect, pool=connect)
+    timeout = httpx.Timeout(None, connect=seconds and seconds / 2)
     body = bytearray()
     try:
+        # Built apart from the client, which is shared, and would add the cookies that it was sent.
+        request = httpx.Request(method, url, headers=headers, **content)
+        request.extensions["timeout"] = timeout.as_dict()
         async with (
             asyncio.timeout(seconds),
-            http.stream(
-                method, url, timeout=timeout, follow_redirects=follow_redirects, **request
+            aclosing(
+                await http.send(request, stream=True, follow_redirects=follow_redirects)
             ) as response,
         ):
             async for chunk in response.aiter_bytes():
@@ -77,3 +108,17 @@ async def exchange(
     except (httpx.HTTPError, OSError, ValueError) as error:
         raise NoReply(f"broke off ({type(error).__name__})") from None
     return Reply(response.status_code, response.headers, bytes(body))
+
+
+def json_in(body: bytes) -> Any:
+    """None for anything else, such as a proxy's error page."""
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def reason_in(reply: object, token: str = "") -> str:
+    """The `message` in which Kubernetes, Argo CD and GitHub explain a failure, fit for a card."""
+    said = reply.get("message") if isinstance(reply, dict) else None
+    return one_line(str(said or "no reason given"), 240, [token])

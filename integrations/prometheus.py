@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,10 +12,10 @@ import httpx
 from pydantic import Field, model_validator
 
 from graph.records.base import Record
-from graph.records.text import REDACTED, clean, redact, shorten
+from graph.records.text import clean, one_line
 from graph.records.time import Duration
 from integrations.credentials import secret_from
-from integrations.exchanges import NoReply, ServerUrl, TooLarge, exchange
+from integrations.exchanges import NoReply, ServerUrl, TooLarge, exchange, json_in
 
 MOST_STEPS = 11_000
 """Prometheus refuses a range with more."""
@@ -145,10 +144,7 @@ class Prometheus:
     def _answer[Row](
         self, status: int, body: bytes, read: Callable[[Any], list[Row]]
     ) -> Answer[Row]:
-        try:
-            reply = json.loads(body)
-        except (ValueError, RecursionError):
-            reply = None
+        reply = json_in(body)
         if status != 200 or (isinstance(reply, dict) and reply.get("status") == "error"):
             said = reply.get("error") if isinstance(reply, dict) else None
             if status in (200, 400, 422):
@@ -164,10 +160,7 @@ class Prometheus:
             raise QueryFailed("sent a reply that is no query result: check `url`") from None
 
     def _shown(self, said: object) -> str:
-        text = clean(str(said))
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED)
-        return shorten(" ".join(redact(text[:2000]).split()), 160)
+        return one_line(str(said), 160, self._secrets)
 
 
 def _labels(row: Any) -> dict[str, str]:

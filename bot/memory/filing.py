@@ -11,11 +11,14 @@ import structlog
 from bot.cards.postmortem import markdown
 from bot.context import Bot
 from bot.memory.drafting import draft, papers_of
+from bot.settings.memory import IssueSettings
 from graph.queries import incidents, postmortems
 from graph.records.base import BadInput, digest
 from graph.records.incidents import Event
 from integrations.credentials import secret_from
-from integrations.github_issues import Issue, IssueRefused, Issues, IssueUnsure
+from integrations.exchanges import RequestFailed
+from integrations.github.client import GitHub
+from integrations.github.issues import Issue, Issues, is_refusal
 
 SETTLING = timedelta(minutes=5)
 """How long a request that got no answer may still take effect."""
@@ -30,13 +33,19 @@ async def file_issue(bot: Bot, incident: str) -> datetime | None:
     """Returns when to try again."""
     try:
         return await _file(bot, incident)
-    except IssueUnsure as error:
-        log.warning("the postmortem's issue is delayed", incident=incident, reason=str(error))
-        return bot.clock() + SETTLING
-    except IssueRefused as error:
+    except (BadInput, RequestFailed) as error:
+        if isinstance(error, RequestFailed) and not is_refusal(error):
+            log.warning("the postmortem's issue is delayed", incident=incident, reason=str(error))
+            return bot.clock() + SETTLING
         text = f"I cannot file the postmortem yet, and will try each hour. {error}"
         await _tell(bot, incident, "refused", text)
         return bot.clock() + RETRY_REFUSED
+
+
+def issues_in(bot: Bot, github: IssueSettings) -> Issues:
+    """Raises BadInput if the token is not set."""
+    token = secret_from(bot.environ, github.token_env, "memory.github.token_env")
+    return Issues(GitHub(bot.http, github.api_url, github.repository, token))
 
 
 async def _file(bot: Bot, incident: str) -> datetime | None:
@@ -44,11 +53,7 @@ async def _file(bot: Bot, incident: str) -> datetime | None:
     dossier = await incidents.dossier(store, incident)
     if not github or not dossier or dossier.is_open:
         return None
-    try:
-        token = secret_from(bot.environ, github.token_env, "memory.github.token_env")
-    except BadInput as error:
-        raise IssueRefused(str(error)) from None
-    issues = Issues(bot.http, github.api_url, github.repository, token)
+    issues = issues_in(bot, github)
     papers = await papers_of(bot, dossier)
     written, whole = papers.postmortem, draft(papers)
     body = markdown(whole) + FOOTER

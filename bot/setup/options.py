@@ -5,10 +5,11 @@ from datetime import timedelta
 
 from bot.assistant.endpoints import Fault, endpoints, request
 from bot.context import Bot
+from bot.memory.filing import issues_in
 from bot.setup.findings import Finding, fault, ok, warning
 from graph.records.base import BadInput
-from integrations.credentials import secret_from
-from integrations.github_issues import IssueRefused, Issues, IssueUnsure
+from integrations.exchanges import RequestFailed
+from integrations.github.issues import is_refusal
 from integrations.logs.interface import LogsDown
 
 SERVICES_TRIED = 20
@@ -65,11 +66,10 @@ async def check_issues(bot: Bot) -> AsyncIterator[Finding]:
         return
     fix = f"Set {github.token_env} to a token that may write issues in {github.repository}."
     try:
-        token = secret_from(bot.environ, github.token_env, "memory.github.token_env")
-        await Issues(bot.http, github.api_url, github.repository, token).find("", bot.clock())
-    except (BadInput, IssueRefused) as error:
+        await issues_in(bot, github).find("", bot.clock())
+    except (BadInput, RequestFailed) as error:
+        if isinstance(error, RequestFailed) and not is_refusal(error):
+            fix = "Check the network, and memory.github.api_url."
         yield fault("postmortems", str(error), fix)
-    except IssueUnsure as error:
-        yield fault("postmortems", str(error), "Check the network, and memory.github.api_url.")
     else:
         yield ok("postmortems", f"The token can read the issues of {github.repository}.")

@@ -23,6 +23,7 @@ _SECRETS = [
     ),
 ]
 REDACTED = "[redacted]"
+_LONGEST_READ = 5000
 
 
 def clean(text: str) -> str:
@@ -46,11 +47,22 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
     return [value for name, value in environ.items() if names_a_secret(name) and len(value) > 7]
 
 
+def without(text: str, secrets: Sequence[str]) -> str:
+    # Longest first, or a secret that holds another would keep its ends.
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    return text
+
+
 def hide(text: str, secrets: Sequence[str]) -> str:
     """Without what looks like a secret, or is one of these."""
-    for secret in secrets:
-        text = text.replace(secret, REDACTED)
-    return redact(clean(text))
+    return redact(clean(without(text, secrets)))
+
+
+def one_line(text: str, limit: int, secrets: Sequence[str] = ()) -> str:
+    """What another system said, fit for a card. Secrets go before it is cut, so no half is left."""
+    head = without(text, secrets)[:_LONGEST_READ]
+    return shorten(" ".join(redact(clean(head)).split()), limit)
 
 
 def shorten(text: str, limit: int) -> str:

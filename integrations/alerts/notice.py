@@ -7,7 +7,7 @@ from datetime import datetime
 
 from graph.records.base import digest
 from graph.records.signals import Alert, AlertSeverity
-from graph.records.text import REDACTED, names_a_secret
+from graph.records.text import REDACTED, names_a_secret, without
 from integrations.webhooks import safe_text, safe_url
 
 _MOST_LABELS = 100
@@ -58,9 +58,7 @@ class Notice:
         del secrets[_MOST_LABELS:]
 
         def text(value: str, limit: int) -> str:
-            for secret in secrets:
-                value = value.replace(secret, REDACTED)
-            return safe_text(value, limit)
+            return safe_text(without(value, secrets), limit)
 
         def link(*urls: str) -> str | None:
             kept = filter(None, map(safe_url, urls))

@@ -19,10 +19,10 @@ from integrations.argocd import (
     workloads_in,
 )
 from integrations.credentials import secret_from
+from integrations.exchanges import Object, RequestFailed, reason_in
 from integrations.executors.interface import NoAnswer, Refused
-from integrations.executors.kubernetes import answering, outcome_of
+from integrations.executors.outcomes import answering, outcome_of
 from integrations.files import validate
-from integrations.kubernetes.client import ClusterError, Object, for_a_card
 from integrations.kubernetes.versions import Release
 
 
@@ -65,7 +65,7 @@ class ArgoExecutor:
         release, said = self._check(application, action, state)
         try:
             await self._argo.roll_back(application, release.source)
-        except ClusterError as error:
+        except RequestFailed as error:
             raise outcome_of(error) from None
         return said
 
@@ -85,7 +85,7 @@ class ArgoExecutor:
         if application.get("operation") or outcome.get("phase") in ("Running", "Terminating"):
             return f"waiting for Argo CD to sync {name}"
         if outcome.get("phase") in ("Failed", "Error"):
-            said = for_a_card(outcome.get("message"))
+            said = reason_in(outcome)
             raise Refused(f"Argo CD's sync of {name} failed, perhaps midway: {said}")
         now = _state(application).value or ""
         if action.parameters["to"] not in (now, now.partition("+")[0]):

@@ -22,7 +22,7 @@ from pydantic import (
 from graph.records.actions import Action, TargetState
 from graph.records.base import Record
 from graph.records.services import Target
-from graph.records.text import REDACTED, clean, redact, shorten
+from graph.records.text import clean, one_line
 from graph.records.time import Clock, Duration
 from integrations.credentials import secret_from
 from integrations.executors.interface import NoAnswer, Refused
@@ -205,8 +205,7 @@ class HttpExecutor:
         return f"{self._for_a_card(said)} ({answered})"
 
     def _for_a_card(self, text: str) -> str:
-        hidden = redact(clean(text).replace(self._secret, REDACTED)[:5000])
-        return shorten(" ".join(hidden.split()), LONGEST_MESSAGE)
+        return one_line(text, LONGEST_MESSAGE, [self._secret])
 
 
 def _request(action: Action, state: TargetState) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """Rollback, restart and scale for Deployments and StatefulSets. See docs/kubernetes.md."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
@@ -16,9 +15,11 @@ from graph.records.base import digest
 from graph.records.services import Target
 from graph.records.text import count, listed
 from graph.records.time import Clock
+from integrations.exchanges import Object, RequestFailed
 from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.outcomes import answering, outcome_of
 from integrations.files import validate
-from integrations.kubernetes.client import Cluster, ClusterError, Object, path_of
+from integrations.kubernetes.client import Cluster, path_of
 from integrations.kubernetes.controllers import autoscaler, reverter
 from integrations.kubernetes.kubeconfig import ClusterOptions
 from integrations.kubernetes.versions import History
@@ -97,21 +98,6 @@ class Reading:
         return words and words + _stuck_pods(workload)
 
 
-@contextmanager
-def answering(failure: type[Exception] | None = None) -> Iterator[None]:
-    """For reads. `failure` is what every error becomes, where the caller knows better."""
-    try:
-        yield
-    except ClusterError as error:
-        refused = error.changed_nothing and error.status not in (None, HTTPStatus.TOO_MANY_REQUESTS)
-        raise (failure or (Refused if refused else NoAnswer))(str(error)) from None
-
-
-def outcome_of(error: ClusterError) -> Exception:
-    """For the one request that makes the change."""
-    return (Refused if error.changed_nothing else NoAnswer)(str(error))
-
-
 class KubernetesExecutor:
     """A fix is one patch, which holds its precondition and writes its key beside the change."""
 
@@ -166,7 +152,7 @@ class KubernetesExecutor:
             try:  # The patch may still be on its way. After this write, its precondition fails.
                 await self._cluster.patch(workload.path, _marking(workload, CANCELLED, key))
                 return False
-            except ClusterError as error:
+            except RequestFailed as error:
                 if error.status != HTTPStatus.CONFLICT:
                     raise NoAnswer(str(error)) from None
         return None
@@ -197,7 +183,7 @@ class KubernetesExecutor:
                 try:
                     body = await self._cluster.get(path_of("apps/v1", plural, namespace, name))
                     found.append(Workload(kind, body))
-                except ClusterError as error:
+                except RequestFailed as error:
                     if error.status == HTTPStatus.FORBIDDEN:  # A Role may leave out a kind.
                         forbidden = forbidden or error
                     elif error.status != HTTPStatus.NOT_FOUND:
@@ -227,7 +213,7 @@ class KubernetesExecutor:
             try:
                 await self._cluster.patch(workload.path, patch, dry_run=dry_run)
                 return f"{workload}: {said}"
-            except ClusterError as error:
+            except RequestFailed as error:
                 if error.status != HTTPStatus.CONFLICT:
                     raise outcome_of(error) from None
         raise Refused(f"{workload} keeps changing: try again in a moment")

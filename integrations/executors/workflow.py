@@ -14,11 +14,11 @@ from graph.records.services import Target
 from graph.records.text import listed
 from graph.records.time import Clock
 from integrations.credentials import secret_from
-from integrations.executors.gitops.github import GitHub, GitHubOptions
+from integrations.exchanges import Object, RequestFailed
 from integrations.executors.interface import NoAnswer, Refused
-from integrations.executors.kubernetes import answering, outcome_of
+from integrations.executors.outcomes import answering, outcome_of
 from integrations.files import parse_yaml, validate
-from integrations.kubernetes.client import ClusterError, Object
+from integrations.github.client import PAGE, GitHub, GitHubOptions
 from integrations.kubernetes.versions import History, Release
 
 DEPLOYMENTS = 20
@@ -64,10 +64,8 @@ class WorkflowExecutor:
         **_: object,
     ) -> Self:
         checked = validate(WorkflowOptions, dict(options), where)
-        return cls(
-            checked,
-            GitHub(checked, secret_from(environ, checked.token_env, f"{where}.token_env"), http),
-        )
+        token = secret_from(environ, checked.token_env, f"{where}.token_env")
+        return cls(checked, GitHub(http, checked.api_url, checked.repository, token))
 
     async def read(self, target: Target) -> TargetState:
         with answering():
@@ -75,7 +73,7 @@ class WorkflowExecutor:
 
     async def dry_run(self, action: Action, state: TargetState) -> str:
         with answering():
-            inputs, branch = await self._inputs(action, state), await self._github.branch()
+            inputs, branch = await self._inputs(action, state), await self._branch()
             workflow = await self._github.get(self._path)
             if workflow["state"] != "active":
                 raise Refused(f"{self._options.workflow} is disabled: enable it on GitHub")
@@ -87,12 +85,12 @@ class WorkflowExecutor:
         with answering(Refused):
             if run := await self._run(key):
                 return f"started {run['html_url']}"
-            inputs, branch = await self._inputs(action, state), await self._github.branch()
+            inputs, branch = await self._inputs(action, state), await self._branch()
         try:
             await self._github.write(
                 "POST", f"{self._path}/dispatches", ref=branch, inputs=inputs | {"key": digest(key)}
             )
-        except ClusterError as error:
+        except RequestFailed as error:
             raise outcome_of(error) from None
         return self._in_words(inputs, branch)
 
@@ -113,18 +111,21 @@ class WorkflowExecutor:
             raise Refused(f"workflow run {run['html_url']} ended as {ending}: see what it changed")
         return None
 
+    async def _branch(self) -> str:
+        return self._options.branch or await self._github.default_branch()
+
     def _in_words(self, inputs: Mapping[str, str], branch: str) -> str:
         given = ", ".join(f"{name}={value}" for name, value in inputs.items())
         return f"run {self._options.workflow} on {self._github.repository}@{branch} with {given}"
 
     async def _run(self, key: str) -> Object | None:
         for page in range(1, RUN_PAGES + 1):
-            query: dict[str, str | int] = {"event": "workflow_dispatch", "per_page": 100}
-            runs = (await self._github.get(f"{self._path}/runs", page=page, **query))[
-                "workflow_runs"
-            ]
+            listing = await self._github.get(
+                f"{self._path}/runs", event="workflow_dispatch", per_page=PAGE, page=page
+            )
+            runs = listing["workflow_runs"]
             found = next((run for run in runs if digest(key) in run["display_title"]), None)
-            if found or len(runs) < 100:
+            if found or len(runs) < PAGE:
                 return found
         return None
 
@@ -139,7 +140,7 @@ class WorkflowExecutor:
         statuses = await asyncio.gather(
             *(self._github.get(f"/deployments/{each['id']}/statuses") for each in found)
         )
-        branch = await self._github.branch()
+        branch = await self._branch()
         history = History(
             [
                 _release(deployment, branch)

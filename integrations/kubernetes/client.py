@@ -3,35 +3,28 @@
 import asyncio
 import json
 from collections.abc import Mapping
-from contextlib import aclosing
 from http import HTTPStatus
-from typing import Any, Literal
-from urllib.parse import quote
+from typing import Literal
+from urllib.parse import quote, urlsplit
 
 import httpx
 
 from graph.records.base import BadInput
-from graph.records.text import REDACTED, clean, redact, shorten
 from graph.records.time import Clock
+from integrations.exchanges import (
+    NoReply,
+    Object,
+    Reply,
+    RequestFailed,
+    exchange,
+    json_in,
+    reason_in,
+)
 from integrations.kubernetes.credentials import Credentials, sign_in
 from integrations.kubernetes.kubeconfig import ClusterOptions, find_access
 
-type Object = dict[str, Any]
-
 PAGE = 500
 MOST_PAGES = 400
-LARGEST_REPLY = 64 * 2**20
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-_REFUSALS = frozenset({400, 401, 403, 404, 405, 409, 410, 413, 415, 422, 429})
-
-
-class ClusterError(Exception):
-    """The message is fit for a card, and holds no secret."""
-
-    def __init__(self, message: str, status: int | None = None, *, sent: bool = True) -> None:
-        super().__init__(message)
-        self.status = status
-        self.changed_nothing = not sent or status in _REFUSALS
 
 
 def path_of(group: str, plural: str, namespace: str | None = None, name: str | None = None) -> str:
@@ -42,7 +35,7 @@ def path_of(group: str, plural: str, namespace: str | None = None, name: str | N
 
 
 class Cluster:
-    """Raises BadInput if no cluster is configured. Every request raises ClusterError.
+    """Raises BadInput if no cluster is configured. Every request raises RequestFailed.
 
     It keeps no connection, so there is nothing to close, and none goes stale before a fix.
     """
@@ -71,7 +64,7 @@ class Cluster:
             if not (more := page["metadata"].get("continue")):
                 return items
             query["continue"] = more
-        raise ClusterError(f"Kubernetes lists over {PAGE * MOST_PAGES:,} objects: name namespaces")
+        raise RequestFailed(f"Kubernetes lists over {PAGE * MOST_PAGES:,} objects: name namespaces")
 
     async def patch(
         self,
@@ -87,17 +80,10 @@ class Cluster:
     async def _ask(
         self, method: str, path: str, query: Mapping[str, str], body: object = None, kind: str = ""
     ) -> Object:
-        request = httpx.Request(
-            method,
-            self._access.server.server.rstrip("/") + path,
-            params=query,
-            headers={"Accept": "application/json"} | ({"Content-Type": kind} if kind else {}),
-            content=json.dumps(body) if kind else None,
-        )
-        status, reply = await self._send(request)
+        status, _, reply = await self._send(method, path, query, body, kind)
         if status == HTTPStatus.UNAUTHORIZED:  # Nothing was done, and the token may have rotated.
             self._credentials = None
-            status, reply = await self._send(request)
+            status, _, reply = await self._send(method, path, query, body, kind)
         return await asyncio.to_thread(_answer, status, reply)
 
     async def _signed_in(self) -> Credentials:
@@ -109,64 +95,33 @@ class Cluster:
                 self._credentials = await sign_in(self._access, self._environ, now)
         except (BadInput, TimeoutError) as error:
             why = str(error) or f"the exec plugin took over {self._timeout:g} s"
-            raise ClusterError(f"could not sign in to Kubernetes: {why}", sent=False) from None
+            raise RequestFailed(f"could not sign in to Kubernetes: {why}", sent=False) from None
         return self._credentials
 
-    async def _send(self, request: httpx.Request) -> tuple[int, bytes]:
+    async def _send(
+        self, method: str, path: str, query: Mapping[str, str], body: object, kind: str
+    ) -> Reply:
         credentials, server = await self._signed_in(), self._access.server
+        headers = {"Accept": "application/json"} | ({"Content-Type": kind} if kind else {})
         if credentials.token:
-            request.headers["Authorization"] = f"Bearer {credentials.token}"
-        if server.tls_server_name:
-            request.extensions["sni_hostname"] = server.tls_server_name
-        name = f"Kubernetes at {request.url.host}"
-        async with httpx.AsyncClient(
-            verify=credentials.tls, proxy=server.proxy_url or None
-        ) as http:
-            return await exchange(http, request, name, self._timeout)
-
-
-async def exchange(
-    http: httpx.AsyncClient, request: httpx.Request, name: str, seconds: float
-) -> tuple[int, bytes]:
-    """Send a request once, within bounds. Raises ClusterError, calling the server `name`."""
-    # Connecting gives up first, so that it is told apart from a request left unanswered.
-    request.extensions["timeout"] = httpx.Timeout(None, connect=seconds / 2).as_dict()
-    # A kept connection that has gone stale would leave the next fix's outcome unknown.
-    request.headers["Connection"] = "close"
-    request.headers["Accept-Encoding"] = "gzip"
-    request.headers["User-Agent"] = "firstcause"
-    reply = bytearray()
-    try:
-        async with (
-            asyncio.timeout(seconds),
-            aclosing(await http.send(request, stream=True, follow_redirects=False)) as response,
-        ):
-            async for chunk in response.aiter_bytes():
-                reply += chunk
-                if len(reply) > LARGEST_REPLY:
-                    raise ClusterError(f"{name} sent over {LARGEST_REPLY // 2**20} MiB")
-    except _NEVER_SENT as error:
-        trust = " (its certificate is not trusted)" if "CERTIFICATE" in str(error) else ""
-        raise ClusterError(f"could not connect to {name}{trust}", sent=False) from None
-    except TimeoutError:
-        raise ClusterError(f"{name} did not answer in {seconds:g} s") from None
-    except (httpx.HTTPError, OSError) as error:
-        raise ClusterError(f"{name} broke off ({type(error).__name__})") from None
-    return response.status_code, bytes(reply)
-
-
-def json_in(body: bytes) -> Any:
-    """None for anything else, such as a proxy's error page."""
-    try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
-        return None
-
-
-def for_a_card(said: object, token: str | None = None) -> str:
-    text = clean(str(said or "no reason given"))
-    text = text.replace(token, REDACTED) if token else text
-    return shorten(" ".join(redact(text[:2000]).split()), 240)
+            headers["Authorization"] = f"Bearer {credentials.token}"
+        tls_name = {"sni_hostname": server.tls_server_name} if server.tls_server_name else {}
+        http = httpx.AsyncClient(verify=credentials.tls, proxy=server.proxy_url or None)
+        try:
+            async with http:
+                return await exchange(
+                    http,
+                    method,
+                    server.server.rstrip("/") + path,
+                    seconds=self._timeout,
+                    headers=headers,
+                    keep_alive=False,
+                    params=query,
+                    content=json.dumps(body) if kind else None,
+                    extensions=tls_name,
+                )
+        except NoReply as error:
+            raise error.naming(f"Kubernetes at {urlsplit(server.server).hostname}") from None
 
 
 def _answer(status: int, body: bytes) -> Object:
@@ -174,10 +129,10 @@ def _answer(status: int, body: bytes) -> Object:
     if status == HTTPStatus.OK:
         if isinstance(reply, dict) and isinstance(reply.get("metadata"), dict):
             return reply
-        raise ClusterError("the reply is not from a Kubernetes API server: check its address")
+        raise RequestFailed("the reply is not from a Kubernetes API server: check its address")
     if status == HTTPStatus.UNAUTHORIZED:
-        raise ClusterError("Kubernetes did not accept the credentials: renew them", status)
-    shown = for_a_card(isinstance(reply, dict) and reply.get("message"))
+        raise RequestFailed("Kubernetes did not accept the credentials: renew them", status)
+    shown = reason_in(reply)
     if status == HTTPStatus.FORBIDDEN and " cannot " in shown:
         shown += ": grant that in the bot's Role"
-    raise ClusterError(f"Kubernetes answered {status}: {shown}", status)
+    raise RequestFailed(f"Kubernetes answered {status}: {shown}", status)

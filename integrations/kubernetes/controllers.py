@@ -3,7 +3,8 @@
 from http import HTTPStatus
 
 from integrations.argocd import syncs_automatically
-from integrations.kubernetes.client import Cluster, ClusterError, Object, path_of
+from integrations.exchanges import Object, RequestFailed
+from integrations.kubernetes.client import Cluster, path_of
 from integrations.kubernetes.workloads import Workload
 
 _IN_GIT = "change it in Git (a `gitops` executor opens that pull request for a rollback)"
@@ -12,7 +13,7 @@ _HELM = "helm.toolkit.fluxcd.io"
 
 
 async def reverter(cluster: Cluster, workload: Workload, argocd_namespace: str) -> str | None:
-    """Who would revert an edit, and what to do instead. Raises ClusterError."""
+    """Who would revert an edit, and what to do instead. Raises RequestFailed."""
     for owner in workload.body["metadata"].get("ownerReferences") or ():
         if owner.get("controller"):
             name = f"{owner['kind']} {owner['name']}"
@@ -21,7 +22,7 @@ async def reverter(cluster: Cluster, workload: Workload, argocd_namespace: str) 
 
 
 async def autoscaler(cluster: Cluster, workload: Workload) -> str | None:
-    """The name of its HorizontalPodAutoscaler. Raises ClusterError."""
+    """The name of its HorizontalPodAutoscaler. Raises RequestFailed."""
     path = path_of("autoscaling/v2", "horizontalpodautoscalers", workload.namespace)
     for found in await cluster.list(path):
         target = found["spec"]["scaleTargetRef"]
@@ -33,7 +34,7 @@ async def autoscaler(cluster: Cluster, workload: Workload) -> str | None:
 async def _if_readable(cluster: Cluster, path: str) -> Object | None:
     try:
         return await cluster.get(path)
-    except ClusterError as error:
+    except RequestFailed as error:
         if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
             return None
         raise

@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Literal
 
 from graph.records.base import digest
-from integrations.kubernetes.client import Cluster, Object, path_of
+from integrations.exchanges import Object
+from integrations.kubernetes.client import Cluster, path_of
 from integrations.kubernetes.versions import History, Release, tag_of
 
 type Kind = Literal["Deployment", "StatefulSet"]

@@ -8,7 +8,7 @@ from graph.records.services import Target
 from graph.records.signals import Change
 from graph.records.text import listed
 from integrations.argocd import ArgoCD, ArgoOptions, sync_history, workloads_in
-from integrations.kubernetes.client import ClusterError, Object
+from integrations.exchanges import Object, RequestFailed
 from integrations.sources.interface import Fetched, Run, SourceFailed, SourceType
 from integrations.sources.rollouts import LOOKBACK
 
@@ -21,7 +21,7 @@ async def fetch(options: Options, run: Run) -> Fetched:
     argo = ArgoCD(options, run.secret(options.token_env), run.http)
     try:
         applications = await argo.applications()
-    except ClusterError as error:
+    except RequestFailed as error:
         raise SourceFailed(str(error)) from None
     changes: list[Change] = []
     state, unplaced = {}, []

@@ -1,11 +1,10 @@
 """Asking a source's server over HTTP, and saying what to do when it refuses."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from integrations.exchanges import NoReply, exchange
+from integrations.exchanges import NoReply, exchange, json_in
 from integrations.sources.interface import Run, SourceFailed
 
 SECONDS = 30
@@ -17,13 +16,13 @@ _ADVICE = {
 }
 
 
-async def get(
+async def get_json(
     run: Run,
     server: str,
     url: str,
     params: Mapping[str, str | int] | None = None,
     headers: Mapping[str, str] | None = None,
-) -> bytes:
+) -> Any:
     """`server` names it in errors. Raises SourceFailed."""
     try:
         reply = await exchange(
@@ -35,18 +34,6 @@ async def get(
         advice = "give the address that it redirects to" if status < 400 else None
         advice = advice or _ADVICE.get(status, "it will be asked again")
         raise SourceFailed(f"{server} answered {status}: {advice}")
-    return reply.body
-
-
-async def get_json(
-    run: Run,
-    server: str,
-    url: str,
-    params: Mapping[str, str | int] | None = None,
-    headers: Mapping[str, str] | None = None,
-) -> Any:
-    body = await get(run, server, url, params, headers)
-    try:
-        return await asyncio.to_thread(json.loads, body)
-    except (ValueError, RecursionError):
-        raise SourceFailed(f"{server} sent a reply that is not JSON: check `url`") from None
+    if (found := await asyncio.to_thread(json_in, reply.body)) is None:
+        raise SourceFailed(f"{server} sent a reply that is not JSON: check `url`")
+    return found

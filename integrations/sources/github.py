@@ -6,19 +6,19 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from functools import partial
 
-from pydantic import Field, HttpUrl
+from pydantic import Field
 
 from graph.records.base import Record, digest
 from graph.records.facts import Facts
 from graph.records.signals import Change
 from integrations.catalogues.entries import Paths
 from integrations.changes.reported import reported
-from integrations.exchanges import ServerUrl
+from integrations.exchanges import RequestFailed, ServerUrl
 from integrations.files import MAX_FILE_BYTES
-from integrations.github import Entry, PullRequest, Repository
-from integrations.sources.asking import get
+from integrations.github.client import API_URL, GitHub
+from integrations.github.repository import Entry, PullRequest, Repository
+from integrations.sources.asking import SECONDS
 from integrations.sources.checkout import facts_in, homes, is_readable, services_touched
 from integrations.sources.interface import Fetched, Run, SourceFailed, SourceType
 
@@ -30,7 +30,7 @@ _OVERLAP = timedelta(minutes=2)
 class Options(Record):
     repository: str = Field(pattern=r"^[\w-][\w.-]*/\.?[\w-][\w.-]*$")
     branch: str | None = None
-    url: ServerUrl = HttpUrl("https://api.github.com")
+    url: ServerUrl = API_URL
     token_env: str | None = None
     paths: Paths = ()
     """Patterns or folders to read. With none, whatever looks readable."""
@@ -47,18 +47,16 @@ class Options(Record):
         return named or (inside and is_readable(path))
 
 
-async def _get(
-    options: Options, run: Run, path: str, query: Mapping[str, str | int], media: str
-) -> bytes:
-    headers = {"Accept": media, "X-GitHub-Api-Version": "2022-11-28"}
-    if options.token_env:
-        headers["Authorization"] = f"Bearer {run.secret(options.token_env)}"
-    url = f"{str(options.url).rstrip('/')}/repos/{options.repository}{path}"
-    return await get(run, "GitHub", url, query, headers)
-
-
 async def _fetch(options: Options, run: Run) -> Fetched:
-    repository = Repository(partial(_get, options, run))
+    token = run.secret(options.token_env) if options.token_env else ""
+    github = GitHub(run.http, options.url, options.repository, token, SECONDS, keep_alive=True)
+    try:
+        return await _read(Repository(github), options, run)
+    except RequestFailed as error:
+        raise SourceFailed(str(error)) from None
+
+
+async def _read(repository: Repository, options: Options, run: Run) -> Fetched:
     about = await repository.about()
     branch = options.branch or about.default_branch
     tree = await repository.tree(branch)

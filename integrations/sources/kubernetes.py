@@ -9,7 +9,8 @@ from integrations.catalogues.entries import Names
 from integrations.catalogues.kubernetes import cluster as seen
 from integrations.catalogues.kubernetes.importer import facts_of, names_of
 from integrations.catalogues.kubernetes.objects import objects_in
-from integrations.kubernetes.client import Cluster, ClusterError, path_of
+from integrations.exchanges import RequestFailed
+from integrations.kubernetes.client import Cluster, path_of
 from integrations.kubernetes.kubeconfig import ClusterOptions
 from integrations.sources.interface import Fetched, Run, SourceFailed, SourceType
 
@@ -40,7 +41,7 @@ async def _fetch(options: Options, run: Run) -> Fetched:
         for namespace in [None] if everywhere else options.namespaces:
             try:
                 found = await cluster.list(path_of(group, f"{kind.lower()}s", namespace))
-            except ClusterError as error:
+            except RequestFailed as error:
                 if (group, kind) in _NEEDED or error.status not in _ABSENT:
                     raise SourceFailed(str(error)) from None
                 continue

@@ -9,7 +9,8 @@ from graph.records.base import digest
 from graph.records.services import Target
 from graph.records.signals import Change
 from graph.records.text import listed
-from integrations.kubernetes.client import Cluster, ClusterError, Object, path_of
+from integrations.exchanges import Object, RequestFailed
+from integrations.kubernetes.client import Cluster, path_of
 from integrations.kubernetes.kubeconfig import ClusterOptions
 from integrations.kubernetes.versions import History, Release
 from integrations.kubernetes.workloads import (
@@ -49,7 +50,7 @@ async def fetch(options: Options, run: Run) -> Fetched:
         # Revisions far outnumber workloads, so they are listed only where there is news.
         moved = [w for w in workloads if _has_moved(w, state[w.uid].partition(" ")[2])]
         owned = await _revisions(cluster, moved, everywhere=not options.namespaces)
-    except ClusterError as error:
+    except RequestFailed as error:
         raise SourceFailed(str(error)) from None
     services = _services(workloads, run)
     changes: list[Change] = []

@@ -13,7 +13,7 @@ import httpx
 
 from graph.records.base import BadInput
 from graph.records.checks import CheckOutcome
-from graph.records.text import REDACTED, hide, names_a_secret, secrets_in, shorten
+from graph.records.text import REDACTED, names_a_secret, one_line, secrets_in
 from integrations.credentials import secret_from
 from integrations.programs import LARGEST_OUTPUT, CutOff, NotStarted, run_program
 from integrations.prometheus import Prometheus, QueryFailed
@@ -49,15 +49,12 @@ class Prober:
         return "passed" if passed else "failed", self.shown(check, observed)
 
     def shown(self, check: Check, text: str) -> str:
-        """Secrets are hidden before the text is cut, so that no half of one is left."""
         named = list(check.command.pass_env) if check.command else []
         if check.http:
             named += [*check.http.headers_env.values(), check.http.token_env or ""]
         values = [self.environ.get(name, "").strip() for name in named]
         secrets = [*(value for value in values if len(value) > 3), *secrets_in(self.environ)]
-        for secret in sorted(secrets, key=len, reverse=True):
-            text = text.replace(secret, REDACTED)
-        return shorten(" ".join(hide(text[:5000], ()).split()), LONGEST_SHOWN)
+        return one_line(text, LONGEST_SHOWN, secrets)
 
     async def _see(self, check: Check, now: datetime) -> Seen:
         probe = check.probe

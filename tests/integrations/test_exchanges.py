@@ -37,3 +37,30 @@ async def test_a_failure_says_whether_it_was_sent_and_quotes_nothing(error, kind
     with pytest.raises(NoReply) as raised:
         await ask(fail)
     assert raised.type is kind and "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("error", "certain"),
+    [(httpx.ConnectError, True), (httpx.ConnectTimeout, True), (httpx.ProxyError, True)]
+    + [(error, False) for error in (httpx.ReadTimeout, httpx.WriteError, OSError)],
+)
+async def test_only_a_request_that_never_left_is_sure_to_have_changed_nothing(error, certain):
+    def fail(request):
+        raise error("cut")
+
+    with pytest.raises(NoReply) as raised:
+        await ask(fail)
+    assert raised.value.naming("GitHub").changed_nothing is certain
+
+
+async def test_a_cookie_from_one_reply_is_not_sent_with_the_next_request():
+    sent = []
+
+    def answer(request):
+        sent.append(request.headers.get("Cookie"))
+        return httpx.Response(200, headers={"Set-Cookie": "session=another-token-s"})
+
+    async with httpx.AsyncClient(transport=httpx.MockTransport(answer)) as http:
+        for _ in range(2):
+            await exchange(http, "GET", "http://server.test/", seconds=1)
+    assert sent == [None, None]

@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from integrations.exchanges import RequestFailed
 from integrations.kubernetes import client
-from integrations.kubernetes.client import Cluster, ClusterError, path_of
+from integrations.kubernetes.client import Cluster, path_of
 from integrations.kubernetes.kubeconfig import ClusterOptions
 from tests.live.kubernetes import kubernetes as kubernetes
 from tests.world import Clock
@@ -64,7 +65,7 @@ async def test_a_service_accounts_token_is_read_again_when_it_rotates(kubernetes
     port = str(urlsplit(kubernetes.url).port)
     environ = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": port}
     pod = Cluster(ClusterOptions(service_account=tmp_path), environ, Clock(), "test")
-    with pytest.raises(ClusterError, match="did not accept the credentials"):
+    with pytest.raises(RequestFailed, match="did not accept the credentials"):
         await pod.get(DEFAULT)
     (tmp_path / "token").write_text(kubernetes.token + "\n")
     assert (await pod.get(DEFAULT))["kind"] == "Namespace"
@@ -74,6 +75,6 @@ async def test_a_service_accounts_token_is_read_again_when_it_rotates(kubernetes
 async def test_a_server_signed_by_another_authority_is_sent_nothing(kubernetes):
     path = kubernetes.kubeconfig()
     path.write_text(path.read_text().replace("apiserver.crt", "client.crt"))
-    with pytest.raises(ClusterError, match="certificate is not trusted") as raised:
+    with pytest.raises(RequestFailed, match="certificate is not trusted") as raised:
         await cluster(path).get(DEFAULT)
     assert raised.value.changed_nothing

@@ -11,9 +11,10 @@ from demo.slack.stage import SlackStage
 from graph.records.actions import Action
 from graph.records.services import Target
 from graph.records.time import system_clock
+from integrations.exchanges import RequestFailed
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.executors.kubernetes import KubernetesExecutor
-from integrations.kubernetes.client import Cluster, ClusterError
+from integrations.kubernetes.client import Cluster
 from integrations.telemetry.gathering import Readings
 from tests.integrations.executors.gitops.stand_in import TOKEN, GitHub
 from tests.live.kubernetes import Deployed, define, workload
@@ -270,14 +271,14 @@ async def test_a_patch_reported_as_not_applied_cannot_land_later(kubernetes, mon
 
     async def held_up(cluster, path, body, **_):
         delayed.append(lambda: cluster.patch(path, body))
-        raise ClusterError("no answer")
+        raise RequestFailed("no answer")
 
     with monkeypatch.context() as network, pytest.raises(NoAnswer):
         network.setattr(Cluster, "patch", held_up)
         await kube.apply(rollback("v1"), state, "key")
 
     assert [await kube.applied(rollback("v1"), state, "key") for _ in "12"] == [False, False]
-    with pytest.raises(ClusterError, match="409"):
+    with pytest.raises(RequestFailed, match="409"):
         await delayed[0]()
     with pytest.raises(Refused, match="too late"):
         await kube.apply(rollback("v1"), state, "key")

@@ -11,7 +11,7 @@ from pydantic import HttpUrl
 
 from graph.records.actions import TargetState
 from graph.records.base import Record, digest
-from graph.records.text import hide, shorten
+from graph.records.text import one_line
 from integrations.credentials import secret_from
 from integrations.executors.flags.switching import FlagExecutor
 from integrations.executors.http import NEVER_SENT, REFUSALS
@@ -60,7 +60,7 @@ class _Api:
         except ValueError:
             body = None
         if not response.is_success:
-            said = shorten(hide(text_at(body, "message")[:2000], [self._token]), 200)
+            said = one_line(text_at(body, "message"), 200, [self._token])
             failure = Refused if response.status_code in REFUSALS else NoAnswer
             raise failure(f"{self._name} answered {response.status_code}{said and ': '}{said}")
         return body

@@ -18,17 +18,14 @@ from graph.records.base import digest
 from graph.records.services import Target
 from graph.records.time import Clock
 from integrations.credentials import secret_from
-from integrations.executors.gitops.github import GitHub, GitHubOptions
+from integrations.exchanges import Object, RequestFailed
 from integrations.executors.gitops.pinning import pin
 from integrations.executors.interface import NoAnswer, Refused
-from integrations.executors.kubernetes import (
-    KubernetesExecutor,
-    KubernetesOptions,
-    answering,
-    outcome_of,
-)
+from integrations.executors.kubernetes import KubernetesExecutor, KubernetesOptions
+from integrations.executors.outcomes import answering, outcome_of
 from integrations.files import validate
-from integrations.kubernetes.client import Cluster, ClusterError, Object
+from integrations.github.client import GitHub, GitHubOptions
+from integrations.kubernetes.client import Cluster
 from integrations.kubernetes.versions import tag_of
 from integrations.kubernetes.workloads import differences
 
@@ -51,8 +48,9 @@ class _Commit:
 class PullRequestExecutor:
     """Versions and progress come from the cluster. Anything but a rollback is made there."""
 
-    def __init__(self, files: Mapping[str, str], kube: KubernetesExecutor, github: GitHub) -> None:
-        self._files = files
+    def __init__(self, options: GitOpsOptions, kube: KubernetesExecutor, github: GitHub) -> None:
+        self._files = options.files
+        self._base = options.branch
         self._kube = kube
         self._github = github
 
@@ -70,7 +68,7 @@ class PullRequestExecutor:
         checked = validate(GitOpsOptions, dict(options), where).relative_to(folder)
         kube = KubernetesExecutor(checked, Cluster(checked, environ, clock, where), clock)
         token = secret_from(environ, checked.token_env, f"{where}.token_env")
-        return cls(checked.files, kube, GitHub(checked, token, http))
+        return cls(checked, kube, GitHub(http, checked.api_url, checked.repository, token))
 
     async def read(self, target: Target) -> TargetState:
         reading = await self._kube.look(target)
@@ -104,7 +102,7 @@ class PullRequestExecutor:
             opened = await self._github.write(
                 "POST", "/pulls", title=title, body=body, head=_branch(key), base=commit.base
             )
-        except ClusterError as error:
+        except RequestFailed as error:
             raise outcome_of(error) from None
         if not opened:
             raise NoAnswer("GitHub's reply named no pull request")
@@ -154,7 +152,7 @@ class PullRequestExecutor:
         if not (path := self._files.get(action.target.name) or self._files.get("*")):
             raise Refused(f"name the file that pins {action.target} in this executor's `files`")
         path = path.replace("{service}", workload.name).replace("{namespace}", workload.namespace)
-        base = await self._github.branch()
+        base = self._base or await self._github.default_branch()
         parent = (await self._github.get(f"/git/ref/heads/{quote(base)}"))["object"]["sha"]
         text, replaces = await self._github.file(path, parent)
         pinned = await asyncio.to_thread(
@@ -184,7 +182,7 @@ class PullRequestExecutor:
         """GitHub answers 422 for a branch that is already there, or already gone."""
         try:
             await self._github.write(method, path, **body)
-        except ClusterError as error:
+        except RequestFailed as error:
             if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from graph.records.people import Shift, Turn
 from graph.records.services import Dependency
-from graph.records.text import redact
+from graph.records.text import hide, one_line, redact
 from graph.records.time import parse_duration, parse_instant
 from graph.records.topology import Topology
 
@@ -61,3 +61,11 @@ def test_reach_in_one_pass_agrees_with_a_walk_from_each(pairs):
     masks = topology.reached_by("abc")
     for bit, name in enumerate("abc"):
         assert {s for s, mask in masks.items() if mask >> bit & 1} == set(topology.below(name))
+
+
+def test_a_secret_that_holds_another_is_hidden_whole():
+    assert hide("got abc-hunter22-xyz", ["hunter22", "", "abc-hunter22-xyz"]) == "got [redacted]"
+
+
+def test_no_half_of_a_secret_is_left_where_a_line_is_cut():
+    assert "hun" not in one_line("said" + " " * 4990 + "hunter22hunter22", 80, ["hunter22hunter22"])

@@ -9,7 +9,7 @@ from graph.records.catalogue import Catalogue
 from graph.records.services import Service
 from graph.records.settling import settle
 from graph.records.time import parse_instant
-from integrations import github as client
+from integrations.github import repository
 from integrations.sources.github import SOURCE, Options
 from integrations.sources.interface import Run
 
@@ -90,7 +90,7 @@ async def test_its_files_are_read_and_its_catalogue_gives_no_authority():
 
 
 async def test_merged_pull_requests_land_on_the_nearest_service(monkeypatch):
-    monkeypatch.setattr(client, "PAGE", 2)
+    monkeypatch.setattr(repository, "PAGE", 2)
     server = GitHub(
         FILES,
         (1, ["web/pay/a.py", "README.md"]),

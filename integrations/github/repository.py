@@ -1,23 +1,18 @@
-"""A small client for one GitHub repository. It only reads."""
+"""Reading a GitHub repository: its files, and its merged pull requests."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 
 from graph.records.time import Instant
-from integrations.files import parse_json, validate
+from integrations.files import validate
+from integrations.github.client import PAGE, GitHub
 
-PAGE = 100
 MOST_PAGES = 30
 _AT_ONCE = 4
-_JSON = "application/vnd.github+json"
-
-type Get = Callable[[str, Mapping[str, str | int], str], Awaitable[bytes]]
-"""Takes a path under the repository's address, a query and a media type."""
 
 
 class Entry(BaseModel):
@@ -63,23 +58,22 @@ class _About(BaseModel):
 
 
 class Repository:
-    """Every method raises what `get` does, and BadInput for a reply that is not GitHub's."""
+    """Every method raises RequestFailed, and BadInput for a reply that is not GitHub's."""
 
-    def __init__(self, get: Get) -> None:
-        self._get = get
+    def __init__(self, github: GitHub) -> None:
+        self._github = github
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def about(self) -> _About:
-        return validate(_About, await self._json(""), "GitHub's reply")
+        return validate(_About, await self._github.get(""), "GitHub's reply")
 
     async def tree(self, branch: str) -> Tree:
-        reply = await self._json(f"/git/trees/{quote(branch, safe='')}", recursive=1)
+        reply = await self._github.get(f"/git/trees/{quote(branch, safe='')}", recursive=1)
         return await asyncio.to_thread(validate, Tree, reply, "GitHub's list of files")
 
     async def content(self, entry: Entry) -> bytes:
         async with self._turns:
-            path = f"/git/blobs/{quote(entry.sha, safe='')}"
-            return await self._get(path, {}, "application/vnd.github.raw+json")
+            return await self._github.raw(f"/git/blobs/{quote(entry.sha, safe='')}")
 
     async def merged(self, branch: str, since: datetime) -> list[PullRequest]:
         found: list[PullRequest] = []
@@ -104,10 +98,6 @@ class Repository:
     async def _page[M: BaseModel](
         self, model: type[M], path: str, number: int, **query: str
     ) -> list[M]:
-        reply = await self._json(path, per_page=PAGE, page=number, **query)
+        reply = await self._github.get(path, per_page=PAGE, page=number, **query)
         items = reply if isinstance(reply, list) else [reply]
         return [validate(model, item, f"GitHub's reply to {path}") for item in items]
-
-    async def _json(self, path: str, **query: str | int) -> Any:
-        text = (await self._get(path, query, _JSON)).decode(errors="replace")
-        return await asyncio.to_thread(parse_json, text, "GitHub's reply")

@@ -1,0 +1,1 @@
+"""GitHub: one client, and what is read and written through it."""
