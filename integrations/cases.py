@@ -3,7 +3,6 @@
 import gzip
 import json
 import math
-import tempfile
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from graph.records.base import BadInput, Record, digest
 from graph.records.catalogue import Catalogue
 from graph.records.checks import Observation
 from graph.records.diagnosis import Case
+from graph.records.disk import write_whole
 from graph.records.services import Dependency, DependencyKind, Flag, Service, ServiceKind
 from graph.records.signals import Alert, Change, HealthLimits, Series
 from graph.records.time import Instant, parse_instant
@@ -168,17 +168,6 @@ def write_case(path: Path, recorded: CaseFile) -> None:
     if len(data) > MAX_FILE_BYTES:
         raise BadInput(f"{path}: the case is over the limit of 50 MB; record a shorter window")
     write_whole(path, gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Or not at all. Raises BadInput."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_bytes(data)
-            draft.replace(path)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def _text(path: Path) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import json
-import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,6 +13,7 @@ import structlog
 from bot.context import Bot
 from graph.queries import incidents, retention
 from graph.records.base import Record, digest
+from graph.records.disk import write_durably
 from graph.records.memory import Aging, Doomed
 
 WAIT = timedelta(hours=24)
@@ -83,17 +83,6 @@ def _folder(bot: Bot) -> Path:
 
 def _archive(folder: Path, kind: str, now: datetime, rows: Iterable[Mapping[str, Any]]) -> Path:
     text = "".join(json.dumps(row) + "\n" for row in rows)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{kind}-{now:%Y-%m-%d}-{digest(text)}.jsonl.gz"
-    unfinished = path.with_suffix(".part")
-    with unfinished.open("wb") as file:
-        file.write(gzip.compress(text.encode()))
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
-    entry = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(entry)
-    finally:
-        os.close(entry)
+    write_durably(path, gzip.compress(text.encode()))
     return path

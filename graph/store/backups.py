@@ -2,17 +2,17 @@
 
 import asyncio
 import hashlib
-import os
 from datetime import datetime
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Literal
 
 from pydantic import ValidationError
 from redis import exceptions
 from redis.client import NEVER_DECODE
 
+from graph.queries.leadership import vacate
 from graph.records.base import BadInput, Record
+from graph.records.disk import write_durably
 from graph.records.time import Instant
 from graph.store.connection import Store
 from graph.store.errors import StoreDown
@@ -40,7 +40,7 @@ async def back_up(store: Store, path: Path, now: datetime) -> Label:
         raise StoreDown(f"The store at {store.place} gave no dump: {str(error)[:200]}") from error
     checksum = await asyncio.to_thread(lambda: hashlib.sha256(dump).hexdigest())
     label = Label(format=FORMAT, graph=store.name, made_at=now, size=len(dump), sha256=checksum)
-    await asyncio.to_thread(_write, path, label.model_dump_json().encode() + b"\n" + dump)
+    await asyncio.to_thread(write_durably, path, label.model_dump_json().encode() + b"\n" + dump)
     return label
 
 
@@ -93,7 +93,7 @@ async def restore(store: Store, dump: bytes) -> None:
         ) from None
     except (exceptions.RedisError, OSError) as error:
         raise StoreDown(f"The store at {store.place} is down: {str(error)[:200]}") from error
-    await store.write("MATCH (m:Meta) SET m.leader = NULL")
+    await vacate(store)  # The dump holds the lease of whoever led when it was made.
 
 
 async def snapshot(store: Store, folder: Path, now: datetime) -> None:
@@ -106,15 +106,3 @@ async def snapshot(store: Store, folder: Path, now: datetime) -> None:
 def snapshots(folder: Path) -> list[Path]:
     """Oldest first."""
     return sorted(folder.glob(f"*{SUFFIX}"))
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, prefix=".", delete_on_close=False) as draft:
-            draft.write(content)
-            draft.flush()
-            os.fsync(draft.fileno())
-            Path(draft.name).replace(path)
-    except OSError as error:
-        raise BadInput(f"{path}: it could not be written: {error.strerror}") from None

@@ -9,13 +9,14 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from json import dumps
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 from graph.records.actions import TargetState
 from graph.records.base import BadInput, Record, digest
+from graph.records.disk import NotWritten, write_whole
 from graph.records.text import shorten
 from integrations.executors.flags.switching import FlagExecutor
 from integrations.executors.interface import Refused
@@ -60,18 +61,9 @@ class FlagdFile:
             path, content = self._path.resolve(), self._edited(flag, to)
             # flagd serves a half-written file as one with no flags at all.
             try:
-                with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
-                    try:
-                        draft.write(content)
-                        draft.flush()
-                        os.fsync(draft.fileno())
-                        _copy_access(path, draft.name)
-                        Path(draft.name).replace(path)
-                    except OSError:
-                        Path(draft.name).unlink()
-                        raise
-            except OSError as error:
-                raise Refused(f"{path.name} could not be replaced: {error.strerror}") from None
+                write_whole(path, content, mode=0o600, prepare=partial(_copy_access, path))
+            except NotWritten as error:
+                raise Refused(f"{path.name} could not be replaced: {error.reason}") from None
 
     def _edited(self, flag: str, to: str) -> bytes:
         """The file's bytes with one word changed, checked to mean just that."""
@@ -118,7 +110,7 @@ class FlagdFile:
         return found
 
 
-def _copy_access(path: Path, draft: str) -> None:
+def _copy_access(path: Path, draft: Path) -> None:
     """flagd often runs as another user, and must still be able to read the file."""
     was = path.stat()
     try:
@@ -126,7 +118,7 @@ def _copy_access(path: Path, draft: str) -> None:
     except PermissionError:
         with suppress(PermissionError):
             os.chown(draft, -1, was.st_gid)
-        by_group = was.st_mode & stat.S_IRGRP and Path(draft).stat().st_gid == was.st_gid
+        by_group = was.st_mode & stat.S_IRGRP and draft.stat().st_gid == was.st_gid
         if not (was.st_mode & stat.S_IROTH or by_group):
             raise PermissionError(0, "its owner or group would lose the right to read it") from None
     shutil.copymode(path, draft)

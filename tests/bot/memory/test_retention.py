@@ -8,6 +8,7 @@ from bot.context import open_bot
 from bot.memory.retention import preview, retain
 from bot.settings import Settings
 from graph.queries import alerts, incidents, memory, runs
+from graph.records.base import BadInput
 from graph.records.incidents import Event
 from graph.records.memory import Memory
 from graph.records.runs import Run
@@ -83,6 +84,6 @@ async def test_nothing_leaves_the_graph_if_the_archive_cannot_be_written(bot):
     bot.clock.ahead = timedelta(days=91)
     await retain(bot)
     bot.clock.ahead += timedelta(days=1)
-    with pytest.raises(FileExistsError):
+    with pytest.raises(BadInput, match="cannot be written"):
         await retain(bot)
     assert await stored(bot, "Alert") == ["loose"]
