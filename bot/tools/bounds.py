@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
 from bot.tools.tool import Result
+from graph.records.base import rebuilt
 from graph.records.text import hide, secrets_in, shorten
 
 LARGEST_RESULT = 40_000
@@ -24,7 +23,7 @@ def bounded[R: Result](result: R, environ: Mapping[str, str]) -> R:
     most = MOST_ITEMS
     while True:
         trimmer = _Trimmer(environ, most)
-        fitted: R = trimmer.trim(result)
+        fitted = rebuilt(result, trimmer.trim)
         if trimmer.cut:
             fitted = fitted.model_copy(update={"cut": True, "summary": f"{fitted.summary}\n{CUT}"})
         if most == 1 or len(fitted.model_dump_json()) <= LARGEST_RESULT:
@@ -44,9 +43,7 @@ class _Trimmer:
             text = hide(value, self._secrets)
             self.cut |= len(text) > LONGEST_TEXT
             return shorten(text, LONGEST_TEXT)
-        if isinstance(value, BaseModel):
-            return value.model_copy(update={name: self.trim(field) for name, field in value})
         if isinstance(value, tuple):
             self.cut |= len(value) > self._most
-            return tuple(map(self.trim, value[: self._most]))
+            return value[: self._most]
         return value

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict
 
@@ -24,3 +26,15 @@ def digest(*parts: object) -> str:
     """A short id that is the same whenever the parts are."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def rebuilt[T](value: T, change: Callable[[Any], Any]) -> T:
+    """A copy with `change` applied to it, and then to all that is inside, at every depth."""
+    new: Any = change(value)
+    if isinstance(new, BaseModel):
+        new = new.model_copy(update={name: rebuilt(field, change) for name, field in new})
+    elif isinstance(new, dict):
+        new = {key: rebuilt(item, change) for key, item in new.items()}
+    elif type(new) in (tuple, list):
+        new = type(new)(rebuilt(item, change) for item in new)
+    return cast(T, new)
