@@ -57,7 +57,9 @@ async def decide(kit: Toolkit, actor: Actor, proposal_id: str, verdict: Verdict)
         values, text, tasks = _effect(proposal, verdict, holder, name, authority.now)
         ask: tuple[str, ...] = ()
         if paired and verdict == "approve":
-            approvals = _with(Approval(actor=actor, person=holder.person), proposal, authority)
+            approvals = _approvals_with(
+                Approval(actor=actor, person=holder.person), proposal, authority
+            )
             both = {"needs_second": True, "approvals": approvals}
             if len(approvals) == 1:
                 team = authority.standing.owners[0].team
@@ -120,7 +122,9 @@ async def _authorise_one_of_two(
     raise Refused(_who_can(actor, authority, proposal, catalogue) + after)
 
 
-def _with(new: Approval, proposal: Proposal, authority: Authority) -> tuple[Approval, ...]:
+def _approvals_with(
+    new: Approval, proposal: Proposal, authority: Authority
+) -> tuple[Approval, ...]:
     """The approvals that stand. An earlier one is dropped if its giver has lost the right."""
     waited = authority.waited(proposal)
     standing = [a for a in proposal.approvals if authority.two_agree(a.actor, new.actor, waited)]

@@ -9,9 +9,9 @@ from pydantic import ConfigDict, Field, model_validator
 
 from graph.records.base import Record
 from graph.records.proposals import Freeze
+from graph.records.time import WEEKDAYS
 from playbooks.definitions import Words
 
-_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WEEKLY = re.compile(r"([a-z]{3,9})(?:\s+([01]?\d|2[0-3]):([0-5]\d))?")
 _DAY, _WEEK = timedelta(days=1), timedelta(weeks=1)
 
@@ -64,7 +64,7 @@ def _moment(text: str, zone: ZoneInfo, *, ending: bool = False) -> datetime | ti
     """An instant, or the time since Monday began."""
     whole_day = _DAY if ending and ":" not in text else timedelta(0)
     if weekly := _WEEKLY.fullmatch(text.strip().lower()):
-        for number, day in enumerate(_DAYS):
+        for number, day in enumerate(WEEKDAYS):
             if day.startswith(weekly[1]):
                 hours, minutes = int(weekly[2] or 0), int(weekly[3] or 0)
                 return timedelta(days=number, hours=hours, minutes=minutes) + whole_day

@@ -26,10 +26,10 @@ async def verify(kit: Toolkit, proposal_id: str) -> datetime | None:
     if not dossier or not proposal or proposal.state != "applied" or not proposal.applied_at:
         return None
     if any(other.undoes == proposal.id and other.steps_done for other in dossier.proposals):
-        return await _conclude(kit, proposal, "not_recovered", "it was undone before it helped")
+        return await _end(kit, proposal, "not_recovered", "it was undone before it helped")
     playbook = kit.playbooks.get(proposal.family)
     if not playbook:
-        return await _conclude(kit, proposal, "cannot_verify", "its playbook has been removed")
+        return await _end(kit, proposal, "cannot_verify", "its playbook has been removed")
     settle = playbook.verify.settle if kit.policy.settle is None else kit.policy.settle
     within = kit.policy.verify_within or playbook.verify.within
     now, settled = kit.clock(), proposal.applied_at + settle
@@ -41,7 +41,7 @@ async def verify(kit: Toolkit, proposal_id: str) -> datetime | None:
         return min(now + kit.sample_interval, settled + within)
     if outcome == "not_recovered":
         why += f", {spoken(now - proposal.applied_at)} after the fix"
-    return await _conclude(kit, proposal, outcome, why)
+    return await _end(kit, proposal, outcome, why)
 
 
 def conclude(recent: Mapping[str, Sequence[Health]]) -> tuple[Outcome, str]:
@@ -84,9 +84,7 @@ async def _health_since(kit: Toolkit, dossier: Dossier, since: datetime) -> dict
     }
 
 
-async def _conclude(
-    kit: Toolkit, proposal: Proposal, outcome: Outcome, why: str
-) -> datetime | None:
+async def _end(kit: Toolkit, proposal: Proposal, outcome: Outcome, why: str) -> datetime | None:
     now = kit.clock()
     lead = {
         "recovered": "Recovered",

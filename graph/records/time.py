@@ -9,6 +9,9 @@ from pydantic import BeforeValidator
 
 type Clock = Callable[[], datetime]
 
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+"""In the order of `datetime.weekday`. The `calendar` module's names follow the locale."""
+
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")

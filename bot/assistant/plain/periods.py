@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from graph.records.time import parse_instant
+from graph.records.time import WEEKDAYS, parse_instant
 
 _UNITS = {"m": 1 / 60, "h": 1, "d": 24, "w": 168, "mo": 720}
 _AMOUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "couple of": 2, "three": 3, "few": 3, "six": 6}
@@ -11,7 +11,6 @@ _LENGTH = (
     rf"(?:(\d{{1,4}}|{'|'.join(_AMOUNTS)}) ?)?"
     r"(months?|min(?:ute)?s?|hours?|hrs?|days?|weeks?|(?<=\d)[mhdw])\b"
 )
-_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DATE = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:\d\d)?)?", re.IGNORECASE
 )
@@ -54,7 +53,7 @@ def _day_in(text: str, now: datetime) -> datetime | None:
         return now + timedelta(days=1 if "tomorrow" in text else -1)
     if "tonight" in text or "last night" in text:
         return now.replace(hour=23, minute=0) - timedelta(days="last night" in text)
-    for number, name in enumerate(_DAYS):
+    for number, name in enumerate(WEEKDAYS):
         if name in text.replace("weekend", "saturday"):
             ahead = (number - now.weekday()) % 7
             return now + timedelta(days=ahead - 7 * bool(re.search(r"\b(?:last|was)\b", text)))
