@@ -1,24 +1,14 @@
 import re
-from datetime import UTC
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from simcord.components import validate_message_state, validate_modal
 
 from bot.cards.card import (
-    Bold,
-    Button,
-    Buttons,
-    Card,
-    Channel,
     Code,
-    Divider,
     Link,
-    Mention,
     Picture,
-    Section,
-    Time,
     say,
 )
 from bot.cards.form import Field, Form
@@ -30,37 +20,21 @@ from bot.doors.discord.markup import markdown, width
 from bot.doors.discord.slash import declaration, spoken
 from demo.discord import reading
 from graph.records.base import BadInput
+from tests.bot.doors.hostile_cards import cards_of, seeded, short_texts, texts_of
 
 ANA, EVE = "110000000000000001", "660000000000000006"
 AWKWARD = ["@everyone", "@", "here", f"<@{EVE}>", f"<@&{EVE}>", "[docs](https://evil.test)", "\\"]
 AWKWARD += ["*a* _b_ ~~c~~ `d` ||e||", "🔥", "\n", " ", "\ud800", "\x00", "# ", "- ", "word "]
-short = st.one_of(st.text(max_size=12), st.sampled_from(AWKWARD))
-texts = st.builds(lambda text, times: text * times, short, st.sampled_from([1, 1, 1, 20, 700]))
-
-
-def repeated(items, most, times):
-    lists = st.lists(items, max_size=most)
-    return st.builds(lambda some, n: tuple(some) * n, lists, st.sampled_from([1, 1, 1, times]))
-
-
-spans = st.one_of(
+texts = texts_of(AWKWARD)
+pictures = st.builds(Picture, short_texts(AWKWARD), st.sampled_from([b"", b"png"]), texts)
+cards = cards_of(
     texts,
-    st.builds(Bold, texts),
-    st.builds(Code, texts),
-    st.builds(Link, texts, texts.map("https://good.test/".__add__)),
-    st.builds(Mention, texts, st.sampled_from([{}, {"discord": ANA}, {"discord": f"&{EVE}"}])),
-    st.builds(Channel, texts, st.sampled_from([{}, {"discord": ANA}])),
-    st.builds(Time, st.datetimes(timezones=st.just(UTC))),
+    pictures,
+    platform="discord",
+    accounts=[ANA, f"&{EVE}"],
+    channel=ANA,
+    values=["", "P-1", "P" * 200],
 )
-buttons = st.builds(Button, texts, st.just("approve"), st.sampled_from(["", "P-1", "P" * 200]))
-blocks = st.one_of(
-    st.builds(Section, repeated(repeated(spans, 3, 4), 3, 6), st.booleans()),
-    st.builds(Buttons, repeated(buttons, 2, 14)),
-    st.builds(Picture, short, st.sampled_from([b"", b"png"]), texts),
-    st.just(Divider()),
-)
-cards = st.builds(Card, repeated(blocks, 4, 15), texts, st.sampled_from(["plain", "alarm"]))
-seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 @settings(seeded, max_examples=120)

@@ -2,21 +2,16 @@ import re
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bot.cards.card import (
     Bold,
-    Button,
-    Buttons,
     Card,
-    Channel,
     Code,
-    Divider,
     Link,
     Mention,
     Picture,
-    Section,
     Time,
     say,
 )
@@ -25,36 +20,20 @@ from bot.doors.slack.blocks import message, modal
 from bot.doors.slack.markup import typed
 from demo.slack.limits import block_faults, too_long, view_faults
 from demo.slack.workspace import Message, Workspace
+from tests.bot.doors.hostile_cards import cards_of, seeded, texts_of
 
 AWKWARD = ["<!channel>", "<@U0EVE>", "<https://evil.test|docs>", "@here", "&", "*a* _b_ ~c~ `d`"]
 AWKWARD += ["🔥", "\n", " ", "\ud800", "\x00", "https://evil.test", "word "]
-short = st.one_of(st.text(max_size=12), st.sampled_from(AWKWARD))
-texts = st.builds(lambda text, times: text * times, short, st.sampled_from([1, 1, 1, 20, 700]))
-
-
-def repeated(items, most, times):
-    lists = st.lists(items, max_size=most)
-    return st.builds(lambda some, n: tuple(some) * n, lists, st.sampled_from([1, 1, 1, times]))
-
-
-spans = st.one_of(
+texts = texts_of(AWKWARD)
+pictures = st.builds(Picture, st.sampled_from(["uploaded", "missing"]), st.just(b""), texts)
+cards = cards_of(
     texts,
-    st.builds(Bold, texts),
-    st.builds(Code, texts),
-    st.builds(Link, texts, texts.map("https://good.test/".__add__)),
-    st.builds(Mention, texts, st.sampled_from([{}, {"slack": "U0ANA"}, {"slack": "!here"}])),
-    st.builds(Channel, texts, st.sampled_from([{}, {"slack": "C0ONE"}])),
-    st.builds(Time, st.datetimes(timezones=st.just(UTC))),
+    pictures,
+    platform="slack",
+    accounts=["U0ANA", "!here"],
+    channel="C0ONE",
+    values=["", "P-1"],
 )
-buttons = st.builds(Button, texts, st.just("approve"), st.sampled_from(["", "P-1"]))
-blocks = st.one_of(
-    st.builds(Section, repeated(repeated(spans, 3, 4), 3, 6), st.booleans()),
-    st.builds(Buttons, repeated(buttons, 2, 14)),
-    st.builds(Picture, st.sampled_from(["uploaded", "missing"]), st.just(b""), texts),
-    st.just(Divider()),
-)
-cards = st.builds(Card, repeated(blocks, 4, 15), texts, st.sampled_from(["plain", "alarm"]))
-seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 def seen(card):
