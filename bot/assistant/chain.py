@@ -59,8 +59,9 @@ async def choose(bot: Bot, steps: Sequence[Step]) -> Endpoint:
                 return endpoint
             resting.append(cooldown)
     if busy := [cooldown.until for cooldown in resting if cooldown.kind in WORTH_WAITING]:
-        waiting_since = faults[0].at if faults else steps[0].at
-        if min(busy) <= waiting_since + bot.settings.assistant.patience:
+        first = faults[0] if faults else steps[0]
+        worked = timedelta(seconds=sum(step.seconds for step in steps[first.number + 1 :]))
+        if min(busy) - first.at - worked <= bot.settings.assistant.patience:
             raise Paused(min(busy))
     if not resting and not rejecting:
         raise Unanswered("no model is set up")
@@ -69,11 +70,16 @@ async def choose(bot: Bot, steps: Sequence[Step]) -> Endpoint:
 
 async def rest(bot: Bot, endpoint: Endpoint, fault: Fault) -> None:
     log.warning("a model failed", model=endpoint.model.name, kind=fault.kind, reason=str(fault))
-    if usual := COOLDOWNS.get(fault.kind):
-        last = (await runs.cooldowns(bot.store)).get(endpoint.id)
-        strikes = last.strikes + 1 if last and last.kind == fault.kind else 1
-        asked = timedelta(seconds=fault.retry_after or 0)
-        until = bot.clock() + (asked or usual * 2 ** min(strikes - 1, 3))
+    if not (usual := COOLDOWNS.get(fault.kind)):
+        return
+    now, last = bot.clock(), (await runs.cooldowns(bot.store)).get(endpoint.id)
+    strikes = 1
+    if last and last.kind == fault.kind:
+        # While it rests, a fault is from a request that was already on its way.
+        strikes = last.strikes if now < last.until else last.strikes + 1
+    asked = timedelta(seconds=fault.retry_after or 0)
+    until = now + (asked or usual * 2 ** min(strikes - 1, 3))
+    if not last or last.until < until:
         await runs.cool(
             bot.store, Cooldown(endpoint=endpoint.id, kind=fault.kind, until=until, strikes=strikes)
         )

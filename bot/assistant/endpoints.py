@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from bot.context import Bot
 from bot.settings.assistant import ModelSettings
-from bot.tools.bounds import hidden
 from graph.records.base import digest
-from graph.records.text import REDACTED, shorten
+from graph.records.text import hide, secrets_in, shorten
 
 if TYPE_CHECKING:
     from anthropic import APIStatusError, AsyncAnthropic
@@ -123,7 +122,7 @@ async def request(
             )
             return Reply.model_validate(raw.http_response.json())
     except APIStatusError as error:
-        said = hidden(str(error.api_message or "").replace(endpoint.key, REDACTED), bot.environ)
+        said = hide(str(error.api_message or ""), [endpoint.key, *secrets_in(bot.environ)])
         detail = shorten(f"HTTP {error.status_code} {said}".strip(), 300)
         raise Fault(_kind(error), detail, _retry_after(error)) from None
     except (APIError, TimeoutError) as error:
