@@ -53,7 +53,7 @@ def evidence_in(steps: Sequence[Step], names: Sequence[str] = ()) -> str:
     parts = []
     for step in steps:
         if step.kind == "tool" and not step.failed:
-            text, asked = _flat(" ".join(_strings(json.loads(step.content)))), step.arguments or ""
+            text, asked = _flat(_text_in(step.content)), _text_in(step.arguments or "{}")
             touched = " ".join(node.partition(":")[2] for node in step.touched)
             for name in names:
                 echo = mentions(asked, name) and not mentions(touched, name)
@@ -123,6 +123,11 @@ def _flat(text: str) -> str:
     """Words alone, so that `Fraud_Check` is `fraud-check`, and INC-1 is not within INC-12."""
     spaced = re.sub(r"\b(inc|v)[- ]?(?=\d)", r"\1 ", text.casefold())
     return f" {' '.join(_WORD.findall(spaced))} "
+
+
+def _text_in(stored: str) -> str:
+    """JSON's escapes would hide a name that has an accent or begins a line."""
+    return " ".join(_strings(json.loads(stored)))
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
-from bot.assistant.grounding import names_in, unfounded
+from bot.assistant.grounding import evidence_in, names_in, unfounded
 from graph.records.catalogue import Catalogue
 from graph.records.people import Person
+from graph.records.runs import Step
 from graph.records.services import Service
 
 CATALOGUE = Catalogue(
@@ -57,3 +60,16 @@ def test_everyday_words_and_names_that_were_found_pass(text):
 )
 def test_a_name_that_no_tool_gave_is_caught(text, name):
     assert wrong(text) == [name]
+
+
+@pytest.mark.parametrize(("name", "query"), [("prüf-db", "prüf-db"), ("ghost-db", "on\nghost-db")])
+def test_a_tool_that_repeats_a_name_is_no_evidence_however_json_spells_it(name, query):
+    echo = Step(
+        run="r",
+        number=2,
+        kind="tool",
+        at=0,
+        arguments=json.dumps({"query": query}),
+        content=json.dumps({"summary": f"Nothing matches {name}."}),
+    )
+    assert unfounded([name], evidence_in([echo], [name]), Catalogue(), "") == [name]
