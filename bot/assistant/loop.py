@@ -95,8 +95,8 @@ async def patiently[T](bot: Bot, attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def looked_at(steps: Sequence[Step]) -> str:
-    """The tools that were called, in words."""
-    tools = [s.tool for s in steps if s.tool in TOOLS and s.tool]
+    """The tools that gave a result, in words."""
+    tools = [s.tool for s in steps if s.tool and not s.failed]
     return listed([name.removeprefix("get_").replace("_", " ") for name in dict.fromkeys(tools)], 8)
 
 

@@ -40,10 +40,10 @@ async def reply(bot: Bot, run_id: str) -> datetime | None:
         log.exception("a question failed", run=run.id)
         text = "Something went wrong on my side. It is in my log."
         answer = Answer(shape="not_in_the_graph", text=text)
-    if run.progress or progress.shown:
+    # A slash command works in channels that the bot cannot post in. Only trying tells.
+    if run.progress or progress.shown or run.heading:
         looked = looked_at(await runs.steps(bot.store, run.id))
         await progress.show(f"Looked at: {looked}." if looked else "Looked into it.")
-    # A slash command works in channels that the bot cannot post in.
     direct = progress.refused and run.asker
     message = Message(
         key=f"answer:{run.id}",
