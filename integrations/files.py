@@ -229,7 +229,7 @@ def _describe(model: type[BaseModel], data: object, where: str, fault: ErrorDeta
         # A model's own validator may quote what it was given.
         cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
         secret = any(names_a_secret(str(step)) for step in location)
-        if isinstance(value, str) and value and (secret or redact(value) != value):
+        if isinstance(value, str) and value.strip() and (secret or redact(value) != value):
             cause = cause.replace(value, REDACTED).replace(value[:40], REDACTED)
         cause = redact(cause)
     # Pydantic names the branch of a union as a step, such as `function-after[check(), str]`.

@@ -19,6 +19,7 @@ from bot.settings.rotas import RotaSettings
 from bot.settings.sources import SourceSettings
 from bot.settings.telemetry import TelemetrySettings
 from bot.settings.tenants import TenantEntry, environ_of
+from bot.settings.tokens import Token
 from bot.settings.webhooks import WebhookSettings
 from graph.records.base import BadInput, Record
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
@@ -90,7 +91,7 @@ class Settings(Record):
     listen: str = "127.0.0.1:8400"
     public_url: PublicUrl | None = None
     """Where people's browsers reach the console. With it, cards link there."""
-    api_token: SecretStr | None = None
+    api_token: Token | None = None
     heartbeat_url: SecretStr | None = None
     """Fetched every minute while the bot is ready, for a monitor that alarms on silence."""
     command: str = Field(default="incident", pattern=r"^[a-z0-9_-]{1,31}$")
@@ -114,6 +115,12 @@ class Settings(Record):
     digest: DigestSettings = DigestSettings()
     assistant: AssistantSettings = AssistantSettings()
 
+    @field_validator("data")
+    @classmethod
+    def _with_home_spelt_out(cls, value: Path) -> Path:
+        """No shell expands the `~` in a unit file's variable, and all must mean one folder."""
+        return value.expanduser()
+
     @field_validator("listen")
     @classmethod
     def _is_an_address(cls, value: str) -> str:
@@ -131,6 +138,11 @@ class Settings(Record):
     def address(self) -> tuple[str, int]:
         host, _, port = self.listen.rpartition(":")
         return host.strip("[]") or "0.0.0.0", int(port)
+
+    @property
+    def own_data(self) -> Path:
+        """For files that are this tenant's alone, since `data` is every tenant's."""
+        return self.data if self.tenant == "default" else self.data / "tenants" / self.tenant
 
     def is_elsewhere(self, environment: str | None) -> bool:
         """Whether an alert or change names an environment other than this tenant's."""
@@ -159,12 +171,12 @@ def load_tenants(
     tenants = {}
     for name, entry in root.tenants.items():
         own = environ_of(name, root.tenants, environ)
-        settings = _read(root.folder / entry.config if entry.config else None, own)
+        settings = _read(root.folder / entry.config if entry.config else None, own, entry.prefix)
         tenants[name] = settings.model_copy(update={**shared, "tenant": name}), own
     return tenants
 
 
-def _read(path: Path | None, environ: Mapping[str, str]) -> Settings:
+def _read(path: Path | None, environ: Mapping[str, str], prefix: str = "") -> Settings:
     written: dict[str, Any] = {}
     if path:
         found = parse_yaml(read_text(path), str(path))
@@ -174,17 +186,17 @@ def _read(path: Path | None, environ: Mapping[str, str]) -> Settings:
                 del found[key]
             written = found
         from_file = validate(Settings, {} if found is None else found, str(path))
-        written = {**written, "data": path.parent / from_file.data.expanduser()}
+        written = {**written, "data": path.parent / from_file.data}
         written["folder"] = path.parent / from_file.folder.expanduser()
         if from_file.logs.files:
             written["logs"] = {**written["logs"], "files": from_file.logs.files_from(path.parent)}
-    source = EnvSettingsSource(_Variables)
+    source, where = EnvSettingsSource(_Variables), f"{prefix}FIRSTCAUSE_* variables"
     source.env_vars = {name.lower(): value for name, value in environ.items() if value}
     try:
         variables = source()
     except SettingsError as error:
-        raise BadInput(f"FIRSTCAUSE_* variables: {error}. Write lists as JSON.") from None
-    return validate(Settings, _overlaid(written, variables), "FIRSTCAUSE_* variables")
+        raise BadInput(f"{where}: {error}. Write lists as JSON.") from None
+    return validate(Settings, _overlaid(written, variables), where)
 
 
 def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

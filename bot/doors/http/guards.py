@@ -25,7 +25,7 @@ def is_loopback(host: str) -> bool:
 
 
 def require_token(settings: Settings) -> Callable[[Request], Awaitable[None]]:
-    token = settings.api_token.get_secret_value().strip().encode() if settings.api_token else None
+    token = settings.api_token.get_secret_value().encode() if settings.api_token else None
 
     async def check(request: Request) -> None:
         if token is None:
@@ -38,8 +38,8 @@ def require_token(settings: Settings) -> Callable[[Request], Awaitable[None]]:
                     "Without FIRSTCAUSE_API_TOKEN, only local callers using localhost are served.",
                 )
             return
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), token):
+        # Never basic authentication, which a browser would add to another page's requests.
+        if not hmac.compare_digest(_credentials(request, "bearer"), token):
             raise HTTPException(
                 401,
                 "Send FIRSTCAUSE_API_TOKEN as 'Authorization: Bearer TOKEN'.",
@@ -74,18 +74,21 @@ async def admit_webhook(
 
 def tokens_of(settings: Settings) -> list[bytes]:
     """The API's token and the webhooks', where they are set."""
-    given = [
-        t.get_secret_value().strip() for t in (settings.api_token, settings.webhooks.token) if t
-    ]
-    return [token.encode() for token in given if token]
+    given = (settings.api_token, settings.webhooks.token)
+    return [token.get_secret_value().encode() for token in given if token]
 
 
 def presented(request: Request) -> bytes:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic":
+    """The bearer token, or the password of basic authentication. Empty if there is neither."""
+    if basic := _credentials(request, "basic"):
         with suppress(ValueError):
-            return b64decode(given).partition(b":")[2]
-    return given.strip().encode() if scheme.lower() == "bearer" else b""
+            return b64decode(basic).partition(b":")[2]
+    return _credentials(request, "bearer")
+
+
+def _credentials(request: Request, scheme: str) -> bytes:
+    named, _, given = request.headers.get("authorization", "").partition(" ")
+    return given.strip().encode() if named.lower() == scheme else b""
 
 
 async def read_body(request: Request) -> bytes:
