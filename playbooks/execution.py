@@ -4,6 +4,9 @@ Each step is marked as begun before its call. A step that was begun and never ma
 called again: the target is asked what happened.
 """
 
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal, cast
 
@@ -26,6 +29,12 @@ IN_FLIGHT = timedelta(seconds=10)
 LONGEST_WAIT = timedelta(hours=24)
 """A step holds its target while it waits, so in the end a person is asked."""
 ASK_SOONEST, ASK_LATEST = timedelta(seconds=2), timedelta(seconds=30)
+LONGEST_CALL = timedelta(minutes=30)
+"""Far past the timeouts of the built-in executors. A plug-in may have none."""
+
+
+class _Hung(NoAnswer):
+    """A call was abandoned, and may still be at work."""
 
 
 async def run(kit: Toolkit, proposal_id: str) -> datetime | None:
@@ -61,7 +70,7 @@ async def _next_step(kit: Toolkit, proposal: Proposal) -> Proposal | None:
         target = steps[number].action.target
         # Steps before may have changed this target, as they were approved to.
         if any(step.action.target == target for step in steps[:number]):
-            state = await executor.read(target)
+            state = await _in_time(executor.read(target))
             if state.identity != steps[number].state.identity:
                 raise Refused(f"{target} was replaced")
             steps[number] = steps[number].model_copy(update={"state": state})
@@ -80,10 +89,24 @@ async def _next_step(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     # Recorded first, because the system's own webhook about it can arrive before the answer.
     await footprint.record(kit, begun)
     try:
-        said = await executor.apply(steps[number].action, steps[number].state, begun.step_key)
+        step = steps[number]
+        said = await _in_time(executor.apply(step.action, step.state, begun.step_key))
+    except _Hung as hung:
+        # The target could say no now and change later, so a person is asked instead.
+        return await _end(kit, begun, "unknown", str(hung))
     except Refused as refusal:
         return await _end(kit, begun, "failed", str(refusal))
     return await _accepted(kit, begun, said)
+
+
+async def _in_time[T](call: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(LONGEST_CALL.total_seconds()) as limit:
+            return await call
+    except TimeoutError:
+        if limit.expired():
+            raise _Hung(f"the executor did not answer in {spoken(LONGEST_CALL)}") from None
+        raise
 
 
 async def _still_allowed(kit: Toolkit, proposal: Proposal) -> None:
@@ -114,8 +137,8 @@ async def _find_out(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     step = proposal.steps[proposal.steps_done]
     target = step.action.target
     try:
-        applied = await kit.executor(step.executor).applied(
-            step.action, step.state, proposal.step_key
+        applied = await _in_time(
+            kit.executor(step.executor).applied(step.action, step.state, proposal.step_key)
         )
     except (Refused, NoAnswer) as error:
         return await _end(kit, proposal, "unknown", f"{target} could not be read: {error}")
@@ -142,9 +165,12 @@ async def _ask_again(kit: Toolkit, proposal: Proposal) -> Proposal | None:
         return await _end(kit, proposal, "unknown", why)
     await footprint.follow(kit, proposal)
     try:
-        words = await cast(Gradual, executor).pending(step.action, step.state, proposal.step_key)
+        asking = cast(Gradual, executor).pending(step.action, step.state, proposal.step_key)
+        words = await _in_time(asking)
     except Refused as refusal:
-        changed = await footprint.remains(kit, proposal)
+        changed = True
+        with suppress(_Hung):
+            changed = await _in_time(footprint.remains(kit, proposal))
         return await _end(kit, proposal, "failed", str(refusal), changed=changed)
     except NoAnswer as silence:
         if now - (proposal.heard_at or begun) <= LIFETIME:

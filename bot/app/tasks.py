@@ -1,5 +1,6 @@
 """Every kind of task, and the function that does it."""
 
+from datetime import timedelta
 from functools import partial
 
 from bot.app.upkeep import snapshot, tidy
@@ -24,7 +25,7 @@ from bot.memory.scribe import write_up
 from bot.sources.directory import find_accounts
 from bot.sources.refreshing import age_out, refresh
 from bot.sources.rotas import refresh_rota
-from bot.work.worker import Handler, Worker
+from bot.work.worker import DEADLINE, Handler, Worker
 from graph.records.work import Task
 from playbooks.execution import run
 from playbooks.paging import page
@@ -78,5 +79,24 @@ def handlers(bot: Bot) -> dict[str, Handler]:
     }
 
 
+def deadlines(bot: Bot) -> dict[str, timedelta | None]:
+    """The kinds whose honest run can outlast the usual deadline."""
+    hour, settings = timedelta(hours=1), bot.settings
+    return {
+        # Only `run` knows what a call that is cut off means for a fix, so it bounds its own.
+        "run": None,
+        # An executor's command may take 10 minutes, and these can ask several.
+        **dict.fromkeys(("review", "plan", "page", "verify"), hour),
+        # These fetch, import, download or write as much as a company has.
+        **dict.fromkeys(("refresh", "age-out", "rota", "embed", "retain", "snapshot"), hour),
+        **dict.fromkeys(("digest", "check", "issue"), hour / 2),
+        **dict.fromkeys(("dig", "answer"), DEADLINE + settings.assistant.time),
+        "investigate": DEADLINE + 4 * settings.telemetry.patience,
+        # One paced call for each person, and nothing is kept before the last.
+        "find-accounts": 12 * hour,
+    }
+
+
 async def work_through_tasks(bot: Bot) -> None:
-    await Worker(bot.store, bot.clock, handlers(bot)).run([Task(kind=kind) for kind in AT_START])
+    worker = Worker(bot.store, bot.clock, handlers(bot), deadlines(bot))
+    await worker.run([Task(kind=kind) for kind in AT_START])

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from uuid import uuid4
 
 import structlog
 
 from graph.queries import tasks
 from graph.records.text import redact, shorten
-from graph.records.time import Clock
+from graph.records.time import Clock, spoken
 from graph.records.work import Claim, Task
 from graph.store.connection import Store
 from graph.store.errors import StoreDown
@@ -22,13 +23,29 @@ POLL_SECONDS = 0.25
 AT_ONCE = 64
 MOST_FAILURES = 12
 DRAIN_SECONDS = 10
+DEADLINE = timedelta(minutes=5)
+SUSPECT_AFTER = 3
+"""Deaths in a row. Any task can be under way when its process is killed, so fewer cost nothing."""
+QUARANTINE = timedelta(minutes=15)
+"""How long a task stays dead once it has killed its way there. A restart would ask for it anew."""
 
 log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, store: Store, clock: Clock, handlers: Mapping[str, Handler]) -> None:
+    """`deadlines` are for the kinds that need longer than DEADLINE. None is never cut off."""
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        handlers: Mapping[str, Handler],
+        deadlines: Mapping[str, timedelta | None] | None = None,
+    ) -> None:
         self._store, self._clock, self._handlers = store, clock, handlers
+        self._deadlines = deadlines or {}
+        self._id = uuid4().hex
+        self._trying_suspect = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
         store.on_write = self._wake.set
@@ -73,25 +90,52 @@ class Worker:
             room,
             list(self._running),
             expected=expected,
+            worker=self._id,
         )
         for claim in claims:
             self._running[claim.key] = asyncio.create_task(self._work(claim), name=claim.key)
         return len(claims)
 
     async def _work(self, claim: Claim) -> None:
-        job = asyncio.ensure_future(self._handlers[claim.kind](claim.subject))
+        try:
+            if claim.deaths < SUSPECT_AFTER:
+                await self._run(claim)
+            elif claim.orphaned:
+                await self._blame(claim)
+            elif self._trying_suspect.locked():
+                # One at a time, or the task that kills would take the others to its dead end.
+                await tasks.bar(self._store, claim, self._clock() + timedelta(seconds=1))
+            else:
+                async with self._trying_suspect:
+                    await self._run(claim)
+        except StoreDown:
+            pass  # The lease runs out, and the task is claimed again.
+        finally:
+            del self._running[claim.key]
+            self._wake.set()
+
+    async def _run(self, claim: Claim) -> None:
+        job = asyncio.ensure_future(self._attempt(claim))
         try:
             while not (await asyncio.wait([job], timeout=LEASE.total_seconds() / 4))[0]:
                 with suppress(StoreDown):
                     if not await tasks.renew(self._store, claim, self._clock() + LEASE):
                         return
             await self._release(claim, job)
-        except StoreDown:
-            pass  # The lease runs out, and the task is claimed again.
         finally:
             job.cancel()
-            del self._running[claim.key]
-            self._wake.set()
+
+    async def _attempt(self, claim: Claim) -> datetime | None:
+        """It does not wait for a handler that it has cut off: that one may hang in its clean-up."""
+        deadline = self._deadlines.get(claim.kind, DEADLINE)
+        job = asyncio.ensure_future(self._handlers[claim.kind](claim.subject))
+        try:
+            await asyncio.wait([job], timeout=deadline.total_seconds() if deadline else None)
+            if deadline and not job.done():
+                raise TimeoutError(f"it was cut off after {spoken(deadline)}")
+            return job.result()
+        finally:
+            job.cancel()
 
     async def _release(self, claim: Claim, job: asyncio.Future[datetime | None]) -> None:
         try:
@@ -99,10 +143,22 @@ class Worker:
         except StoreDown:
             raise
         except Exception as error:
-            gave_up = claim.failures + 1 >= MOST_FAILURES
-            log.exception("a task failed", task=claim.key, gave_up=gave_up)
-            retry = self._clock() + timedelta(seconds=min(2**claim.failures, 300))
+            retry = self._retry(claim)
+            log.exception("a task failed", task=claim.key, gave_up=not retry)
             reason = shorten(redact(f"{type(error).__name__}: {error}"), 300)
-            await tasks.release(self._store, claim, None if gave_up else retry, error=reason)
+            await tasks.release(self._store, claim, retry, error=reason)
         else:
             await tasks.release(self._store, claim, again)
+
+    async def _blame(self, claim: Claim) -> None:
+        retry = self._retry(claim)
+        reason = f"the process died while running it, {claim.deaths} times in a row"
+        log.error("a task failed", task=claim.key, gave_up=not retry, reason=reason)
+        until = retry or self._clock() + QUARANTINE
+        await tasks.bar(self._store, claim, until, error=reason, dead=not retry)
+
+    def _retry(self, failed: Claim) -> datetime | None:
+        """None at the dead end."""
+        if failed.failures + 1 >= MOST_FAILURES:
+            return None
+        return self._clock() + timedelta(seconds=min(2**failed.failures, 300))

@@ -9,8 +9,8 @@ from graph.records.work import Claim, Task
 from graph.store.connection import Store
 from graph.store.properties import NEVER, decode, millis
 
-# A lease of 0 is free. One that has run out belonged to a worker that died.
-_READY = """t.kind IN $kinds AND NOT t.key IN $busy
+# A lease of 0 is free. One that has run out belonged to a worker that died, or lost the store.
+_READY = """t.kind IN $kinds AND NOT t.key IN $busy AND coalesce(t.barred, 0) <= $now
             AND t.lease <= $now AND (t.due <= $now OR t.lease > 0)"""
 
 
@@ -28,8 +28,12 @@ async def claim(
     busy: Sequence[str] = (),
     *,
     expected: bool = False,
+    worker: str = "",
 ) -> list[Claim]:
-    """Take up to `most` tasks that are due. `busy` are keys that the caller is running already."""
+    """Take up to `most` tasks that are due. `busy` are keys that the caller is running already.
+
+    A `worker` that takes back its own lease has outlived it, so that counts as no death.
+    """
     ready = {"kinds": kinds, "now": now, "busy": busy}
     # Unless work is expected, looking first spares the writer's lock at each idle poll.
     look = f"MATCH (t:Task) WHERE {_READY} RETURN 1 LIMIT 1"
@@ -37,15 +41,18 @@ async def claim(
         return []
     rows = await store.write(
         f"""MATCH (t:Task) WHERE {_READY} WITH t ORDER BY t.due LIMIT $most
-            SET t.lease = $until, t.fence = $fence, t.due = $never
-            RETURN properties(t)""",
+            WITH t, t.lease > 0 AND coalesce(t.worker, '') <> $worker AS orphaned
+            SET t.lease = $until, t.fence = $fence, t.due = $never, t.worker = $worker,
+                t.deaths = coalesce(t.deaths, 0) + CASE WHEN orphaned THEN 1 ELSE 0 END
+            RETURN properties(t), orphaned""",
+        worker=worker,
         until=until,
         most=most,
         fence=uuid4().hex,
         never=NEVER,
         **ready,
     )
-    return [decode(Claim, row) for [row] in rows]
+    return [decode(Claim, {**row, "orphaned": orphaned}) for row, orphaned in rows]
 
 
 async def renew(store: Store, held: Claim, until: datetime) -> bool:
@@ -69,7 +76,7 @@ async def release(
     """
     await store.write(
         """MATCH (t:Task {key: $key}) WHERE t.fence = $fence
-           SET t.lease = 0, t.fence = NULL, t.error = $error, t.failures = $failures,
+           SET t.lease = 0, t.fence = NULL, t.error = $error, t.failures = $failures, t.deaths = 0,
                t.due = CASE WHEN $again < t.due THEN $again ELSE t.due END
            WITH t WHERE t.due = $never AND $error IS NULL DELETE t""",
         key=held.key,
@@ -78,6 +85,26 @@ async def release(
         error=error,
         failures=held.failures + 1 if error else 0,
         never=NEVER,
+    )
+
+
+async def bar(
+    store: Store, held: Claim, until: datetime, *, error: str | None = None, dead: bool = False
+) -> None:
+    """Give a task back without running it. However often it is asked for, it waits `until` then.
+
+    An error counts as a failure. If `dead`, it also waits for someone to ask for it anew.
+    """
+    await store.write(
+        """MATCH (t:Task {key: $key}) WHERE t.fence = $fence
+           SET t.lease = 0, t.fence = NULL, t.error = coalesce($error, t.error),
+               t.failures = $failures, t.barred = $until, t.due = $due""",
+        key=held.key,
+        fence=held.fence,
+        until=until,
+        due=NEVER if dead else until,
+        error=error,
+        failures=held.failures + bool(error),
     )
 
 

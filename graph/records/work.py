@@ -27,6 +27,10 @@ class Claim(Record):
     key: str
     fence: str
     failures: int
+    deaths: int = 0
+    """How many of its runs in a row ended with the process that ran them."""
+    orphaned: bool = False
+    """The last run was one of those."""
 
 
 class Room(Record):

@@ -167,3 +167,19 @@ async def test_the_card_asks_about_an_unknown_even_after_the_incident_closes(wor
 
     assert "Risk Two confirmed that it was not applied" in world.card().text
     assert world.shop.executions == []
+
+
+async def test_a_call_that_hangs_is_unknown_and_never_made_again(team, approved, monkeypatch):
+    monkeypatch.setattr("playbooks.execution.LONGEST_CALL", timedelta(milliseconds=50))
+    proposal, calls = await approved(), []
+
+    async def hang(*_):
+        calls.append(1)
+        await asyncio.Event().wait()
+
+    for _ in range(2):
+        await asyncio.wait_for(run(team.through(apply=hang), proposal.id), 5)
+
+    ended = await team.now(proposal)
+    assert (ended.state, len(calls)) == ("unknown", 1)
+    assert "did not answer" in ended.outcome

@@ -1,9 +1,12 @@
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 
-from bot.work.worker import LEASE, MOST_FAILURES, Worker
+from bot.app.tasks import deadlines, handlers
+from bot.work.worker import LEASE, MOST_FAILURES, QUARANTINE, Worker
 from graph.queries import tasks
 from graph.records.work import Task
+from graph.store.errors import StoreDown
 from tests.world import Clock
 
 JOB = Task(kind="job", subject="one")
@@ -70,3 +73,105 @@ async def test_a_failing_task_backs_off_and_ends_visibly_without_its_secret(stor
 
     assert len(runs) == MOST_FAILURES
     assert await tasks.failing(store) == {"job:one": "ValueError: no: password=[redacted]"}
+
+
+async def test_a_task_that_hangs_is_cut_off_and_fails_unless_its_kind_is_exempt(store, monkeypatch):
+    monkeypatch.setattr("bot.work.worker.DEADLINE", timedelta(milliseconds=20))
+    stopped, finished = asyncio.Event(), []
+
+    async def hang(_):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    async def fix(subject):
+        await stopped.wait()
+        await asyncio.sleep(0.05)
+        finished.append(subject)
+
+    await tasks.enqueue(store, JOB, Task(kind="fix", subject="two"))
+    worker = Worker(store, Clock(), {"job": hang, "fix": fix}, {"fix": None})
+    await asyncio.wait_for(worker.drain(), 5)
+
+    [(key, error)] = (await tasks.failing(store)).items()
+    assert key == "job:one" and "cut off" in error
+    assert finished == ["two"]
+
+
+async def test_every_deadline_is_for_a_kind_that_exists_and_a_fix_has_none(world):
+    await world.open()
+    assert set(deadlines(world.bot)) < set(handlers(world.bot))
+    assert deadlines(world.bot)["run"] is None
+
+
+async def test_a_task_that_kills_its_process_ends_visibly_and_takes_no_other_with_it(store):
+    clock, deaths, finished = Clock(), [], []
+    killed = asyncio.Event()
+
+    class Unplugged:
+        """The store as a killed process sees it: nothing more is written."""
+
+        def __getattr__(self, name):
+            if killed.is_set():
+                raise StoreDown("killed")
+            return getattr(store, name)
+
+    async def kill(_):
+        deaths.append(clock())
+        killed.set()
+
+    async def innocent(subject):
+        await asyncio.sleep(0.01)
+        if not killed.is_set():
+            finished.append(subject)
+
+    async def next_process():
+        killed.clear()
+        worker = Worker(Unplugged(), clock, {"job": kill, "other": innocent})
+        before = asyncio.all_tasks()
+        with suppress(StoreDown):
+            await worker.drain()
+        await asyncio.gather(*(asyncio.all_tasks() - before))
+
+    await tasks.enqueue(
+        store, JOB, Task(kind="other", subject="a"), Task(kind="other", subject="b")
+    )
+    for _ in range(3 * MOST_FAILURES):
+        clock.ahead += timedelta(minutes=6)
+        await next_process()
+        if (await tasks.backlog(store, clock()))["dead_tasks"]:
+            break
+
+    assert sorted(finished) == ["a", "b"]
+    assert await tasks.failing(store) == {
+        "job:one": "the process died while running it, 14 times in a row"
+    }
+    # Each start asks for the scheduled tasks anew.
+    await tasks.enqueue(store, JOB)
+    await next_process()
+    assert len(deaths) == 14
+    clock.ahead += QUARANTINE
+    await next_process()
+    assert len(deaths) == 15
+
+
+async def test_kills_and_restarts_of_the_store_neither_delay_nor_blame_a_task(store):
+    clock, outages, runs = Clock(), 2 * MOST_FAILURES, []
+
+    async def job(subject):
+        runs.append(subject)
+        if len(runs) <= outages:
+            raise StoreDown("restarting")
+
+    await tasks.enqueue(store, JOB)
+    for killed in ("first", "second"):
+        assert await tasks.claim(store, ["job"], clock(), clock() + LEASE, 5, worker=killed)
+        clock.ahead += LEASE
+    worker = Worker(store, clock, {"job": job})
+    for number in range(outages + 1):
+        await worker.drain()
+        assert (len(runs), await tasks.failing(store)) == (number + 1, {})
+        clock.ahead += LEASE
+
+    assert await store.read("MATCH (t:Task) RETURN t.key") == []
