@@ -10,10 +10,12 @@ import httpx
 from bot.cards.card import Picture
 from bot.cards.chat import Chat
 from bot.settings import Settings
+from bot.work.quotas import Tally
 from graph.queries.catalogue import CatalogueCache
 from graph.queries.leadership import is_led
 from graph.records.time import Clock, system_clock
 from graph.store.connection import Store, open_store
+from graph.store.damage import refuse_unrestored
 from graph.store.errors import StoreDown
 from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
@@ -44,6 +46,7 @@ class Bot:
     logs: Sequence[LogSource]
     kit: Toolkit
     rotas: RotaReader
+    tally: Tally
     chats: Mapping[str, Chat]
     """By platform. Empty outside `serve`: other processes leave tasks for it to show."""
     embedder: Embedder | None = None
@@ -70,6 +73,8 @@ class Bot:
 @asynccontextmanager
 async def store_for(settings: Settings) -> AsyncIterator[Store]:
     url = settings.graph_url.get_secret_value() if settings.graph_url else None
+    if not url:
+        refuse_unrestored(settings.data, settings.tenant)
     async with open_store(settings.data, url, settings.tenant) as store:
         yield store
 
@@ -132,6 +137,7 @@ async def open_bot(
                 logs=[LogFiles(settings.logs.files), *_loki(settings, http, environ, clock)],
                 kit=kit,
                 rotas=RotaReader(http, environ, PagerDuty(settings.rotas.pagerduty, http, environ)),
+                tally=Tally(clock),
                 embedder=_embedder(settings),
                 chats={chat.platform: chat for chat in chats},
             )

@@ -12,6 +12,7 @@ from bot.assistant.loop import Brief, Outcome, Watch, converse, patiently
 from bot.assistant.plain.answering import answer_plainly
 from bot.context import Bot
 from bot.tools.bounds import hidden
+from bot.work.quotas import MINUTE, Quota, admit
 from graph.queries import runs
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
@@ -30,11 +31,9 @@ _MEMORY = {"find_similar_incidents", "list_incidents", "explain_incident"}
 _NEUTRAL = {"find_service"}
 
 
-async def ask(
-    bot: Bot, question: Question, *, may_write: bool = True, watch: Watch | None = None
-) -> Answer:
+async def ask(bot: Bot, question: Question, *, may_write: bool = True) -> Answer:
     """Its `cost` has the calls and tokens. Raises BadInput if the question is blank."""
-    return await ask_now(bot, run_for(bot, question, may_write=may_write), watch)
+    return await ask_now(bot, run_for(bot, question, may_write=may_write))
 
 
 def run_for(bot: Bot, question: Question, *, may_write: bool) -> Run:
@@ -50,6 +49,13 @@ def run_for(bot: Bot, question: Question, *, may_write: bool) -> Run:
         service=question.service,
         may_write=may_write,
     )
+
+
+async def asked_by(bot: Bot, run: Run, platform: str, asker: str, quota: Quota) -> Run:
+    """The run as theirs. Raises TooOften, whichever process took their earlier questions."""
+    now = bot.clock()
+    admit(quota, await runs.asked_since(bot.store, platform, asker, now - MINUTE), now)
+    return run.model_copy(update={"platform": platform, "asker": asker})
 
 
 async def ask_now(bot: Bot, run: Run, watch: Watch | None = None) -> Answer:

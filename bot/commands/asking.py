@@ -1,19 +1,16 @@
 """Questions in chat: a mention, a direct message, or the `ask` command."""
 
-from datetime import timedelta
-
 from bot.assistant.answers import Question
-from bot.assistant.asking import ask_now, run_for
+from bot.assistant.asking import ask_now, asked_by, run_for
 from bot.assistant.endpoints import endpoints
 from bot.assistant.showing import answer_card
 from bot.commands.call import Call, Command, Problem, reply
 from bot.commands.conversation import Reply, Usage
+from bot.work.quotas import CHAT_QUESTIONS
 from graph.queries import runs
 from graph.records.runs import Run
 from graph.records.text import shorten
 from graph.records.work import Task
-
-MOST_A_MINUTE = 15
 
 
 async def ask_in_chat(call: Call) -> None:
@@ -40,20 +37,16 @@ async def _run(call: Call) -> Run:
     text = call.prose.strip() or (call.named and f"What is going on in {call.named}?")
     if not text:
         raise Problem(f"What would you like to know? For example: {call.slash} ask what changed?")
-    since = call.now - timedelta(minutes=1)
-    if await runs.asked_since(call.bot.store, actor.platform, actor.id, since) >= MOST_A_MINUTE:
-        raise Problem(f"That is over {MOST_A_MINUTE} questions in a minute. Please wait a little.")
     meant = call.named or await call.here()
     question = Question(text=text, incident=(await call.incident(meant)).id if meant else None)
-    return run_for(call.bot, question, may_write=not actor.guest).model_copy(
+    run = run_for(call.bot, question, may_write=not actor.guest).model_copy(
         update={
             "id": f"ask:{actor.platform}:{call.request.id}",
-            "platform": actor.platform,
             "channel": place.channel,
             "thread": place.thread,
-            "asker": actor.id,
         }
     )
+    return await asked_by(call.bot, run, actor.platform, actor.id, CHAT_QUESTIONS)
 
 
 COMMANDS = (Command(Usage("ask", "Ask a question in your own words", ("question",)), ask, True),)

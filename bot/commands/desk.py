@@ -30,6 +30,7 @@ from bot.commands.grammar import first_word, is_command, take_incident, verb_and
 from bot.context import Bot
 from bot.incidents.rooms import unposted
 from bot.incidents.syncing import scene_of
+from bot.work.quotas import TooOften
 from graph.queries import alerts, chat, incidents, tasks
 from graph.records.catalogue import spelling
 from graph.records.people import Actor
@@ -170,7 +171,7 @@ class CommandDesk:
             ):
                 return None
             return await act(Call(bot, request, await bot.catalogue(), text))
-        except (Problem, Refused) as problem:
+        except (Problem, Refused, TooOften) as problem:
             return reply(str(problem))
         except StoreDown as down:
             log.error("a command met a store that is down", reason=str(down))

@@ -3,10 +3,12 @@
 from bot.commands.call import Call, Command, Problem, take_duration
 from bot.commands.conversation import Reply, Usage
 from bot.digest.gathering import card_for, digest_up_to_now
+from bot.work.quotas import CHAT_REPORTS
 from graph.records.base import BadInput
 
 
 async def digest(call: Call) -> Reply:
+    call.bot.tally.take(CHAT_REPORTS, call.request.actor.id)
     length, words = take_duration(call.words)
     team = [word for word in words if word.lower() != "all"]
     try:

@@ -6,6 +6,7 @@ from bot.cards.card import Bold, Card, section
 from bot.commands.call import Call, Command, Problem
 from bot.commands.conversation import Reply, Usage
 from bot.tools.whatif import simulate
+from bot.work.quotas import CHAT_REPORTS
 from graph.records.base import BadInput
 
 _ISOLATING = ("isolate", "isolated", "isolating")
@@ -18,6 +19,7 @@ _FILLER = (
 
 async def whatif(call: Call) -> Reply:
     """`whatif SERVICE`, `whatif isolate SERVICE` or `whatif SERVICE -> DEPENDENCY`."""
+    call.bot.tally.take(CHAT_REPORTS, call.request.actor.id)
     known = call.catalogue.service_named
     words = re.sub(r"-+>|→|[?,]", " ", call.text).split()
     names = [word for word in words if known(word) or word.lower() not in _FILLER]

@@ -16,11 +16,14 @@ from integrations.executors.interface import Refused
 from playbooks.requests import request_fix
 
 PROPOSER = "an assistant"
+LONGEST_PARAMETERS = 10_000
 
 
 def _pairs(value: object) -> object:
     """A command line gives `name=value,name=value`, or JSON. A model may give true for on."""
     if isinstance(value, str):
+        if len(value) > LONGEST_PARAMETERS:
+            raise ValueError(f"it is over {LONGEST_PARAMETERS:,} characters")
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
     if isinstance(value, str):

@@ -28,6 +28,8 @@ from graph.records.base import BadInput
 from graph.records.text import listed, shorten
 
 SECONDS = 30.0
+MOST_VALUES = 100
+"""In one call's arguments. Naming every fault among a million would stall the bot."""
 
 TOOLS: Mapping[str, Tool] = {
     tool.name: tool
@@ -89,7 +91,13 @@ async def call_tool(
     return await asyncio.to_thread(bounded, result, bot.environ)
 
 
+def _too_many(values: object) -> bool:
+    return isinstance(values, Mapping | list) and len(values) > MOST_VALUES
+
+
 def _validated(tool: Tool, arguments: Mapping[str, object]) -> dict[str, object]:
+    if _too_many(arguments) or any(map(_too_many, arguments.values())):
+        raise BadInput(f"{tool.name}: it was given over {MOST_VALUES} values.")
     given = {key: value for key, value in arguments.items() if value is not None}
     try:
         return dict(tool.arguments.model_validate(given))

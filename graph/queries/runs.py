@@ -160,12 +160,13 @@ async def warm(store: Store, endpoint: str) -> None:
     await store.write("MATCH (c:Cooldown {endpoint: $endpoint}) DELETE c", endpoint=endpoint)
 
 
-async def asked_since(store: Store, platform: str, asker: str, since: datetime) -> int:
-    [[number]] = await store.read(
+async def asked_since(store: Store, platform: str, asker: str, since: datetime) -> list[datetime]:
+    """When each of their questions was asked, oldest first."""
+    rows = await store.read(
         """MATCH (r:Run {asker: $asker}) WHERE r.platform = $platform AND r.began_at > $since
-           RETURN count(r)""",
+           RETURN r.began_at ORDER BY r.began_at""",
         asker=asker,
         platform=platform,
         since=since,
     )
-    return int(number)
+    return [datetime.fromtimestamp(at / 1000, UTC) for [at] in rows]

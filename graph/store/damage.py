@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
+
+from graph.store.errors import StoreDown
 
 NOTICE = "DAMAGED.txt"
 
@@ -25,13 +27,7 @@ def set_aside_if_damaged(folder: Path) -> None:
     if not found or not _SIGNS.search(log) or "Ready to accept connections" in log:
         return
     aside = Path(mkdtemp(prefix="damaged-", dir=folder))
-    graphs = sorted(path for path in (folder / "snapshots").glob("*") if path.is_dir())
-    commands = [
-        f"  FIRSTCAUSE_TENANT={graph.name.removeprefix('firstcause-')} "
-        f"firstcause restore {shlex.quote(str(max(kept)))}"
-        for graph in graphs
-        if (kept := list(graph.glob("*.backup")))
-    ]
+    commands = list(_restores(folder).values())
     lines = [
         f"The embedded store's files could not be loaded. They were moved to {aside}.",
         *(["To go back to the newest snapshot:", *commands] if commands else []),
@@ -45,14 +41,50 @@ def set_aside_if_damaged(folder: Path) -> None:
 
 
 @asynccontextmanager
-async def mending(folder: Path) -> AsyncIterator[None]:
-    """Let a damaged store start empty for a restore. If that fails, the notice stands again."""
-    notice = folder / NOTICE
-    text = notice.read_text() if notice.exists() else None
-    notice.unlink(missing_ok=True)
+async def mending(folder: Path, tenant: str) -> AsyncIterator[None]:
+    """Let a damaged store start empty for a restore. If that fails, the notice stands again.
+
+    The server is every tenant's, so the others get notices of their own first.
+    """
+    paths = (folder / NOTICE, _own_notice(folder, tenant))
+    lifted = {path: path.read_text() for path in paths if path.exists()}
+    others = _restores(folder) if folder / NOTICE in lifted else {}
+    written = {_own_notice(folder, name): how for name, how in others.items() if name != tenant}
+    for path, command in written.items():
+        path.write_text(
+            "This tenant's graph was lost with the embedded store's files. "
+            f"To go back to the newest snapshot:\n{command}\n"
+            f"To start empty instead, delete {path}\n"
+        )
+    for path in lifted:
+        path.unlink()
     try:
         yield
     except BaseException:
-        if text is not None:
-            notice.write_text(text)
+        for path, text in lifted.items():
+            path.write_text(text)
+        for path in written:
+            path.unlink()
         raise
+
+
+def refuse_unrestored(folder: Path, tenant: str) -> None:
+    """Raises StoreDown if only other tenants have been restored since the store was damaged."""
+    with suppress(OSError):
+        raise StoreDown(_own_notice(folder, tenant).read_text().strip())
+
+
+def _own_notice(folder: Path, tenant: str) -> Path:
+    return folder / f"DAMAGED-{tenant}.txt"
+
+
+def _restores(folder: Path) -> dict[str, str]:
+    """By tenant, the command that goes back to its newest snapshot."""
+    newest = {
+        path.parent.name.removeprefix("firstcause-"): shlex.quote(str(path))
+        for path in sorted(folder.resolve().glob("snapshots/*/*.backup"))
+    }
+    return {
+        name: f"  FIRSTCAUSE_TENANT={name} firstcause restore {path}"
+        for name, path in newest.items()
+    }

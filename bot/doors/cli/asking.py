@@ -30,6 +30,7 @@ def ask(
     from bot.context import open_bot
     from bot.logs import configure_logs
     from bot.tools.arguments import incident_in
+    from bot.work.quotas import TERMINAL_QUESTIONS
 
     async def show(progress: str) -> None:
         warn(progress)
@@ -38,7 +39,9 @@ def ask(
         async with open_bot(settings_from(config), os.environ) as bot:
             meant = (await incident_in(bot, incident)).id if incident else None
             asked = Question(text=" ".join(question), incident=meant)
-            return await asking.ask(bot, asked, watch=None if as_json else show)
+            fresh = asking.run_for(bot, asked, may_write=True)
+            admitted = await asking.asked_by(bot, fresh, "terminal", "anyone", TERMINAL_QUESTIONS)
+            return await asking.ask_now(bot, admitted, None if as_json else show)
 
     configure_logs(os.environ)
     answer = run(work())

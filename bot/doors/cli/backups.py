@@ -58,7 +58,7 @@ def restore(
         label, dump = backups.read_backup(file)
         if (tenant := label.graph.removeprefix("firstcause-")) != settings.tenant:
             raise BadInput(f"{file}: it is tenant {tenant}'s. Set FIRSTCAUSE_TENANT={tenant}.")
-        async with mending(settings.data), store_for(settings) as store:
+        async with mending(settings.data, settings.tenant), store_for(settings) as store:
             if await is_led(store):
                 raise BadInput("A bot is serving this graph. Stop it first. Nothing was changed.")
             if await backups.holds_data(store):
@@ -68,7 +68,7 @@ def restore(
                         "Add --replace to save it and then replace it."
                     )
                 now = system_clock()
-                saved = settings.data / f"replaced-{now:%Y%m%dT%H%M%S%fZ}{backups.SUFFIX}"
+                saved = settings.own_data / f"replaced-{now:%Y%m%dT%H%M%S%fZ}{backups.SUFFIX}"
                 await backups.back_up(store, saved, now)
             await backups.restore(store, dump)
         return label, saved

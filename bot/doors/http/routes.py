@@ -16,6 +16,7 @@ from bot.doors.http.views import view_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
 from bot.views.secrecy import without_secrets
+from bot.work.quotas import TooOften
 from graph.queries import incidents
 from graph.records.base import BadInput
 from graph.store.errors import StoreDown
@@ -31,6 +32,10 @@ def build_api(bot: Bot, mcp: McpRoute) -> FastAPI:
     @api.exception_handler(BadInput)
     async def bad_input(_: Request, error: BadInput) -> Response:
         return JSONResponse({"detail": str(error)}, 400)
+
+    @api.exception_handler(TooOften)
+    async def too_often(_: Request, error: TooOften) -> Response:
+        return JSONResponse({"detail": str(error)}, 429, {"Retry-After": str(error.seconds)})
 
     @api.exception_handler(StoreDown)
     async def store_down(_: Request, error: StoreDown) -> Response:

@@ -1,6 +1,6 @@
 """The tools over HTTP, and the way in to MCP."""
 
-import json
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request
@@ -12,13 +12,16 @@ from bot.doors.http.guards import read_body, require_token
 from bot.settings import Settings
 from bot.tools.arguments import UnknownService
 from bot.tools.registry import TOOLS, TooSlow, call_tool, tool_named
+from bot.work.quotas import TOOL_CALLS
 from graph.records.base import BadInput
+from integrations.files import decode, parse_json
 
 
 def tool_routes(bot: Bot) -> APIRouter:
     routes = APIRouter(prefix="/api/tools")
 
     async def answer(name: str, arguments: dict[str, Any]) -> Response:
+        bot.tally.take(TOOL_CALLS, "http")
         try:
             result = await call_tool(bot, name, arguments)
         except UnknownService as error:
@@ -42,10 +45,8 @@ def tool_routes(bot: Bot) -> APIRouter:
     async def call(name: str, request: Request) -> Response:
         """Call a tool, with its arguments as a JSON object."""
         _writes(name)
-        try:
-            arguments = json.loads(await read_body(request) or b"{}")
-        except (ValueError, RecursionError):
-            arguments = None
+        text = decode(await read_body(request) or b"{}", "the body")
+        arguments = await asyncio.to_thread(parse_json, text, "the body")
         if not isinstance(arguments, dict):
             raise BadInput('The body must be a JSON object, like {"service": "checkout"}.')
         return await answer(name, {**request.query_params, **arguments})

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query
 
 from bot.context import Bot
 from bot.digest.gathering import digest_up_to_now
@@ -13,6 +13,7 @@ from bot.views.paging import Page, page_of
 from bot.views.secrecy import without_secrets
 from bot.views.setup import Duty, SourceView, duties, sources
 from bot.views.story import Story, story_of
+from bot.work.quotas import VIEWS
 from graph.queries import incidents
 from graph.records.digest import Digest, Gap
 
@@ -22,7 +23,10 @@ Words = Annotated[str, Query(max_length=300)]
 
 
 def view_routes(bot: Bot) -> APIRouter:
-    routes = APIRouter(prefix="/api")
+    async def count() -> None:
+        bot.tally.take(VIEWS, "http")
+
+    routes = APIRouter(prefix="/api", dependencies=[Depends(count)])
 
     @routes.get("/map")
     async def get_map(service: Words = "", team: Words = "") -> Map:

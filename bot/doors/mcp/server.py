@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from bot.context import Bot
 from bot.doors.mcp.prompts import INSTRUCTIONS, PROMPTS
 from bot.tools.registry import TOOLS, call_tool
+from bot.work.quotas import TOOL_CALLS
 from graph.records.base import BadInput
 from graph.store.errors import StoreDown
 
@@ -21,6 +22,7 @@ from graph.store.errors import StoreDown
 def build_server(bot: Bot) -> Server[Any]:
     async def call(_: object, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
+            bot.tally.take(TOOL_CALLS, "mcp")
             result = await call_tool(bot, params.name, params.arguments or {})
         except (BadInput, StoreDown) as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from bot.work.quotas import Quota
 from demo.claude.server import Fail, Hang, Say, use
 from demo.discord.stage import DiscordStage
 from demo.slack.stage import SlackStage
@@ -61,7 +62,7 @@ async def test_without_a_key_there_is_one_message_and_it_is_remembered(world):
 
 
 async def test_a_person_who_asks_too_often_is_told_to_wait(world, monkeypatch):
-    monkeypatch.setattr("bot.commands.asking.MOST_A_MINUTE", 2)
+    monkeypatch.setattr("bot.commands.asking.CHAT_QUESTIONS", Quota("questions", 2))
     await world.open(SlackStage())
 
     async def answered(person):
