@@ -8,10 +8,13 @@ from uuid import uuid4
 
 import pytest
 
+from bot.context import store_for
+from bot.settings import Settings
 from graph.records.base import BadInput
 from graph.records.time import system_clock
 from graph.store import backups
 from graph.store.connection import open_store
+from graph.store.damage import NOTICE, mending
 from graph.store.errors import StoreDown
 from tests.processes import Program, eventually
 
@@ -123,3 +126,30 @@ async def test_a_log_that_cannot_grow_refuses_writes_and_loses_none(tmp_path):
                 acknowledged += 1
     async with open_store(tmp_path, None, "t") as store:
         assert await store.read("MATCH (n:Note) RETURN count(n)") == [[acknowledged]]
+
+
+async def test_restoring_one_tenant_does_not_let_another_start_empty(tmp_path):
+    acme, bolt = (Settings(data=tmp_path, tenant=name) for name in ("acme", "bolt"))
+    async with store_for(acme) as first, store_for(bolt) as second:
+        for store in (first, second):
+            await backups.snapshot(store, tmp_path / "snapshots", system_clock())
+    (tmp_path / NOTICE).write_text("damaged")
+
+    async with mending(tmp_path, "acme"), store_for(acme):
+        with pytest.raises(StoreDown, match="FIRSTCAUSE_TENANT=bolt firstcause restore"):
+            async with store_for(bolt):
+                pass
+        async with mending(tmp_path, "bolt"), store_for(bolt) as store:
+            await store.check()
+
+    assert not list(tmp_path.glob("DAMAGED*"))
+
+
+async def test_what_a_restore_replaces_is_saved_among_the_tenants_own_files(store, tmp_path):
+    data, tenant = store.server.folder, store.name.removeprefix("firstcause-")
+    await store.write("CREATE (:Note)")
+    await backups.back_up(store, tmp_path / "mine.backup", system_clock())
+    program = Program(tmp_path, FIRSTCAUSE_DATA=str(data), FIRSTCAUSE_TENANT=tenant)
+    told = await asyncio.to_thread(program.json, "restore", "mine.backup", "--replace")
+    assert told["saved"].startswith(f"{data}/tenants/{tenant}/replaced-")
+    assert Settings(data=data).own_data == data
