@@ -17,20 +17,25 @@ from demo.stage import Post, Private, until
 
 
 class DiscordStage:
-    """The bot has just the permissions of its invite link. People act one at a time."""
+    """The bot has just the permissions of its invite link. People act one at a time.
+
+    With `beside`, it is another server that the same bot is in.
+    """
 
     platform = "discord"
 
-    def __init__(self) -> None:
-        self.simulation = Simulation()
+    def __init__(self, beside: "DiscordStage | None" = None, name: str = "Shop") -> None:
+        self.simulation: Simulation = beside.simulation if beside else Simulation()
+        self._first, self._title = beside is None, name
         self.env = self.simulation.env
         self.people: dict[str, MemberActor] = {}
         self._door: DiscordDoor | None = None
-        self._command = ""
+        self._command = Settings().command
 
     async def __aenter__(self) -> Self:
-        await self.simulation.__aenter__()
-        self.guild = self.env.create_guild("Shop")
+        if self._first:
+            await self.simulation.__aenter__()
+        self.guild = self.env.create_guild(self._title)
         self.guild.create_text_channel("incidents")
         for role in self.env.backend.get_guild(self.guild.id).roles.values():
             if role.managed:
@@ -38,7 +43,8 @@ class DiscordStage:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await self.simulation.__aexit__(*error)
+        if self._first:
+            await self.simulation.__aexit__(*error)
 
     def door(self, settings: Settings) -> DiscordDoor:
         self._command = settings.command
@@ -81,6 +87,7 @@ class DiscordStage:
             if message.author_id == backend.bot_user.id
             and message.components
             and not message.is_ephemeral
+            and self._is_here(message.channel_id)
         ]
 
     def at(self, person: str) -> str:
@@ -197,6 +204,13 @@ class DiscordStage:
             raise AssertionError("the bot's reply was not private")
         text = reading.text(reply.components, self._name)
         return Private(text, reading.buttons(reply.components), handle=reply)
+
+    def _is_here(self, channel_id: int) -> bool:
+        """In this server, or a direct message to one of its people."""
+        channel = self.env.backend.get_channel(channel_id)
+        if channel.guild_id:
+            return channel.guild_id == self.guild.id
+        return any(member.id in channel.recipient_ids for member in self.people.values())
 
     def _post(self, message: Message) -> Post:
         ids = {member.id: person for person, member in self.people.items()}

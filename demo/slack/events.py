@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import json
+import math
 import secrets
 from dataclasses import dataclass, field
 
 from aiohttp import WSMsgType, web
 
 from demo.slack.reading import Json
-from demo.slack.workspace import BOT_USER, TEAM, Channel, Message, Modal, Workspace
+from demo.slack.workspace import BOT_USER, Channel, Message, Modal, Workspace
 
 _RETRIES = 3
 
@@ -51,6 +52,10 @@ class Events:
     @property
     def connected(self) -> bool:
         return bool(self._sockets)
+
+    def share_sockets(self, other: "Events") -> None:
+        """The sockets are the app's, whichever workspace an event is from."""
+        self._sockets, self._sent = other._sockets, other._sent
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         if (ticket := request.query.get("ticket", "")) not in self.tickets:
@@ -94,11 +99,13 @@ class Events:
         """Deliver an event once the bot is connected, and again until it is acknowledged."""
         payload = {
             "type": "event_callback",
-            "team_id": TEAM,
+            "team_id": self.workspace.team,
             "event_id": self.workspace.new_id("Ev"),
             "event_time": int(self.workspace.now()),
             "event": {"event_ts": self.workspace.new_ts(), **event},
-            "authorizations": [{"team_id": TEAM, "user_id": BOT_USER, "is_bot": True}],
+            "authorizations": [
+                {"team_id": self.workspace.team, "user_id": BOT_USER, "is_bot": True}
+            ],
         }
         self.envelopes.append(envelope := Envelope("events_api", payload))
         task = asyncio.create_task(self._deliver(envelope))
@@ -142,8 +149,7 @@ class Events:
 
     async def _deliver(self, envelope: Envelope) -> None:
         while not envelope.acks and envelope.deliveries <= _RETRIES:
-            while not self.connected:
-                await self.workspace.next_change(self.workspace.revision)
+            await self.workspace.wait_for(lambda: self.connected, math.inf)
             with contextlib.suppress(ConnectionError, TimeoutError):
                 await self.send(envelope)
                 await self.workspace.wait_for(lambda: envelope.acks, self.ack_seconds)

@@ -7,7 +7,7 @@ import secrets
 from demo.slack.events import Envelope, Events, Interaction
 from demo.slack.methods import wire
 from demo.slack.reading import Json, pieces
-from demo.slack.workspace import BOT_USER, TEAM, Channel, Message, Modal, User
+from demo.slack.workspace import BOT_USER, Channel, Message, Modal, User
 
 type Answer = Message | Modal | None
 
@@ -42,14 +42,14 @@ class Member:
         self, text: str, channel: Channel | str = "incidents", *, timeout: float = 10
     ) -> Answer:
         """Type `/incident TEXT`. The text may start with the command itself."""
-        if self.user.team != TEAM:
+        if self.user.team != self._workspace.team:
             raise PermissionError("Slack offers an app's commands only in its own workspace")
         where = self._enter(channel)
         asked = await self._begin(where.id)
         payload = {
             "command": f"/{self._command}",
             "text": self._typed(text.removeprefix(f"/{self._command}").strip(), named=True),
-            "team_id": TEAM,
+            "team_id": self._workspace.team,
             "user_id": self.id,
             "user_name": self.user.name,
             "channel_id": where.id,
@@ -93,7 +93,12 @@ class Member:
             raise LookupError(f"no field {sorted(unknown)} in {list(form.fields)}")
         values = {name: _filled(block, answers.get(name)) for name, block in form.fields.items()}
         asked = await self._begin(None)
-        view = {**form.view, "id": form.id, "team_id": TEAM, "state": {"values": values}}
+        view = {
+            **form.view,
+            "id": form.id,
+            "team_id": self._workspace.team,
+            "state": {"values": values},
+        }
         payload = self._interactive("view_submission", asked) | {"view": view}
         del self._workspace.modals[form.id]
         return await self._ask(asked, Envelope("interactive", payload), timeout, any_reply=True)
@@ -145,7 +150,12 @@ class Member:
 
     def _interactive(self, kind: str, asked: Interaction) -> Json:
         user = {"id": self.id, "username": self.user.name, "team_id": self.user.team}
-        return {"type": kind, "team": {"id": TEAM}, "user": user, "trigger_id": asked.id}
+        return {
+            "type": kind,
+            "team": {"id": self._workspace.team},
+            "user": user,
+            "trigger_id": asked.id,
+        }
 
     async def _begin(self, channel: str | None, message: Message | None = None) -> Interaction:
         # A bot that is just starting gets a moment.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from demo.slack.events import Events
 from demo.slack.limits import block_faults, too_long, view_faults
 from demo.slack.reading import Json
-from demo.slack.workspace import BOT_ID, BOT_USER, TEAM, Channel, Message, Modal, User, Workspace
+from demo.slack.workspace import BOT_ID, BOT_USER, Channel, Message, Modal, User, Workspace
 
 
 class Refused(Exception):
@@ -71,7 +71,8 @@ class Methods:
         return {"url": f"{self.url.replace('http', 'ws', 1)}/socket?ticket={ticket}"}
 
     def _identify(self, _: Json) -> Json:
-        return {"team": "Stand-in", "team_id": TEAM, "user_id": BOT_USER, "bot_id": BOT_ID}
+        team = self.workspace.team
+        return {"team": "Stand-in", "team_id": team, "user_id": BOT_USER, "bot_id": BOT_ID}
 
     def _post(self, given: Json) -> Json:
         channel = self._joined(given)

@@ -37,12 +37,13 @@ class SlackStandIn:
         port: int = 0,
         rate_limits: bool = False,
         minute: float = 60,
+        team: str = TEAM,
     ) -> None:
         installed = yaml.safe_load(manifest(command))
         self.bot_token = f"xoxb-{secrets.token_hex(12)}"
         self.app_token = f"xapp-{secrets.token_hex(12)}"
         self.rate_limits = rate_limits
-        self.workspace = Workspace()
+        self.workspace = Workspace(team)
         self.workspace.add_channel("incidents")
         self.members: dict[str, Member] = {}
         subscribed = installed["settings"]["event_subscriptions"]["bot_events"]
@@ -87,6 +88,13 @@ class SlackStandIn:
 
     # Setting up, and looking.
 
+    def another_workspace(self, team: str) -> "SlackStandIn":
+        """The same app, installed there too. It has a bot token and an address of its own."""
+        other = SlackStandIn(command=self._command, team=team)
+        other.app_token = self.app_token
+        other.events.share_sockets(self.events)
+        return other
+
     def add_user(
         self,
         id: str,
@@ -95,8 +103,9 @@ class SlackStandIn:
         *,
         guest: bool = False,
         bot: bool = False,
-        team: str = TEAM,
+        team: str | None = None,
     ) -> Member:
+        team = team or self.workspace.team
         user = self.workspace.users[id] = User(id, name or id, email, team, guest, bot)
         self.members[id] = Member(user, self.events, self._command, self.url)
         self.workspace.changed()

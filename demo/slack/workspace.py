@@ -144,8 +144,9 @@ class Call:
 
 
 class Workspace:
-    def __init__(self) -> None:
-        self.users = {BOT_USER: User(BOT_USER, "Firstcause", bot=True)}
+    def __init__(self, team: str = TEAM) -> None:
+        self.team = team
+        self.users = {BOT_USER: User(BOT_USER, "Firstcause", team=team, bot=True)}
         self.channels: dict[str, Channel] = {}
         self.ephemerals: dict[str, list[Message]] = {}
         """By viewer."""
