@@ -1,12 +1,18 @@
-"""Which chat doors to open."""
+"""Which chat doors to open, and which tenants share a chat app."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from bot.cards.chat import Chat
 from bot.commands.conversation import Desk
+from bot.commands.sharing import SharedConnection
 from bot.settings import Settings
+from bot.settings.tenants import TenantEntry
 from graph.records.base import BadInput
+
+_HOMES = {"Slack": "workspace", "Discord": "guild"}
 
 
 class Door(Protocol):
@@ -16,9 +22,17 @@ class Door(Protocol):
     async def run(self, desk: Desk) -> None: ...
 
 
-def chat_doors(settings: Settings, environ: Mapping[str, str], pace: float = 1.0) -> list[Door]:
+def chat_doors(
+    settings: Settings,
+    environ: Mapping[str, str],
+    pace: float = 1.0,
+    *,
+    workspace: str = "",
+    shared: Mapping[str, SharedConnection[Any]] | None = None,
+) -> list[Door]:
     """A door for each platform that has its tokens. An SDK that is not needed is not loaded."""
     doors: list[Door] = []
+    shared = shared or {}
     slack = {name: environ.get(name, "").strip() for name in ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN")}
     if any(slack.values()):
         if missing := [name for name, token in slack.items() if not token]:
@@ -33,6 +47,8 @@ def chat_doors(settings: Settings, environ: Mapping[str, str], pace: float = 1.0
                 command=settings.command,
                 main_channel=settings.slack.channel,
                 pace=pace if settings.slack.paced else 0,
+                workspace=workspace,
+                shared=shared.get("Slack"),
             )
         )
     if token := environ.get("DISCORD_TOKEN", "").strip():
@@ -46,6 +62,63 @@ def chat_doors(settings: Settings, environ: Mapping[str, str], pace: float = 1.0
                 command=settings.command,
                 main_channel=settings.discord.channel,
                 pace=pace,
+                shared=shared.get("Discord"),
             )
         )
     return doors
+
+
+def tenant_doors(
+    entries: Mapping[str, TenantEntry],
+    tenants: Mapping[str, tuple[Settings, Mapping[str, str]]],
+    pace: float = 1.0,
+) -> list[dict[str, list[Door]]]:
+    """Each tenant's doors, in groups that are joined by a shared app. Raises BadInput."""
+    _check_homes(entries)
+    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, (_, environ) in tenants.items():
+        for app in _apps(environ):
+            users[app].append(name)
+    shared: dict[str, dict[str, SharedConnection[Any]]] = defaultdict(dict)
+    groups = {name: frozenset([name]) for name in tenants}
+    for (platform, _), names in users.items():
+        connection, field = SharedConnection[Any](), _HOMES[platform]
+        for name in names:
+            if getattr(entries[name], field):
+                shared[name][platform] = connection
+            elif others := [other for other in names if other != name]:
+                raise BadInput(
+                    f"tenants.{name}: it shares a {platform} app with {others[0]}, "
+                    f"so set its `{field}` to say which events are its own"
+                )
+        joined = frozenset[str]().union(*(groups[name] for name in names))
+        groups |= dict.fromkeys(joined, joined)
+
+    def doors(name: str) -> list[Door]:
+        try:
+            workspace = entries[name].workspace or ""
+            return chat_doors(*tenants[name], pace, workspace=workspace, shared=shared[name])
+        except BadInput as error:
+            raise BadInput(f"tenants.{name}: {entries[name].prefix}{error}") from None
+
+    return [{n: doors(n) for n in sorted(group)} for group in dict.fromkeys(groups.values())]
+
+
+def _check_homes(entries: Mapping[str, TenantEntry]) -> None:
+    seen: dict[str, str] = {}
+    for name, entry in entries.items():
+        for field in _HOMES.values():
+            if (home := getattr(entry, field)) and seen.setdefault(home, name) != name:
+                raise BadInput(
+                    f"tenants.{name}.{field}: {home} is also {seen[home]}'s. "
+                    f"A {field} can have only one tenant"
+                )
+
+
+def _apps(environ: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each chat app that these variables lead to: its platform, and what tells it from others."""
+    slack, discord = (environ.get(key, "").strip() for key in ("SLACK_APP_TOKEN", "DISCORD_TOKEN"))
+    # One Slack app can have several tokens. Each begins with the app's id.
+    if found := re.match(r"xapp-\d+-(A[A-Z0-9]+)-", slack):
+        slack = found[1]
+    return [(platform, app) for platform, app in (("Slack", slack), ("Discord", discord)) if app]

@@ -55,7 +55,7 @@ async def _rota_line(call: Call, team: str) -> Line:
 async def hand_over(call: Call) -> Reply:
     length, words = take_duration([word for word in call.words if word.lower() != "to"])
     if not words:
-        raise Problem(f"Say who takes over: {call.slash} oncall handover @someone [4h]")
+        raise Problem(f"Say who takes over: {call.slash} handover @someone [4h]")
     wanted = " ".join(words)
     receiver = call.person if wanted.lower() == "me" else call.person_for(wanted)
     if not receiver:

@@ -1,13 +1,16 @@
-"""The current connection to Discord, the one server that the bot serves, and how calls fail."""
+"""The current connection to Discord, the one server that a tenant has, and how calls fail."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import aiohttp
 import discord
 
+from bot.cards.card import Card, section
 from bot.cards.chat import ChatDown, ChatRefused, MessageGone
+from bot.commands.sharing import stamped
 from bot.doors.discord.invite import named
 from bot.doors.discord.markup import snowflake
 from graph.records.text import listed, redact, shorten
@@ -37,10 +40,21 @@ class Refusal(ChatRefused):
 
 
 class Api:
-    def __init__(self, guild: str | None, role: str | None = None) -> None:
+    def __init__(self, guild: str | None, role: str | None = None, *, listed: bool = False) -> None:
         self.current: discord.Client | None = None
         self._guild = (guild or "").strip()
         self._role = (role or "").strip().removeprefix("@")
+        self.listed = self._guild if listed else ""
+        """The server's id, if the allow-list names it. Then the bot may serve others too."""
+        self.reword: Callable[[Card], Card] = lambda card: card
+
+    def shown(self, card: Card, *, direct: bool = False) -> Card:
+        """The card as Discord gets it. One conversation can hold several servers' cards."""
+        if direct and self.listed and self.current:
+            home = self.current.get_guild(int(self.listed))
+            origin = section(f"From {home.name if home else self.listed}", small=True)
+            card = replace(card, blocks=(*card.blocks, origin))
+        return stamped(self.reword(card), self.listed)
 
     @property
     def client(self) -> discord.Client:
@@ -61,6 +75,8 @@ class Api:
             if guild.unavailable:
                 raise ChatDown("The Discord server is unavailable.")
             return guild
+        if self.listed:  # The other servers' names are not this tenant's to see.
+            raise ChatDown(f"The bot is not in the Discord server {self.listed}. {_INVITE}")
         known = listed([f"{guild.id} ({guild.name})" for guild in guilds], last="or")
         fault = (
             f"not in the Discord server {self._guild}"

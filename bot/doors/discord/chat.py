@@ -12,6 +12,7 @@ import structlog
 from bot.cards.card import Card, Mention, Picture, say
 from bot.cards.chat import ChatRefused, Place
 from bot.cards.pacing import Pacer, Rate
+from bot.commands.sharing import stamp
 from bot.doors.discord.api import Api, Refusal
 from bot.doors.discord.layout import Layout, lay_out
 from bot.doors.discord.markup import label, snowflake, unmarked
@@ -110,7 +111,8 @@ class DiscordChat:
     ) -> str:
         channel = await self._enter(place)
         # The nonce stops a repeat for a few minutes. After that, the mark finds the message.
-        nonce = digest(key)[:16]
+        # Tenants have the same keys, and Discord compares all the nonces of a bot.
+        nonce = digest(stamp(key, self._api.listed))[:16]
         mark = 1000 + int(nonce, 16) % 2**30
         if tried_at and (landed := await self._landed(channel, mark, tried_at)):
             return landed
@@ -153,6 +155,7 @@ class DiscordChat:
         write = (
             "send_messages_in_threads" if isinstance(channel, discord.Thread) else "send_messages"
         )
+        card = self._api.shown(card, direct=isinstance(channel, discord.DMChannel))
         await self._pacer.turn(f"channel {channel.id}", _WRITING)
         if any(isinstance(block, Picture) for block in card.blocks):
             try:
@@ -193,6 +196,8 @@ class DiscordChat:
             raise ChatRefused(
                 f"The Discord channel #{channel} takes no messages. Use a text channel."
             )
+        if self._api.listed and channel.guild and channel.guild != self._api.home:
+            raise ChatRefused(f"The Discord channel {channel_id} is in another server.")
         return channel
 
     async def _enter(self, place: Place) -> Writable:

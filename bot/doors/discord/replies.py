@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Any
 
 import discord
@@ -10,6 +11,7 @@ import structlog
 from bot.cards.card import Card
 from bot.cards.chat import ChatDown, ChatRefused
 from bot.commands.conversation import Reply
+from bot.commands.sharing import stamp
 from bot.doors.discord.api import Api, Refusal
 from bot.doors.discord.forms import modal
 from bot.doors.discord.layout import Layout, lay_out
@@ -41,7 +43,7 @@ async def answer(
 
 async def write(api: Api, person: discord.User | discord.Member, card: Card) -> None:
     """By direct message, if they take those."""
-    layout = lay_out(card, pictures=False)
+    layout = lay_out(api.shown(card, direct=True), pictures=False)
     try:
         async with api.calling():
             await person.send(view=layout.view, allowed_mentions=layout.mentions)
@@ -60,13 +62,14 @@ async def _respond(api: Api, interaction: discord.Interaction, reply: Reply | No
         return
     if reply.form and not response.is_done() and kind is not discord.InteractionType.modal_submit:
         try:
+            form = replace(reply.form, value=stamp(reply.form.value, api.listed))
             async with api.calling():
-                await response.send_modal(modal(reply.form))
+                await response.send_modal(modal(form))
             return
         except Refusal as refusal:
             log.warning("A Discord form did not open", reason=str(refusal))
     async with api.calling():
-        await _show(interaction, lay_out(reply.card))
+        await _show(interaction, lay_out(api.shown(reply.card)))
 
 
 async def _show(interaction: discord.Interaction, layout: Layout) -> None:

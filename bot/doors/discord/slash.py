@@ -4,12 +4,14 @@ It is declared as data: discord.py's command tree wants a Python signature for e
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import batched
 from typing import Any
 
 from discord import AppCommandOptionType as Kind
 
+from bot.cards.card import Block, Card, Code, Section, Span
 from bot.commands.call import Problem, incident_id
 from bot.commands.conversation import Usage
 from bot.doors.discord.markup import label
@@ -51,6 +53,27 @@ def directions(command: str, usages: Sequence[Usage]) -> str:
         f"On Discord, these are under /{command} {name}: {', '.join(u.name for u in batch)}."
         for name, batch in _arranged(usages)[1].items()
     )
+
+
+def rewording(command: str, usages: Sequence[Usage]) -> Callable[[Card], Card]:
+    """Hints name each command as if it were on top. This puts the group's name in."""
+    groups = {u.name: name for name, batch in _arranged(usages)[1].items() for u in batch}
+    hint = re.compile(rf"(?<![\w/])(/{re.escape(command)}) ([\w-]+)")
+
+    def placed(found: re.Match[str]) -> str:
+        return " ".join(filter(None, (found[1], groups.get(found[2]), found[2])))
+
+    def span(old: Span) -> Span:
+        if isinstance(old, Code):
+            return Code(hint.sub(placed, old.text))
+        return hint.sub(placed, old) if isinstance(old, str) else old
+
+    def block(old: Block) -> Block:
+        if not isinstance(old, Section):
+            return old
+        return replace(old, lines=tuple(tuple(map(span, line)) for line in old.lines))
+
+    return lambda card: replace(card, blocks=tuple(map(block, card.blocks)))
 
 
 def _arranged(usages: Sequence[Usage]) -> tuple[Sequence[Usage], dict[str, Sequence[Usage]]]:

@@ -61,6 +61,10 @@ class Refusal(ChatRefused):
         self.code = code
 
 
+class WrongWorkspace(ChatDown):
+    """Not a refusal, so that messages wait until the token is put right."""
+
+
 @dataclass(frozen=True)
 class Identity:
     """Who the bot is, and the workspace that it is installed in."""
@@ -71,7 +75,11 @@ class Identity:
 
 
 class Api:
-    def __init__(self, bot_token: str, app_token: str, url: str | None, pace: float) -> None:
+    def __init__(
+        self, bot_token: str, app_token: str, url: str | None, pace: float, workspace: str = ""
+    ) -> None:
+        self.workspace = workspace
+        """The one that the allow-list names, if it does."""
         self.app_token = app_token.strip()
         self._bot_token = bot_token.strip()
         self._pacer = Pacer(pace)
@@ -91,6 +99,8 @@ class Api:
 
     async def call(self, method: str, **arguments: Any) -> Json:
         """Arguments that are None are left out. Raises ChatDown, MessageGone or Refusal."""
+        if self.workspace and method not in ("auth.test", "apps.connections.open"):
+            await self.identity()  # Nothing is sent with another workspace's token.
         key = method
         if method == "chat.postMessage":
             key = f"{method} in {arguments['channel']}"
@@ -145,6 +155,11 @@ class Api:
             found = await self.call("auth.test")
             if "bot_id" not in found:
                 raise Refusal("not_allowed_token_type", f"That is a person's token. {_BOT_TOKEN}")
+            if self.workspace not in ("", found["team_id"]):
+                raise WrongWorkspace(
+                    f"The tenant's SLACK_BOT_TOKEN is for the workspace {found['team_id']}, "
+                    f"but the allow-list names {self.workspace}. Correct one of them."
+                )
             self._identity = Identity(found["team_id"], found["user_id"], found["bot_id"])
         return self._identity
 

@@ -12,6 +12,7 @@ import structlog
 
 from bot.cards.card import Card
 from bot.cards.chat import ChatDown, ChatRefused, Place
+from bot.commands.sharing import stamp
 from bot.doors.slack.api import Api, Refusal
 from bot.doors.slack.blocks import Json
 from bot.doors.slack.markup import CHANNEL_ID, USER_ID, label
@@ -104,7 +105,7 @@ class SlackChat:
     async def post(
         self, place: Place, card: Card, key: str, tried_at: datetime | None = None
     ) -> str:
-        mark = digest(key)
+        mark = digest(stamp(key, self._api.workspace))
         if tried_at and (landed := await self._landed(place, mark, tried_at)):
             return landed
 

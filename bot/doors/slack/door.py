@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import structlog
-from slack_bolt.async_app import AsyncApp
 from slack_bolt.request.async_request import AsyncBoltRequest
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 
 from bot.cards.chat import ChatDown, ChatRefused
 from bot.commands.conversation import Desk
-from bot.doors.slack.api import Api
+from bot.commands.sharing import SharedConnection
+from bot.doors.slack.api import Api, WrongWorkspace
 from bot.doors.slack.blocks import Json
 from bot.doors.slack.chat import SlackChat
-from bot.doors.slack.listeners import Listeners, report
+from bot.doors.slack.installations import Installation, addressee
+from bot.doors.slack.listeners import report
 from bot.doors.slack.pictures import Pictures
 from bot.doors.slack.replies import Replies
 
@@ -27,7 +29,10 @@ _FINISHING_SECONDS = 2
 
 
 class SlackDoor:
-    """`pace` scales the pauses between calls and between tries; 0 is for tests."""
+    """`pace` scales the pauses between calls and between tries; 0 is for tests.
+
+    The doors of one app are given the same `shared`, and each its `workspace`.
+    """
 
     def __init__(
         self,
@@ -38,70 +43,103 @@ class SlackDoor:
         command: str,
         main_channel: str,
         pace: float = 1.0,
+        workspace: str = "",
+        shared: SharedConnection[Installation] | None = None,
     ) -> None:
-        self._api = Api(bot_token, app_token, api_url, pace)
+        self._api = Api(bot_token, app_token, api_url, pace, workspace)
         pictures = Pictures(self._api, pace)
         self._replies = Replies(self._api, pictures)
         self._command = command.removeprefix("/")
         self._pace = pace
-        self._socket: _Socket | None = None
-        self._handling: set[asyncio.Task[None]] = set()
+        self._shared = shared or SharedConnection()
+        self._shared.add_door()
+        self._installation: Installation | None = None
         self.chat = SlackChat(self._api, pictures, main_channel, lambda: self.connected)
 
     @property
     def connected(self) -> bool:
-        return self._socket is not None and self._socket.up
+        return self._installation is not None and self._installation.connected
 
     async def run(self, desk: Desk) -> None:
         """Serve Slack until cancelled, connecting again whenever that is needed."""
-        pause = 0.0
+        own = self._installation = Installation(self._api, self._replies, desk, self._command)
+        async with asyncio.TaskGroup() as tasks:
+            # Apart from the socket, so that one tenant's bad token keeps no other out.
+            tasks.create_task(_keep_trying(own.identify, self._pace, self._api.workspace))
+            await self._shared.serve(own, lambda present: _Line(present).keep_up(self._pace))
+
+
+async def _keep_trying(attempt: Callable[[], Awaitable[None]], pace: float, whose: str) -> None:
+    pause, told = 0.0, log.bind(workspace=whose) if whose else log
+    while True:
+        began, asked = time.monotonic(), 0.0
         try:
-            while True:
-                began, asked = time.monotonic(), 0.0
-                try:
-                    await self._listen(desk)
-                    log.info("The connection to Slack ended; connecting again")
-                    if time.monotonic() - began > _STEADY_SECONDS:
-                        pause = 0
-                except ChatDown as error:
-                    asked = error.retry_after or 0
-                    log.warning("Slack is unreachable; trying again", reason=str(error))
-                except ChatRefused as error:
-                    log.error("Slack will not let the bot connect", fix=str(error))
-                except Exception as error:
-                    # Only the kind: the text of an HTTP error can hold the request's headers.
-                    log.error("The connection to Slack failed", error=type(error).__name__)
-                await asyncio.sleep(max(max(pause, asked) * self._pace, 0.05))
-                pause = min(pause * 2 or 1, _LONGEST_PAUSE)
+            await attempt()
+            told.info("The connection to Slack ended; connecting again")
+            if time.monotonic() - began > _STEADY_SECONDS:
+                pause = 0
+        except (ChatRefused, WrongWorkspace) as error:
+            told.error("Slack will not let the bot connect", fix=str(error))
+        except ChatDown as error:
+            asked = error.retry_after or 0
+            told.warning("Slack is unreachable; trying again", reason=str(error))
+        except Exception as error:
+            # Only the kind: the text of an HTTP error can hold the request's headers.
+            told.error("The connection to Slack failed", error=type(error).__name__)
+        await asyncio.sleep(max(max(pause, asked) * pace, 0.05))
+        pause = min(pause * 2 or 1, _LONGEST_PAUSE)
+
+
+class _Line:
+    """One socket after another, for all the installations of an app."""
+
+    def __init__(self, installations: Sequence[Installation]) -> None:
+        self._installations = installations
+        self._handling: set[asyncio.Task[None]] = set()
+        self._unlisted: set[str | None] = set()
+
+    async def keep_up(self, pace: float) -> None:
+        # An open socket takes events, so it waits until some can be answered.
+        waits = [asyncio.create_task(one.identified.wait()) for one in self._installations]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            await _keep_trying(partial(self._listen, self._installations[0].api), pace, "")
         finally:
+            for wait in waits:
+                wait.cancel()
             await self._finish()
 
-    async def _listen(self, desk: Desk) -> None:
-        me = await self._api.identity()
-        app = Listeners(self._api, self._replies, desk, me, self._command).app()
-        url = (await self._api.call("apps.connections.open"))["url"]
-        socket = self._socket = _Socket(self._api, url, lambda body: self._start(app, body))
+    async def _listen(self, api: Api) -> None:
+        url = (await api.call("apps.connections.open"))["url"]
+        socket = _Socket(api, url, self._start)
+        for installation in self._installations:
+            installation.socket_up = lambda: socket.up
         try:
             async with asyncio.timeout(10):
                 await socket.connect()  # type: ignore[no-untyped-call]
-            log.info("Connected to Slack", workspace=me.team)
+            teams = [one.me.team for one in self._installations if one.me]
+            log.info("Connected to Slack", workspace=", ".join(teams))
             await socket.until_down()
         except TimeoutError:
             raise ChatDown("its WebSocket did not open; check the firewall or proxy") from None
         finally:
-            self._socket = None
             await socket.shut()
 
-    def _start(self, app: AsyncApp, payload: Json) -> None:
-        async def dispatch() -> None:
-            try:
-                await app.async_dispatch(AsyncBoltRequest(mode="socket_mode", body=payload))
-            except Exception as error:
-                await report(error)
-
-        task = asyncio.create_task(dispatch())
+    def _start(self, payload: Json) -> None:
+        task = asyncio.create_task(self._dispatch(payload))
         self._handling.add(task)
         task.add_done_callback(self._handling.discard)
+
+    async def _dispatch(self, payload: Json) -> None:
+        try:
+            request = AsyncBoltRequest(mode="socket_mode", body=payload)
+            if installation := addressee(request, self._installations):
+                await installation.dispatch(request)
+            elif (team := request.context.team_id) not in self._unlisted:
+                self._unlisted.add(team)
+                log.warning("Slack events that are for no tenant are ignored", workspace=team)
+        except Exception as error:
+            await report(error)
 
     async def _finish(self) -> None:
         """Slack will not send an acknowledged event again, so those in hand get a moment."""
@@ -150,6 +188,7 @@ class _Socket(SocketModeClient):
                 await asyncio.wait_for(self._ended.wait(), 0.25)
 
     async def shut(self) -> None:
+        self._ended.set()
         tasks = [self.message_processor, self.message_receiver, self.current_session_monitor]
         try:
             with contextlib.suppress(TimeoutError):

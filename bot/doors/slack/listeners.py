@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import structlog
 from slack_bolt.async_app import AsyncApp
@@ -11,6 +12,7 @@ from slack_bolt.authorization import AuthorizeResult
 from bot.cards.card import say
 from bot.cards.chat import ChatDown, ChatRefused, Place
 from bot.commands.conversation import Desk, Reply, Request
+from bot.commands.sharing import press_at
 from bot.doors.slack.api import Api, Identity
 from bot.doors.slack.blocks import Json, answers, pressed
 from bot.doors.slack.markup import typed
@@ -33,6 +35,7 @@ class Listeners:
         self._desk = desk
         self._me = me
         self._command = command
+        self._press = partial(press_at, me.team, desk)
 
     def app(self) -> AsyncApp:
         # Bolt's own would ask Slack again, and drop the event if that failed.
@@ -78,7 +81,7 @@ class Listeners:
             user["id"], user.get("team_id"), place, body.get("response_url"), body["trigger_id"]
         )
         await self._serve(
-            body["trigger_id"], asker, lambda request: self._desk.press(request, *pressed(action))
+            body["trigger_id"], asker, lambda request: self._press(request, *pressed(action))
         )
 
     async def _on_submission(self, body: Json, view: Json) -> None:
@@ -86,7 +89,7 @@ class Listeners:
         await self._serve(
             view["id"],
             asker,
-            lambda request: self._desk.press(request, view["callback_id"], value, answers(view)),
+            lambda request: self._press(request, view["callback_id"], value, answers(view)),
         )
 
     async def _on_mention(self, event: Json) -> None:

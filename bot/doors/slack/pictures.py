@@ -7,6 +7,7 @@ import structlog
 
 from bot.cards.card import Card, Picture
 from bot.cards.chat import ChatDown, ChatRefused
+from bot.commands.sharing import stamped
 from bot.doors.slack.api import Api, Refusal
 from bot.doors.slack.blocks import Json, message
 
@@ -25,6 +26,7 @@ class Pictures:
 
     async def deliver[T](self, card: Card, send: Callable[[Json], Awaitable[T]]) -> T:
         """Render the card and `send` it, again with less if Slack refuses a picture."""
+        card = stamped(card, self._api.workspace)
         pictures = [block for block in card.blocks if isinstance(block, Picture)]
         fresh = any(picture.key not in self._files for picture in pictures)
         files = {p.key: file for p in pictures if (file := await self._upload(p))}

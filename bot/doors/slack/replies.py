@@ -7,6 +7,7 @@ import structlog
 
 from bot.cards.chat import ChatDown, ChatRefused, Place
 from bot.commands.conversation import Reply
+from bot.commands.sharing import stamp
 from bot.doors.slack.api import Api
 from bot.doors.slack.blocks import Json, modal
 from bot.doors.slack.chat import LITERAL
@@ -44,7 +45,8 @@ class Replies:
             return
         place = asker.place
         if reply.form and asker.trigger:
-            carried = [reply.form.value, place.channel, place.thread, asker.response_url]
+            value = stamp(reply.form.value, self._api.workspace)
+            carried = [value, place.channel, place.thread, asker.response_url]
             view = modal(reply.form, json.dumps(carried))
             try:
                 await self._api.call("views.open", trigger_id=asker.trigger, view=view)

@@ -3,7 +3,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from bot.app import in_background
-from bot.cards.card import Button, Buttons, Card, Picture, say, section
+from bot.cards.card import Button, Buttons, Card, Code, Picture, say, section
 from bot.cards.chat import ChatDown, Place
 from bot.cards.form import Field, Form
 from bot.commands.conversation import Reply
@@ -186,6 +186,15 @@ async def test_help_names_what_is_under_more_and_nothing_urgent_is(stage, chat):
     tucked = set(said.partition("under /incident more: ")[2].rstrip(".").split(", "))
     assert {"handover", "postmortem"} <= tucked
     assert not tucked & {"ack", "fix", "take", "freeze", "unfreeze", "mute", "resolve", "whoami"}
+
+
+async def test_hints_name_the_command_where_discord_has_it(stage, chat, desk):
+    hints = say("Try /incident digest all or /incident ack, see a/incident digest. ")
+    desk.reply = Reply(Card((*hints.blocks, section((Code("/incident lesson INC-1"),)))))
+    await chat.post(Place(await chat.find_channel("incidents")), desk.reply.card, "k")
+    for shown in (stage.posts()[-1], await stage.command("ana", "status")):
+        assert "/incident more digest all or /incident ack, see a/incident digest" in shown.text
+        assert "/incident more lesson INC-1" in shown.text
 
 
 @pytest.mark.parametrize("named", [lambda role: "@responders", lambda role: str(role.id)])
