@@ -32,7 +32,7 @@ async def _messages(bot: Bot, start: datetime, end: datetime) -> list[Message]:
     for team, digest in zip([None, *teams], digests, strict=True):
         card = to_text(await card_for(bot, digest))
         for platform in bot.chats:
-            channel = _channel(team, platform) if team else bot.settings.digest.channel
+            channel = team.channel_on(platform) if team else bot.settings.digest.channel
             if bot.settings.shadow:
                 channel = None
             if channel or not team:
@@ -56,7 +56,3 @@ async def _teams(bot: Bot) -> list[Team]:
         for name, team in sorted(teams.items())
         if wanted == "all" or spelling(name) in map(spelling, wanted)
     ]
-
-
-def _channel(team: Team, platform: str) -> str | None:
-    return team.discord_channel or team.channel if platform == "discord" else team.channel

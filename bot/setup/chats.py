@@ -80,9 +80,7 @@ async def check_platform(
 
 def _channels(chat: Chat, settings: Settings, catalogue: Catalogue) -> Sequence[str]:
     names = [chat.main_channel, settings.digest.channel]
-    for team in catalogue.teams.values():
-        own = team.discord_channel if chat.platform == "discord" else None
-        names.append(own or team.channel)
+    names += [team.channel_on(chat.platform) for team in catalogue.teams.values()]
     # In shadow mode the bot keeps to the main channel, so checking must not join the others.
     wanted = names[:1] if settings.shadow else names
     return list(dict.fromkeys(name.removeprefix("#") for name in wanted if name))

@@ -75,6 +75,9 @@ class Team(Record):
     routing_key_env: str | None = None
     """The variable that holds its PagerDuty routing key."""
 
+    def channel_on(self, platform: str) -> str | None:
+        return (self.discord_channel if platform == "discord" else None) or self.channel
+
 
 class Ownership(Record):
     team: str
