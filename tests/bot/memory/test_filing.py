@@ -75,6 +75,8 @@ async def test_a_failed_request_ends_in_exactly_one_issue(world, say, github, fa
     await world.advance(minutes=61)
     [issue] = github.issues
     assert "Wait" in issue["body"]
+    told = [post.text for post in world.chat.posts() if "cannot file" in post.text]
+    assert ["renew the token" in text for text in told] == [True] * (fault == "refuse")
     told = "\n".join(post.text for post in world.chat.posts())
     assert ("Bad credentials" in told) == (fault == "refuse")
 
