@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 from structlog.testing import capture_logs
 
-from bot.app import in_background
+from bot.app import in_background, running
 from bot.work.leading import lead_when_free
+from demo.slack.stage import SlackStage
 from demo.stage import until
 from graph.queries import leadership
 
@@ -111,3 +112,16 @@ async def test_a_leader_whose_duties_keep_failing_leaves_the_lead_to_a_standby(s
         await until(lambda: terms, "a leader")
         async with sound.serving(store):
             await until(lambda: sound.leads, "the standby to take over")
+
+
+async def test_a_running_bot_that_cannot_reach_slack_hands_it_to_one_that_can(world, terms):
+    await world.open(SlackStage())
+    await world.stop()
+    blocked, sound = (world.chat.door(world.settings) for _ in range(2))
+    blocked.run = lambda _: asyncio.Event().wait()
+    environ = {"SHOP_SECRET": world.shop.secret}
+    async with running(world.settings, environ, [blocked], world.clock) as first:
+        await until(first.bot.leading.is_set, "a leader")
+        async with running(world.settings, environ, [sound], world.clock):
+            await until(lambda: sound.chat.connected, "the standby to connect")
+            assert await first.bot.readiness() == {"store": "ok", "slack": "standby"}
