@@ -15,7 +15,7 @@ from graph.queries import incidents, runs
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Dossier, Event
 from graph.records.runs import Run
-from graph.records.signals import distinct
+from graph.records.signals import distinct, tally
 from graph.records.text import count, shorten
 
 LONGEST_FINDING = 700
@@ -83,13 +83,13 @@ def _review(dossier: Dossier, catalogue: Catalogue, text: str) -> Objection | No
     if not cause or not dossier.suspects:
         return None
     first, explained = dossier.suspects[0], _explains(cause, dossier, catalogue)
-    if explained >= len(first.explains):
+    if explained >= dossier.tally_of(first.explains):
         return None
-    alerts = count(len(distinct(dossier.alerts)), "alert")
+    alerts = count(tally(dossier.alerts), "alert")
     return Objection(
         "comparison",
-        f"Your cause, {cause}, explains {explained} of {alerts}. The "
-        f"graph's first suspect, {first.service}, explains {len(first.explains)}. Weigh that, and "
+        f"Your cause, {cause}, explains {explained} of {alerts}. The graph's first suspect, "
+        f"{first.service}, explains {dossier.tally_of(first.explains)}. Weigh that, and "
         "write your finding again. Keep your cause only if the evidence bears it out.",
     )
 
@@ -117,11 +117,11 @@ def _explains(cause: str, dossier: Dossier, catalogue: Catalogue) -> int:
         else:
             hurt = {s for s in dossier.services if service in catalogue.topology.below(s)}
             explained |= {a.id for a in distinct(dossier.alerts) if a.service in {service, *hurt}}
-    return len(explained)
+    return dossier.tally_of(explained)
 
 
 def _beside(who: str, cause: str | None, dossier: Dossier, catalogue: Catalogue) -> str:
-    alerts = count(len(distinct(dossier.alerts)), "alert")
+    alerts = count(tally(dossier.alerts), "alert")
     theirs = f"{who} names no cause."
     if cause:
         explained = _explains(cause, dossier, catalogue)
@@ -129,7 +129,7 @@ def _beside(who: str, cause: str | None, dossier: Dossier, catalogue: Catalogue)
     if not dossier.suspects:
         return f"{theirs} The graph has no suspect."
     first = dossier.suspects[0]
-    graphs = f"{first.service}, which explains {len(first.explains)} of {alerts}."
+    graphs = f"{first.service}, which explains {dossier.tally_of(first.explains)} of {alerts}."
     if cause and first.service in _services(cause, catalogue):
         return f"That agrees with the graph's first suspect, {graphs}"
     return f"{theirs} The graph's first suspect is {graphs}"

@@ -27,7 +27,7 @@ from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Investigation
 from graph.records.proposals import Freeze
-from graph.records.signals import distinct
+from graph.records.signals import distinct, tally
 from graph.records.text import count, listed, shorten
 from graph.records.time import ago, spoken
 
@@ -92,8 +92,8 @@ def _tone(dossier: Dossier) -> Literal["alarm", "warning", "good"]:
 def _status_line(dossier: Dossier) -> Line:
     incident = dossier.incident
     real = [alert for alert in distinct(dossier.alerts) if alert.source != "person"]
-    firing = sum(alert.status == "firing" for alert in real)
-    parts = [count(len(real), "alert") + (f", {firing} firing" if firing < len(real) else "")]
+    every, firing = tally(real), tally(alert for alert in real if alert.status == "firing")
+    parts = [count(every, "alert") + (f", {firing:,} firing" if firing < every else "")]
     parts = parts if real else [f"reported by {incident.opened_by}"]
     if incident.lead:
         parts.append(f"lead: {incident.lead}")
@@ -205,9 +205,7 @@ def _background(scene: Scene) -> Iterator[str | Line]:
         yield f"Also sick, with no known path to the alerts: {listed(diagnosis.unconnected, 3)}"
     if dossier.incident.ruled_out:
         yield f"Ruled out by a responder: {listed(dossier.incident.ruled_out)}"
-    if unmatched := sum(
-        alert.service is None and alert.source != "person" for alert in distinct(dossier.alerts)
-    ):
+    if unmatched := tally(a for a in dossier.alerts if a.service is None and a.source != "person"):
         yield f"{count(unmatched, 'alert names', 'alerts name')} no known service"
     yield (
         " · ".join(_freshness(dossier.services, catalogue, investigation)),

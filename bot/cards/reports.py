@@ -10,7 +10,7 @@ from bot.cards.phrases import arrows, authorship, change_link, heading, mentions
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
-from graph.records.signals import distinct
+from graph.records.signals import distinct, tally
 from graph.records.text import listed, shorten
 from graph.records.time import ago
 from graph.records.work import Room
@@ -77,8 +77,8 @@ def _alerts(dossier: Dossier) -> Iterator[Line]:
             f": {shorten(words, 160)}" if (words := alert.summary or alert.description) else "",
             *((" · ", Link("runbook", alert.runbook_url)) if alert.runbook_url else ()),
         )
-    if len(alerts) > MOST_ALERTS:
-        yield (f"and {len(alerts) - MOST_ALERTS:,} more",)
+    if more := tally(alerts) - len(alerts[:MOST_ALERTS]):
+        yield (f"and {more:,} more",)
 
 
 def timeline_card(

@@ -14,7 +14,7 @@ from bot.incidents.titles import LONGEST, title_for
 from graph.queries import chat, incidents
 from graph.records.base import digest
 from graph.records.incidents import Dossier
-from graph.records.signals import Alert, distinct
+from graph.records.signals import Alert, tally
 from graph.records.text import count, listed, shorten
 from graph.records.work import Room
 
@@ -171,7 +171,7 @@ async def _close(call: Call, dossier: Dossier, cause: str | None, note: str) -> 
     said = ": ".join(filter(None, (cause, note)))
     text = f"{call.who} confirmed the cause: {said}"
     if dossier.is_open:
-        firing = sum(alert.source != "person" for alert in distinct(dossier.firing))
+        firing = tally(alert for alert in dossier.firing if alert.source != "person")
         text = f"{call.who} resolved {dossier.id}"
         text += f", with {count(firing, 'alert')} still firing." if firing else "."
         text += f" Cause: {said}" if said else ""

@@ -63,6 +63,11 @@ async def _place(bot: Bot, new: Sequence[Alert], catalogue: Catalogue, now: date
         event = Event(at=now, kind="reopened", text="Reopened: one of its alerts is firing again.")
         await incidents.reopen(bot.store, incident, event)
     dossiers = list(reversed(await incidents.dossiers(bot.store, ["open"])))
+    held = {dossier.id: list(dossier.alerts) for dossier in dossiers}
+    if any(dossier.sampled for dossier in dossiers):
+        # An alert that fires again belongs with its earlier firing, which a sample may leave out.
+        for incident, earlier in await alerts.held_firings(bot.store, flapping):
+            held.get(incident, []).append(earlier)
     everything = [*new, *(alert for dossier in dossiers for alert in dossier.firing)]
     chronic = await alerts.chronic(
         bot.store,
@@ -73,7 +78,7 @@ async def _place(bot: Bot, new: Sequence[Alert], catalogue: Catalogue, now: date
     groups = await asyncio.to_thread(
         cluster,
         new,
-        {dossier.id: dossier.alerts for dossier in dossiers},
+        held,
         catalogue.topology,
         window=settings.window,
         chronic=chronic,

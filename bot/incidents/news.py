@@ -59,7 +59,5 @@ def _messages(
         if account := catalogue.accounts_of(person).get(platform):
             yield message("direct", text, account)
     for team in filter(None, map(catalogue.teams.get, event.teams)):
-        if channel := (
-            team.discord_channel or team.channel if platform == "discord" else team.channel
-        ):
+        if channel := team.channel_on(platform):
             yield message("channel", text, channel)

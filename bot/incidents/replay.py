@@ -75,8 +75,9 @@ async def keep_case(
         [diagnosis.verdict, len(case.series), *gaps],
         [(one.check, one.outcome, one.stale) for one in case.observations],
     )
-    topology = await asyncio.to_thread(_topology, case.catalogue)
-    layout = hashlib.sha256(topology).hexdigest()
+    topology, layout = await store.latest.of(
+        "topology", case.catalogue.topology, lambda: asyncio.to_thread(_topology, case.catalogue)
+    )
     same, known = await cases.holds(store, dossier.id, gist, layout)
     if same:
         return
@@ -196,10 +197,10 @@ def _evidence(whole: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> _Eviden
     )
 
 
-def _topology(catalogue: Catalogue) -> bytes:
-    """Only what the ranker reads. A service's addresses can hold a password."""
+def _topology(catalogue: Catalogue) -> tuple[bytes, str]:
+    """Only what the ranker reads, and its hash. A service's addresses can hold a password."""
     links = catalogue.topology.links
-    return to_json(
+    text = to_json(
         {
             "kinds": {name: service.kind for name, service in catalogue.services.items()},
             "edges": list(links),
@@ -207,6 +208,7 @@ def _topology(catalogue: Catalogue) -> bytes:
             "optional": [link.optional for link in links.values()],
         }
     )
+    return text, hashlib.sha256(text).hexdigest()
 
 
 def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay:

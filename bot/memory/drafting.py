@@ -18,7 +18,7 @@ from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Suspect
 from graph.records.incidents import Dossier, Event
 from graph.records.memory import FollowUp, Postmortem
-from graph.records.signals import Change, distinct
+from graph.records.signals import Change, distinct, tally
 from graph.records.text import count, listed
 from graph.records.time import spoken
 
@@ -124,9 +124,17 @@ def _impact(papers: Papers) -> Iterator[str]:
     known = filter(None, map(catalogue.services.get, services))
     if facing := [service.name for service in known if service.user_facing]:
         yield f"Facing users: {listed(facing)}"
-    names = Counter(a.name for a in distinct(dossier.alerts) if a.source != "person")
-    kinds = listed([f"{name} ({times})" for name, times in names.most_common()])
-    yield f"{count(names.total(), 'alert')}: {kinds}" if names else "No alert fired."
+    fired = [alert for alert in distinct(dossier.alerts) if alert.source != "person"]
+    names, alerts = (
+        Counter(alert.name for alert in fired).most_common(),
+        count(tally(fired), "alert"),
+    )
+    if dossier.sampled:
+        yield f"{alerts}, among them {', '.join(name for name, _ in names[:5])}"
+    elif fired:
+        yield f"{alerts}: {listed([f'{name} ({times})' for name, times in names])}"
+    else:
+        yield "No alert fired."
 
 
 def _cause(papers: Papers) -> Iterator[str]:

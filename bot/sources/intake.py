@@ -39,7 +39,7 @@ async def take_alerts(bot: Bot, delivery: Delivery) -> Receipt:
     ]
     await alerts.accept(bot.store, news, delivery.received_at)
     if not found:
-        await asyncio.to_thread(_keep_confirmation, bot.settings.data, delivery)
+        await asyncio.to_thread(_keep_confirmation, bot.settings.own_data, delivery)
     return Receipt(accepted=len(ours), set_aside=len(found) - len(ours))
 
 

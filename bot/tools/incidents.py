@@ -21,7 +21,7 @@ from graph.records.base import BadInput, Record
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Cleared, Diagnosis
 from graph.records.incidents import Dossier, Incident
-from graph.records.signals import Alert, distinct
+from graph.records.signals import Alert, tally
 from graph.records.text import count, listed
 from graph.records.time import ago, spoken
 
@@ -177,7 +177,7 @@ async def rank_suspects(
             **one.model_dump(include={"service", "strength", "path", "headline"}),
             evidence=tuple(reason.text for reason in one.reasons if reason.supports),
             against=tuple(reason.text for reason in one.reasons if not reason.supports),
-            explains=len(one.explains),
+            explains=dossier.tally_of(one.explains),
             changes=tuple(ChangeView.of(change, catalogue, now) for change in one.changes),
         )
         for one in diagnosis.suspects
@@ -186,7 +186,7 @@ async def rank_suspects(
         summary=lines(lead, *_findings(diagnosis), _confirmed(dossier.incident)),
         incident=None if supposed else dossier.id,
         verdict=diagnosis.verdict,
-        alerts=len(distinct(dossier.alerts)),
+        alerts=tally(dossier.alerts),
         suspects=tuple(suspects),
         cleared=diagnosis.cleared,
         next_checks=diagnosis.next_checks,
@@ -220,7 +220,7 @@ async def explain_incident(bot: Bot, incident: IncidentId = None) -> Explanation
         summary=lines(
             f"{heading(dossier)} ({phase(dossier)})",
             f"It began {ago(facts.opened_at, now)}{lasted}, "
-            f"with {count(len(distinct(dossier.alerts)), 'alert')}{on}.",
+            f"with {count(tally(dossier.alerts), 'alert')}{on}.",
             _confirmed(facts),
             *(_findings(diagnosis) if diagnosis else ["It has not been ranked."]),
             *fixes,

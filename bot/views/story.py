@@ -99,8 +99,8 @@ async def story_of(store: Store, catalogue: Catalogue, dossier: Dossier) -> Stor
     )
     alerts = sorted(dossier.alerts, key=lambda alert: alert.status != "firing")
     omitted = ["the earliest rankings"] if len(found) > MOST_RANKINGS else []
-    if len(alerts) > MOST_ALERTS:
-        omitted.append(count(len(alerts) - MOST_ALERTS, "alert"))
+    if more := sum(alert.alike or 0 for alert in alerts) + len(alerts[MOST_ALERTS:]):
+        omitted.append(count(more, "alert"))
     if len(moments) > MOST_MOMENTS:
         omitted.append(f"{count(len(moments) - MOST_MOMENTS, 'step')} in the middle")
         del moments[MOST_MOMENTS // 2 : -MOST_MOMENTS // 2]

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from bot.memory.remembering import memory_of
 from bot.sources.importing import replace_sources
-from bot.work.worker import Worker
 from demo.bench.estate import alerts_on, estate, failing_chain
-from graph.queries import alerts, changes, incidents, memory
+from graph.queries import changes, incidents, memory, tasks
 from graph.queries.catalogue import CatalogueCache
 from graph.ranking.ranker import rank
 from graph.records.catalogue import Catalogue
@@ -22,25 +21,19 @@ from graph.store.connection import Store, open_store
 
 SERVICES = 200
 _SPAN = timedelta(days=80)
-_FOLLOWING = ("review", "investigate", "show", "plan", "dig", "scribe", "group", "revisit")
 
 
 async def company_with_a_past(data: Path, past: int) -> Catalogue:
     """Fills an embedded store. The work that would follow each write counts as long done."""
     chance, now = random.Random(past), system_clock()
-
-    async def done(_: str) -> None:
-        return None
-
     async with open_store(data, None, "default") as store:
         await replace_sources(store, [estate(SERVICES)], now)
         catalogue = await CatalogueCache(store)()
-        worker = Worker(store, system_clock, dict.fromkeys(_FOLLOWING, done))
         for numbers in batched(range(past), 50):
             for number in numbers:
                 at = now - timedelta(days=2) - _SPAN * (1 - number / past)
                 await _live_through(store, catalogue, failing_chain(catalogue, chance), number, at)
-            await worker.drain()
+            await tasks.drop_all(store)
     return catalogue
 
 
@@ -54,7 +47,6 @@ async def _live_through(
     diagnosis = rank(Case(catalogue, fired, at, [deploy]))
     cleared = [a.model_copy(update={"status": "resolved", "ended_at": ended}) for a in fired]
     await changes.record(store, deploy)
-    await alerts.accept(store, cleared, at)
     draft = {"title": f"{chain[-4]}: Slow", "severity": 2, "opened_at": at}
     name = await incidents.create(
         store, draft, cleared, Event(at=at, kind="opened", text="Opened.")

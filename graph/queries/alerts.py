@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import batched
 
+from graph.queries import crowds
 from graph.queries.followups import ENQUEUE, FOLLOW, GENERAL, following, jobs
 from graph.records.incidents import Event, Mute
 from graph.records.signals import Alert
@@ -88,8 +89,8 @@ async def pass_on_resolutions(store: Store) -> None:
         return
     await store.write(
         f"""MATCH (a:Alert {{stage: 'changed'}}) SET a.stage = NULL
-            WITH a MATCH (i:Incident)-[:HAS]->(a) WITH DISTINCT i
-            UNWIND $tasks AS kind
+            WITH a MATCH (i:Incident)-[:HAS]->(a) WITH DISTINCT i {crowds.stale("i")}
+            WITH i UNWIND $tasks AS kind
             WITH collect({{key: kind + ':' + i.id, kind: kind, subject: i.id, due: 0}}) AS wanted
             {ENQUEUE.replace("$tasks", "wanted")}""",
         tasks=["review", "show"],
@@ -123,6 +124,19 @@ async def lately_closed(store: Store, fingerprints: Sequence[str], since: dateti
         since=since,
     )
     return [incident for [incident] in rows]
+
+
+async def held_firings(store: Store, fingerprints: Sequence[str]) -> list[tuple[str, Alert]]:
+    """Of each of these alerts, the last firing that an open incident holds, and that incident."""
+    rows = await store.read(
+        """UNWIND $fingerprints AS fingerprint MATCH (a:Alert {fingerprint: fingerprint})
+           WHERE coalesce(a.stage, '') <> 'new'
+           WITH a MATCH (i:Incident)-[:HAS]->(a) WHERE i.status = 'open'
+           WITH a.fingerprint AS fingerprint, max([a.started_at, ID(a), i.id]) AS last
+           MATCH (a) WHERE ID(a) = last[1] RETURN last[2], properties(a)""",
+        fingerprints=sorted(set(fingerprints)),
+    )
+    return [(incident, decode(Alert, row)) for incident, row in rows]
 
 
 async def firings(store: Store, fingerprint: str) -> list[Alert]:

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
 
+from graph.queries import crowds
 from graph.queries.followups import FOLLOW, SUPERSEDE, following
 from graph.queries.postmortems import scribe
 from graph.records.incidents import Dossier, Event, Incident, Investigation
@@ -14,20 +14,24 @@ from graph.records.work import Room, Task
 from graph.store.connection import Rows, Store
 from graph.store.properties import decode, encode, encode_fields
 
-_DOSSIER = """
-    OPTIONAL MATCH (i)-[:HAS]->(a:Alert) WITH i, collect(properties(a)) AS alerts
+# With `alerts` null, it may hold too many to read at every turn.
+_DOSSIER = f"""
+    WITH i, CASE WHEN outdegree(i, 'HAS') <= {crowds.FIRST} THEN i END AS small
+    OPTIONAL MATCH (small)-[:HAS]->(a:Alert) WITH i, small, collect(properties(a)) AS alerts
+    WITH i, CASE WHEN small IS NOT NULL THEN alerts END AS alerts
     OPTIONAL MATCH (i)-[:HAS]->(p:Proposal) WITH i, alerts, collect(properties(p)) AS proposals
     OPTIONAL MATCH (i)-[:HAS]->(v:Investigation) WHERE v.id = i.investigation
     RETURN properties(i), alerts, proposals, properties(v) ORDER BY i.number DESC
 """
 
 # Grouping has matched these alerts to services. One that resolved meanwhile stays resolved.
-_TAKE_ALERTS = """
+_TAKE_ALERTS = f"""
+    {crowds.stale("i")}
     WITH i UNWIND $alerts AS row
-    MERGE (a:Alert {id: row.id}) ON CREATE SET a += row, a.received_at = row.started_at
+    MERGE (a:Alert {{id: row.id}}) ON CREATE SET a += row, a.received_at = row.started_at
     SET a.stage = NULL, a.set_aside = NULL, a.service = row.service
     MERGE (i)-[:HAS]->(a)
-    WITH i, a MATCH (s:Service {name: a.service}) MERGE (a)-[:ON]->(s)
+    WITH i, a MATCH (s:Service {{name: a.service}}) MERGE (a)-[:ON]->(s)
 """
 
 
@@ -47,7 +51,7 @@ async def create(
 ) -> str:
     """Open an incident with the next number. `room` says where a person opened it.
 
-    With `split_from`, the alerts leave that incident in the same write.
+    With `split_from`, every alert on these alerts' services moves here from that incident.
     """
     while True:
         [[number]] = await store.read("MATCH (m:Meta) RETURN m.incidents + 1")
@@ -61,13 +65,13 @@ async def create(
                 CREATE (i:Incident) SET i = $incident, i.revision = 0, i.token = $token
                 FOREACH (room IN $rooms | CREATE (i)-[:HAS]->(r:Room) SET r = room)
                 {FOLLOW}
-                {_SPLIT if split_from else ""}
-                {_TAKE_ALERTS}""",
+                {_SPLIT if split_from else _TAKE_ALERTS}""",
             incident=incident,
             token=event.id,
             rooms=[room.model_copy(update={"incident": incident.id})] if room else [],
             alerts=alerts,
             parent=split_from,
+            services=sorted({alert.service for alert in alerts if alert.service}),
             # There is nothing to show before its first ranking.
             **following(incident.id, [event], tasks, show=False),
         )
@@ -80,14 +84,14 @@ async def create(
             return incident.id
 
 
-_SPLIT = """
-    WITH i MATCH (parent:Incident {id: $parent})
-    SET parent.pinned = true, parent.rechecks = parent.rechecks + 1
-    WITH i, parent OPTIONAL MATCH (parent)-[:HAS]->(stale:Proposal {state: 'proposed'})
+_SPLIT = f"""
+    WITH i MATCH (parent:Incident {{id: $parent}})
+    SET parent.pinned = true, parent.rechecks = parent.rechecks + 1 {crowds.stale("parent")}
+    WITH i, parent OPTIONAL MATCH (parent)-[:HAS]->(stale:Proposal {{state: 'proposed'}})
     SET stale.state = 'superseded', stale.outcome = 'the incident was split'
     WITH DISTINCT i, parent
-    OPTIONAL MATCH (parent)-[held:HAS]->(moved:Alert) WHERE moved.id IN [row IN $alerts | row.id]
-    DELETE held WITH DISTINCT i
+    MATCH (parent)-[held:HAS]->(moved:Alert) WHERE moved.service IN $services
+    CREATE (i)-[:HAS]->(moved) DELETE held
 """
 
 
@@ -119,7 +123,7 @@ async def merge(store: Store, absorbed: str, into: str, event: Event) -> bool:
                 i.told = i.told + [team IN old.told WHERE NOT team IN i.told]
             FOREACH (_ IN CASE WHEN old.severity < i.severity THEN [1] ELSE [] END |
                 SET i.severity = old.severity, i.severity_by = old.severity_by)
-            CREATE (old)-[:MERGED_INTO]->(i)
+            CREATE (old)-[:MERGED_INTO]->(i) {crowds.stale("i")} {crowds.stale("old")}
             {FOLLOW}
             WITH i, old OPTIONAL MATCH (old)-[held:HAS]->(x) WHERE x:Alert OR x:Proposal
             FOREACH (_ IN CASE WHEN x IS NULL THEN [] ELSE [1] END | CREATE (i)-[:HAS]->(x))
@@ -278,7 +282,7 @@ async def save_investigation(
 
 async def dossier(store: Store, incident: str) -> Dossier | None:
     rows = await store.read(f"MATCH (i:Incident {{id: $id}}) {_DOSSIER}", id=incident)
-    return (await _dossiers(rows))[0] if rows else None
+    return (await _dossiers(store, rows))[0] if rows else None
 
 
 async def dossier_holding(store: Store, proposal: str) -> Dossier | None:
@@ -286,7 +290,7 @@ async def dossier_holding(store: Store, proposal: str) -> Dossier | None:
         f"MATCH (x:Proposal {{id: $id}}) WITH x MATCH (i:Incident)-[:HAS]->(x) WITH i {_DOSSIER}",
         id=proposal,
     )
-    return (await _dossiers(rows))[0] if rows else None
+    return (await _dossiers(store, rows))[0] if rows else None
 
 
 async def dossiers(
@@ -300,7 +304,7 @@ async def dossiers(
         limit=limit,
         offset=offset,
     )
-    return await _dossiers(rows)
+    return await _dossiers(store, rows)
 
 
 async def timeline(store: Store, incident: str) -> list[Event]:
@@ -325,21 +329,24 @@ async def ranking_at(store: Store, incident: str, at: datetime) -> Investigation
     return decode(Investigation, rows[0][0]) if rows else None
 
 
-async def _dossiers(rows: Rows) -> list[Dossier]:
-    """A storm's alerts take seconds to decode, and chat must be acknowledged meanwhile."""
-    decoded = (_dossier(*row) for row in rows)
-    many = sum(len(alerts) for _, alerts, *_ in rows) > 500
-    return await asyncio.to_thread(list, decoded) if many else list(decoded)
-
-
-def _dossier(incident: Any, alerts: Any, proposals: Any, investigation: Any) -> Dossier:
-    return Dossier(
-        incident=decode(Incident, incident),
-        alerts=tuple(
-            sorted((decode(Alert, a) for a in alerts), key=lambda a: (a.started_at, a.id))
-        ),
-        proposals=tuple(
-            decode(Proposal, p) for p in sorted(proposals, key=lambda p: p["position"])
-        ),
-        investigation=decode(Investigation, investigation) if investigation else None,
-    )
+async def _dossiers(store: Store, rows: Rows) -> list[Dossier]:
+    found = []
+    for incident, held, proposals, investigation in rows:
+        if held is None:
+            alerts, sampled = await crowds.sample(store, incident["id"], incident.get("intake"))
+        else:
+            decoded = (decode(Alert, alert) for alert in held)
+            alerts, sampled = tuple(sorted(decoded, key=lambda a: (a.started_at, a.id))), False
+        in_order = sorted(proposals, key=lambda proposal: proposal["position"])
+        found.append(
+            Dossier(
+                incident=decode(Incident, incident),
+                alerts=alerts,
+                sampled=sampled,
+                proposals=tuple(decode(Proposal, proposal) for proposal in in_order),
+                investigation=decode(Investigation, investigation) if investigation else None,
+            )
+        )
+        if len(found) % 10 == 0:
+            await asyncio.sleep(0)  # Chat must be acknowledged while a long list is decoded.
+    return found

@@ -108,6 +108,11 @@ async def bar(
     )
 
 
+async def drop_all(store: Store) -> None:
+    """For a made-up past, whose work counts as long done."""
+    await store.write("MATCH (t:Task) DELETE t")
+
+
 async def failing(store: Store) -> dict[str, str]:
     """The last error of each task whose last run failed."""
     rows = await store.read("MATCH (t:Task) WHERE t.error IS NOT NULL RETURN t.key, t.error")

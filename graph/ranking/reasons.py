@@ -8,7 +8,7 @@ from graph.ranking.checks import untested_below
 from graph.ranking.confidence import unseen_dependencies
 from graph.ranking.scene import Scene
 from graph.records.diagnosis import Reason
-from graph.records.signals import Alert, Change
+from graph.records.signals import Alert, Change, tally
 from graph.records.text import count, listed
 from graph.records.time import spoken
 
@@ -87,7 +87,7 @@ def reasons(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
     if alerts:
         yield Reason(
             term="coverage",
-            text=f"explains {len(alerts):,} of {count(len(scene.alerts), 'alert')}",
+            text=f"explains {tally(alerts):,} of {count(tally(scene.alerts), 'alert')}",
             services=tuple(sorted({alert.service for alert in alerts if alert.service})),
         )
     elif scene.alerting:

@@ -1,5 +1,6 @@
 """Incidents, what happens in them, and everything about one of them together."""
 
+from collections.abc import Iterable
 from typing import Literal
 from uuid import uuid4
 
@@ -112,6 +113,8 @@ class Dossier(Record):
 
     incident: Incident
     alerts: tuple[Alert, ...] = ()
+    """Oldest first. Of a storm, a sample: count them with `tally`."""
+    sampled: bool = False
     investigation: Investigation | None = None
     proposals: tuple[Proposal, ...] = ()
 
@@ -134,6 +137,11 @@ class Dossier(Record):
     @property
     def suspects(self) -> tuple[Suspect, ...]:
         return self.investigation.diagnosis.suspects if self.investigation else ()
+
+    def tally_of(self, alerts: Iterable[str]) -> int:
+        """How many alerts these ids stand for."""
+        ids = set(alerts)
+        return len(ids) + sum(alert.alike or 0 for alert in self.alerts if alert.id in ids)
 
     def proposal(self, proposal_id: str) -> Proposal:
         return next(proposal for proposal in self.proposals if proposal.id == proposal_id)

@@ -40,6 +40,8 @@ class Alert(Record):
     """A heartbeat or a test. It opens nothing."""
     service: str | None = None
     """Filled in by grouping, from the labels."""
+    alike: int | None = None
+    """In a sample of a storm, how many more alerts this one stands for. It is never stored."""
 
 
 def distinct(firings: Iterable[Alert]) -> list[Alert]:
@@ -52,6 +54,13 @@ def distinct(firings: Iterable[Alert]) -> list[Alert]:
         elif firing.status == "firing" or earlier.status == "resolved":
             found[key] = firing.model_copy(update={"started_at": earlier.started_at})
     return list(found.values())
+
+
+def tally(alerts: Iterable[Alert]) -> int:
+    """How many different alerts these are, with those that a sample leaves out."""
+    given = list(alerts)
+    different = {(alert.fingerprint, alert.name, alert.service) for alert in given}
+    return len(different) + sum(alert.alike or 0 for alert in given)
 
 
 class Change(Record):

@@ -15,6 +15,7 @@ from redis.backoff import NoBackoff
 from graph.records.base import BadInput, Record
 from graph.store.embedded import EmbeddedServer
 from graph.store.errors import StoreDown
+from graph.store.latest import Latest
 from graph.store.properties import storable
 from graph.store.replies import rows_of
 from graph.store.schema import prepare
@@ -48,6 +49,7 @@ class Store:
         """Where it is, for messages. It holds no password."""
         self.server = server
         self.on_write: Callable[[], None] = lambda: None
+        self.latest = Latest()
         self._graph = AsyncGraph(client, name)
         self._prepared = False
         self._preparing = asyncio.Lock()
@@ -115,7 +117,7 @@ class Store:
 
     def _down(self, error: Exception) -> StoreDown:
         # It may come back empty, or as another server.
-        self._prepared = False
+        self._prepared, self.latest = False, Latest()
         return StoreDown(f"The store at {self.place} is down: {str(error)[:200]}")
 
 
@@ -189,5 +191,5 @@ async def _watch(server: EmbeddedServer) -> None:
         await asyncio.sleep(pause)
         pause = 10
         with suppress(StoreDown):  # Queries report it meanwhile.
-            await asyncio.to_thread(server.ensure)
+            await asyncio.to_thread(server.tend)
             pause = 0.5

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -13,11 +14,14 @@ from pathlib import Path
 from typing import IO
 
 from graph.records.base import digest
+from graph.store import compaction
 from graph.store.damage import NOTICE, set_aside_if_damaged
 from graph.store.errors import StoreDown
 
 START_SECONDS = 120
+COMPACT_SECONDS = 10
 LONGEST_SOCKET_PATH = 100
+_BUSY = re.compile(rb"aof_rewrite_(in_progress|scheduled):1")
 
 
 class EmbeddedServer:
@@ -54,7 +58,9 @@ class EmbeddedServer:
         """Start the server unless it is running. Raises StoreDown."""
         deadline = time.monotonic() + START_SECONDS
         started = False
-        while self._membership and not self._say(b"PING").startswith(b"+PONG"):
+        while self._membership and not (answer := self._say(b"PING")).startswith(b"+PONG"):
+            if answer.startswith(b"-LOADING"):
+                deadline = time.monotonic() + START_SECONDS
             try:
                 with (self.folder / "server.lock").open("a") as lock:
                     if _try_lock(lock):
@@ -72,6 +78,12 @@ class EmbeddedServer:
                 raise StoreDown(f"The embedded store is not answering. {self._log_tail()}")
             time.sleep(0.01)
 
+    def tend(self) -> None:
+        """Keep it running, and quick to start again. Raises StoreDown."""
+        self.ensure()
+        if compaction.is_due(self.folder):
+            self._say(b"BGREWRITEAOF")
+
     def leave(self) -> None:
         """Stop being a user. The last one to leave stops the server, and waits until it has."""
         membership, self._membership = self._membership, None
@@ -79,11 +91,20 @@ class EmbeddedServer:
             return
         with membership, suppress(OSError):
             if _try_lock(membership):
+                self._compact()
                 self._say(b"SHUTDOWN")
                 deadline = time.monotonic() + 30
                 with (self.folder / "server.lock").open("a") as lock:
                     while not _try_lock(lock) and time.monotonic() < deadline:
                         time.sleep(0.01)
+
+    def _compact(self) -> None:
+        """If it does not finish in time, the log stays as it was."""
+        if compaction.is_long(self.folder):
+            self._say(b"BGREWRITEAOF")
+            deadline = time.monotonic() + COMPACT_SECONDS
+            while _BUSY.search(self._say(b"INFO persistence")) and time.monotonic() < deadline:
+                time.sleep(0.01)
 
     def _start(self, lock: IO[str]) -> None:
         server, module = binaries()
@@ -123,7 +144,7 @@ class EmbeddedServer:
             connection.settimeout(5)
             connection.connect(str(self.socket))
             connection.sendall(command + b"\r\n")
-            return connection.recv(200)
+            return connection.recv(8192)
         return b""
 
     def _log_tail(self) -> str:

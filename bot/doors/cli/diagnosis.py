@@ -106,7 +106,7 @@ async def _write_page(
     from bot.views.secrecy import without_secrets
     from bot.views.story import story_of
     from graph.queries.catalogue import CatalogueCache
-    from integrations.cases import write_whole
+    from graph.records.disk import write_whole
 
     dossier = await dossier_named(store, incident)
     if into := dossier.incident.merged_into:

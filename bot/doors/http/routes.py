@@ -15,7 +15,7 @@ from bot.doors.http.tools import McpRoute, tool_routes
 from bot.doors.http.views import view_routes
 from bot.incidents.listing import IncidentView
 from bot.sources.intake import Receipt, take_alerts, take_changes
-from bot.views.secrecy import without_secrets
+from bot.views.incidents import in_full
 from bot.work.quotas import TooOften
 from graph.queries import incidents
 from graph.records.base import BadInput
@@ -68,13 +68,13 @@ def build_api(bot: Bot, mcp: McpRoute) -> FastAPI:
         """Newest first. Those merged into another are listed only on request."""
         statuses = [status] if status else ["open", "resolved"]
         found = await incidents.dossiers(bot.store, statuses, limit=limit, offset=offset)
-        return [without_secrets(IncidentView.of(dossier), bot.environ) for dossier in found]
+        return [await in_full(bot, dossier) for dossier in found]
 
     @guarded.get("/api/incidents/{incident}")
     async def get_incident(incident: str) -> IncidentView:
         if not (dossier := await incidents.dossier(bot.store, incident.upper())):
             raise HTTPException(404, "There is no such incident.")
-        return without_secrets(IncidentView.of(dossier), bot.environ)
+        return await in_full(bot, dossier)
 
     @guarded.get("/metrics")
     async def metrics() -> Response:

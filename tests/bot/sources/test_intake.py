@@ -189,3 +189,12 @@ def test_a_time_that_means_not_set_is_the_time_of_arrival(year):
     [alert] = read_alerts(arrival := delivery({"alerts": [entry]}))
     assert alert.started_at == alert.ended_at
     assert abs((alert.started_at - arrival.received_at).total_seconds()) < 1
+
+
+async def test_an_sns_confirmation_is_kept_in_the_tenants_own_folder(world):
+    await world.open()
+    link = "https://sns.eu-west-1.amazonaws.com/?Action=ConfirmSubscription&Token=t"
+    body = {"Type": "SubscriptionConfirmation", "TopicArn": "arn:topic", "SubscribeURL": link}
+    await world.post("/hooks/alerts", body)
+    kept = world.data / "tenants" / world.tenant / "sns-subscription.txt"
+    assert kept.read_text() == link + "\n"

@@ -1,0 +1,123 @@
+"""An incident with more alerts than are read at every turn."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from bot.incidents.severity import severity_of
+from demo.slack.stage import SlackStage
+from graph.queries import alerts, crowds, incidents
+from graph.records.catalogue import Catalogue
+from graph.records.incidents import Event
+from graph.records.signals import Alert, tally
+from tests.world import alert
+
+SERVICES = ("frontend", "checkout", "payment", "fraud-check")
+
+
+async def send(world, batch):
+    await world.post("/hooks/alerts", {"version": "4", "alerts": batch})
+
+
+@pytest.fixture
+async def storm(world):
+    await world.open(SlackStage())
+    began = world.clock()
+    fired = [
+        alert(SERVICES[n % 4], at=began + timedelta(milliseconds=n), pod=f"pod-{n}")
+        for n in range(1200)
+    ]
+    await send(world, fired)
+    return fired
+
+
+def resolved(fired):
+    return [{**one, "status": "resolved"} for one in fired]
+
+
+async def test_the_card_counts_every_alert_and_it_is_quiet_only_when_the_last_resolves(
+    world, storm
+):
+    assert len((await world.dossier()).alerts) < 250
+    assert "1,200 alerts" in world.card().text
+    assert "explains 1,200 of 1,200 alerts" in world.card().text
+
+    await send(world, resolved(storm[:700] + storm[701:]))
+    assert "1,200 alerts, 1 firing" in world.card().text
+    assert not await world.events("quiet")
+
+    await send(world, resolved([storm[700]]))
+    assert await world.events("quiet")
+
+
+async def test_the_api_lists_every_alert(world, storm):
+    [listed] = (await world.http.get(f"{world.app.url}/api/incidents")).json()
+    one = (await world.http.get(f"{world.app.url}/api/incidents/INC-1")).json()
+    assert len({a["fingerprint"] for a in listed["alerts"]}) == 1200
+    assert one["alerts"] == listed["alerts"]
+
+
+async def test_a_split_and_a_merge_move_the_alerts_that_the_sample_leaves_out(world, storm):
+    await world.chat.command("risk-1", "split INC-1 payment")
+    await world.settle()
+    left, moved = await world.dossier(), await world.dossier("INC-2")
+    assert (tally(left.alerts), tally(moved.alerts), moved.services) == (900, 300, ["payment"])
+    assert "payment" not in left.services
+
+    await incidents.merge(world.store, "INC-2", "INC-1", Event(at=world.clock(), kind="x", text=""))
+    assert tally((await world.dossier()).alerts) == 1200
+    assert not (await world.dossier("INC-2")).alerts
+
+
+async def test_an_alert_outside_the_sample_that_fires_again_much_later_joins_it(world, storm):
+    await send(world, resolved(storm[600:1000]))
+    await world.advance(hours=3)
+    await send(world, [{**storm[700], "startsAt": world.clock().isoformat()}])
+    assert await world.dossier("INC-2") is None
+    assert "1,200 alerts, 801 firing" in world.card().text
+
+
+@pytest.mark.parametrize("names", [3, 10_000])
+async def test_a_sample_agrees_with_the_whole(store, names):
+    chance, start = random.Random(names), datetime(2026, 3, 1, tzinfo=UTC)
+
+    def firing(number):
+        which = chance.randrange(1200)  # So some fire more than once.
+        own = random.Random(which)
+        began = start + timedelta(seconds=chance.randrange(5000))
+        over = chance.random() < 0.7
+        return Alert(
+            id=str(number),
+            fingerprint=str(which),
+            source="test",
+            name=f"Alert{own.randrange(names)}",
+            service=own.choice([None, *SERVICES]),
+            severity="critical" if which == 77 else own.choice(["warning", "info"]),
+            started_at=began,
+            status="resolved" if over else "firing",
+            ended_at=began + timedelta(seconds=chance.randrange(9000)) if over else None,
+        )
+
+    def gist(some):
+        loud = [one for one in some if one.status == "firing"]
+        return (
+            tally(some),
+            tally(loud),
+            tally(one for one in some if one.service == "payment"),
+            {(one.service, one.status, one.severity) for one in some},
+            {(one.service, one.name) for one in some} if names < crowds.MOST_KINDS else None,
+            min(one.started_at for one in some),
+            max(one.started_at for one in loud),
+            max(one.ended_at for one in some if one.ended_at),
+            severity_of(some, Catalogue()),
+        )
+
+    whole = [firing(number) for number in range(1500)]
+    await alerts.accept(store, [one for one in whole if one.status == "firing"], start)
+    draft = {"title": "Storm", "severity": 2, "opened_at": start}
+    await incidents.create(store, draft, whole, Event(at=start, kind="opened", text=""))
+
+    dossier = await incidents.dossier(store, "INC-1")
+    assert dossier.sampled and len(dossier.alerts) < 400
+    assert gist(dossier.alerts) == gist(whole)

@@ -1,0 +1,48 @@
+import asyncio
+import os
+import signal
+
+from graph.store import compaction
+from graph.store.connection import open_store
+from tests.processes import eventually
+
+FOUND = "CALL db.idx.fulltext.queryNodes('Memory', 'needle') YIELD node RETURN count(node)"
+
+
+async def fill(store):
+    await store.write(
+        "UNWIND range(1, 600) AS n CREATE (:Memory {words: 'needle', padding: $padding})",
+        padding="x" * 1000,
+    )
+    assert compaction.is_long(store.server.folder)
+
+
+async def test_the_last_user_to_leave_folds_a_long_log(tmp_path):
+    async with open_store(tmp_path, None, "t") as store:
+        await fill(store)
+    assert not compaction.is_long(tmp_path)
+    async with open_store(tmp_path, None, "t") as store:
+        assert await store.read(FOUND) == [[600]]
+
+
+async def test_it_is_folded_while_serving_but_not_again_at_once(tmp_path):
+    async with open_store(tmp_path, None, "t") as store:
+        await fill(store)
+        assert not compaction.is_due(tmp_path)
+        os.utime(tmp_path / "appendonlydir" / "appendonly.aof.manifest", (0, 0))
+        await asyncio.to_thread(eventually, lambda: not compaction.is_long(tmp_path))
+        await fill(store)
+        assert not compaction.is_due(tmp_path)
+
+
+async def test_a_server_killed_while_folding_loses_nothing(tmp_path):
+    async with open_store(tmp_path, None, "t") as store:
+        await fill(store)
+        await store.client.config_set("rdb-key-save-delay", 300_000)
+        await store.client.bgrewriteaof()
+        await fill(store)
+        assert (await store.client.info("persistence"))["aof_rewrite_in_progress"]
+        os.kill(int((tmp_path / "server.pid").read_text()), signal.SIGKILL)
+        await store.client.connection_pool.disconnect()
+        await asyncio.to_thread(store.server.ensure)
+        assert await store.read(FOUND) == [[1200]]
