@@ -19,7 +19,6 @@ from graph.store.damage import refuse_unrestored
 from graph.store.errors import StoreDown
 from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
-from integrations.executors.registry import build_executor
 from integrations.logs.files import LogFiles
 from integrations.logs.interface import LogSource
 from integrations.logs.loki import Loki
@@ -92,19 +91,7 @@ async def open_bot(
     if settings.shadow:
         policy = policy.model_copy(update={"enabled": False})
     async with httpx.AsyncClient() as http:
-        executors: dict[str, Executor] = {
-            name: build_executor(
-                route.type,
-                route.model_extra or {},
-                where=f"actions.executors.{name}",
-                http=http,
-                clock=clock,
-                environ=environ,
-                folder=settings.folder,
-            )
-            for name, route in policy.executors.items()
-            if policy.enabled
-        }
+        executors = _executors(settings, http, environ, clock) if policy.enabled else {}
         scraper = Scraper(http, clock, interval=settings.health.interval)
         async with store_for(settings) as store:
             catalogue = CatalogueCache(store)
@@ -141,6 +128,25 @@ async def open_bot(
                 embedder=_embedder(settings),
                 chats={chat.platform: chat for chat in chats},
             )
+
+
+def _executors(
+    settings: Settings, http: httpx.AsyncClient, environ: Mapping[str, str], clock: Clock
+) -> dict[str, Executor]:
+    from integrations.executors.registry import build_executor  # It loads every executor.
+
+    return {
+        name: build_executor(
+            route.type,
+            route.model_extra or {},
+            where=f"actions.executors.{name}",
+            http=http,
+            clock=clock,
+            environ=environ,
+            folder=settings.folder,
+        )
+        for name, route in settings.actions.executors.items()
+    }
 
 
 def _prometheus(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from graph.records.base import BadInput
@@ -24,6 +25,10 @@ class Delivery:
 
 def safe_text(text: str, limit: int) -> str:
     """Storable, free of secrets, and visibly shortened if it is over `limit`."""
+    return _remembered(text, limit) if len(text) < 100 else _made_safe(text, limit)
+
+
+def _made_safe(text: str, limit: int) -> str:
     # Redaction sees past the limit: a secret cut in half would no longer look like one.
     text = text.strip()
     head = text[: limit + _LONGEST_SECRET]
@@ -31,6 +36,10 @@ def safe_text(text: str, limit: int) -> str:
         whole_words = head.rpartition(" ")[0]
         head = (whole_words if len(whole_words) >= limit else head) + "…"
     return shorten(redact(clean(head)), limit)
+
+
+_remembered = lru_cache(maxsize=1024)(_made_safe)
+"""A storm's alerts repeat the same few labels."""
 
 
 def safe_url(url: str | None) -> str | None:

@@ -17,6 +17,8 @@ from integrations.alerts.matching import match_service
 
 CHRONIC_FIRINGS = 5
 CHRONIC_WITHIN = timedelta(days=1)
+STORM_PAUSE_SECONDS = 0.75
+"""Each batch has its incident ranked, drawn and shown again, so a storm comes in larger ones."""
 
 
 async def group(bot: Bot, _: str = "") -> datetime | None:
@@ -29,8 +31,10 @@ async def group(bot: Bot, _: str = "") -> datetime | None:
     arrivals += await alerts.at_stage(bot.store, "new")
     if arrivals:
         catalogue = await bot.catalogue()
-        if admitted := await _admit(bot, arrivals, catalogue, mutes):
-            await _place(bot, admitted, catalogue, now)
+        admitted = await _admit(bot, arrivals, catalogue, mutes)
+        stormy = bool(admitted) and await _place(bot, admitted, catalogue, now)
+        if stormy and len(arrivals) < alerts.AT_A_TIME:
+            await asyncio.sleep(STORM_PAUSE_SECONDS)
         if await alerts.at_stage(bot.store, "new", most=1):
             return now
     return min((mute.until for mute in mutes), default=None)
@@ -56,7 +60,8 @@ async def _admit(
     return fates["admitted"]
 
 
-async def _place(bot: Bot, new: Sequence[Alert], catalogue: Catalogue, now: datetime) -> None:
+async def _place(bot: Bot, new: Sequence[Alert], catalogue: Catalogue, now: datetime) -> bool:
+    """Returns whether any went to an incident that is in a storm."""
     settings = bot.settings.incidents
     flapping = [alert.fingerprint for alert in new]
     for incident in await alerts.lately_closed(bot.store, flapping, now - settings.reopen_within):
@@ -64,7 +69,7 @@ async def _place(bot: Bot, new: Sequence[Alert], catalogue: Catalogue, now: date
         await incidents.reopen(bot.store, incident, event)
     dossiers = list(reversed(await incidents.dossiers(bot.store, ["open"])))
     held = {dossier.id: list(dossier.alerts) for dossier in dossiers}
-    if any(dossier.sampled for dossier in dossiers):
+    if storms := {dossier.id for dossier in dossiers if dossier.sampled}:
         # An alert that fires again belongs with its earlier firing, which a sample may leave out.
         for incident, earlier in await alerts.held_firings(bot.store, flapping):
             held.get(incident, []).append(earlier)
@@ -86,6 +91,7 @@ async def _place(bot: Bot, new: Sequence[Alert], catalogue: Catalogue, now: date
     )
     for found in groups:
         await _apply(bot, found, catalogue, now)
+    return any(found.incident in storms for found in groups)
 
 
 async def _apply(bot: Bot, found: Group, catalogue: Catalogue, now: datetime) -> None:

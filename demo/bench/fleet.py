@@ -15,7 +15,7 @@ from typing import overload
 import httpx
 import yaml
 
-PROGRAM = (sys.executable, "-c", "from bot.main import main; main()")
+PROGRAM = (sys.executable, "-m", "bot")
 _INHERITED = ("PATH", "HOME", "LANG", "PYTHONPATH", "LD_", "DYLD_")
 
 

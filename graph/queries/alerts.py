@@ -17,6 +17,7 @@ from graph.store.connection import Store
 from graph.store.properties import decode, encode
 
 GROUP = Task(kind="group")
+AT_A_TIME = 5000
 
 _RESOLVE = """SET a.status = 'resolved', a.ended_at = coalesce(row.ended_at, $now),
                   a.stage = CASE a.stage WHEN 'new' THEN 'new' ELSE 'changed' END"""
@@ -62,7 +63,7 @@ async def accept(store: Store, alerts: Sequence[Alert], now: datetime) -> None:
         )
 
 
-async def at_stage(store: Store, stage: str, most: int = 5000) -> list[Alert]:
+async def at_stage(store: Store, stage: str, most: int = AT_A_TIME) -> list[Alert]:
     rows = await store.read(
         """MATCH (a:Alert {stage: $stage}) WITH a ORDER BY a.received_at, a.id LIMIT $most
            RETURN collect(properties(a))""",

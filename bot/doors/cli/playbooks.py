@@ -16,7 +16,6 @@ from playbooks.approval import frozen
 from playbooks.binding import permitted
 from playbooks.definitions import LIBRARY, in_words, read_playbooks
 from playbooks.requests import find_playbook, find_target, parameters_in
-from playbooks.review import faults, runbook_faults
 from playbooks.steps import Fix, NoSuchValue, bind_steps
 
 
@@ -35,6 +34,7 @@ def check(
     config: Config = None,
 ) -> None:
     """Validate playbooks against the settings, the catalogue and the runbooks that name them."""
+    from playbooks.review import faults, runbook_faults  # It loads every executor.
 
     async def work() -> None:
         settings = settings_from(config)
