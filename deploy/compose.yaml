@@ -21,7 +21,9 @@ services:
     image: falkordb/falkordb-server:v4.22.1
     restart: unless-stopped
     environment:
-      REDIS_ARGS: --appendonly yes --appendfsync always --requirepass ${FALKORDB_PASSWORD}
+      REDIS_ARGS: >-
+        --appendonly yes --appendfsync always --requirepass ${FALKORDB_PASSWORD}
+        --auto-aof-rewrite-min-size 1mb --auto-aof-rewrite-percentage 10
       FALKORDB_ARGS: EFFECTS_THRESHOLD 0
     volumes: ["graph:/var/lib/falkordb/data"]
 

@@ -92,7 +92,9 @@ spec:
               valueFrom:
                 secretKeyRef: {name: firstcause, key: FALKORDB_PASSWORD}
             - name: REDIS_ARGS
-              value: --appendonly yes --appendfsync always --requirepass $(PASSWORD)
+              value: >-
+                --appendonly yes --appendfsync always --requirepass $(PASSWORD)
+                --auto-aof-rewrite-min-size 1mb --auto-aof-rewrite-percentage 10
             - {name: FALKORDB_ARGS, value: EFFECTS_THRESHOLD 0}
           ports:
             - {name: graph, containerPort: 6379}
