@@ -31,8 +31,10 @@ def why_card(scene: Scene) -> Card:
     for number, suspect in enumerate(diagnosis.suspects[:MOST_SUSPECTS], 1):
         logs = map(str, dossier.investigation.logs_of(suspect.service))
         blocks.append(section(*_evidence(number, suspect, scene.catalogue), *logs))
+    # One that is listed above has what speaks against it there.
+    ranked = {suspect.service for suspect in diagnosis.suspects[:MOST_SUSPECTS]}
     ruled_out: dict[str, str | Line] = {
-        c.service: f"{c.service}: {c.why}" for c in diagnosis.cleared
+        c.service: f"{c.service}: {c.why}" for c in diagnosis.cleared if c.service not in ranked
     }
     ruled_out |= {name: f"{name}: a responder ruled it out" for name in dossier.incident.ruled_out}
     ruled_out |= {c.id: (change_link(c), ": not on any known path") for c in diagnosis.off_path[:5]}

@@ -64,6 +64,8 @@ async def test_a_responder_steers_the_ranking(world, stage, say):
     why = (await stage.click("risk-3", world.card(), "Why?")).text
     assert "for: explains 4 of 4 alerts" in why and "by Risk Two" in why
     assert "notify v1.2.1 deployed: not on any known path" in why.partition("Ruled out")[2]
+    ranked, _, cleared = why.partition("Ruled out")
+    assert "  payment" in ranked and "\npayment:" not in cleared
 
     await say("risk-3", "not fraud-check its latency is flat")
     assert "1  payment" in world.card().text
