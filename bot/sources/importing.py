@@ -1,7 +1,8 @@
 """Reading sources into the graph. Everything is read and checked before anything is written."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
@@ -45,16 +46,15 @@ async def import_paths(
     """Raises BadInput, having changed nothing."""
     known = [service for facts in await stored_claims(store) for service in facts.services]
     reading = await asyncio.to_thread(read_sources, paths, known, progress)
-    folders = await asyncio.to_thread(lambda: [path.resolve() for path in paths if path.is_dir()])
-
+    folders = await asyncio.to_thread(_spellings, filter(Path.is_dir, paths))
     ordinary = set(reading.ordinary)
 
+    def gone(files: Sequence[str]) -> bool:
+        inside = (all(Path(file).is_relative_to(folder) for file in files) for folder in folders)
+        return bool(files) and any(inside) and not any(Path(file).exists() for file in files)
+
     def vanished(source: Source) -> bool:
-        return source.places[0] in ordinary or any(
-            all(Path(place).is_relative_to(folder) for place in source.places)
-            and not any(Path(place).exists() for place in source.places)
-            for folder in folders
-        )
+        return source.places[0] in ordinary or gone(source.places) or gone(source.links)
 
     report = await replace_sources(
         store, reading.facts, now, drop=vanished, dry_run=dry_run, progress=progress
@@ -75,10 +75,10 @@ async def forget_paths(
     progress: Progress = _silent,
 ) -> ImportReport:
     """Drop the sources that were read from these files or folders, which need not exist."""
-    places = await asyncio.to_thread(lambda: [path.resolve() for path in paths])
+    places = await asyncio.to_thread(_spellings, paths)
 
     def named(source: Source) -> bool:
-        return any(Path(own).is_relative_to(place) for own in source.places for place in places)
+        return any(Path(own).is_relative_to(place) for own in source.paths for place in places)
 
     report = await replace_sources(store, [], now, drop=named, dry_run=dry_run, progress=progress)
     if not report.dropped:
@@ -97,13 +97,13 @@ async def replace_sources(
 ) -> ImportReport:
     """Replace these sources' claims and no others, then settle all claims again."""
     fresh = [facts.from_source(seen_at=now) for facts in fresh]
-    replaced = {(facts.source.kind, place) for facts in fresh for place in facts.source.places}
+    replaced = {(facts.source.kind, path) for facts in fresh for path in facts.source.paths}
     async with nullcontext() if dry_run else importing(store, progress) as job:
         stored, trusted = await stored_claims(store), await trusted_sources(store)
         others = [
             facts
             for facts in stored
-            if not any((facts.source.kind, place) in replaced for place in facts.source.places)
+            if not any((facts.source.kind, path) in replaced for path in facts.source.paths)
         ]
         dropped = dict.fromkeys(facts.source for facts in others if drop(facts.source))
         claims = [*fresh, *(facts for facts in others if facts.source not in dropped)]
@@ -126,6 +126,11 @@ async def replace_sources(
         would_change=lines,
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _spellings(paths: Iterable[Path]) -> list[Path]:
+    """Each as it was given, and with its links followed."""
+    return [Path(spell(path)) for path in paths for spell in (os.path.abspath, os.path.realpath)]
 
 
 def _summed_up(sources: Sequence[Source]) -> tuple[Source, ...]:

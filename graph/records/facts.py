@@ -17,6 +17,8 @@ class Source(Record):
     """The importer's name: `catalogue`, `compose`, `flagd`, `codeowners` and so on."""
     places: tuple[str, ...]
     """Absolute paths or addresses. A source replaces any of its kind that shares a place."""
+    links: tuple[str, ...] = ()
+    """Paths that led to those places through a link. They outlast a move of what they point to."""
     seen_at: Instant | None = None
     feed: str | None = None
     """The source in the settings that keeps it fresh, if one does."""
@@ -24,6 +26,11 @@ class Source(Record):
     @property
     def id(self) -> str:
         return f"{self.kind}:{self.places[0]}"
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every path that it is known by, the most lasting first."""
+        return (*self.links, *self.places)
 
 
 class Facts(Record):

@@ -66,8 +66,12 @@ def read_sources(
                 facts.append(result)
     if ordinary:
         skipped.append(_skip_ordinary(ordinary))
+    links = _links(paths, [path for path, _ in candidates])
     return Reading(
-        facts=tuple(facts),
+        facts=tuple(
+            one.from_source(links=tuple(links[p] for p in one.source.places if p in links))
+            for one in facts
+        ),
         skipped=tuple(sorted(set(skipped), key=lambda s: (s.path, s.why))),
         ordinary=tuple(str(path.resolve()) for path in ordinary),
     )
@@ -81,6 +85,23 @@ def fingerprint(paths: Sequence[Path]) -> str:
             status = path.stat()
             marks.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return digest(marks)
+
+
+def _links(given: Sequence[Path], files: Sequence[Path]) -> dict[str, str]:
+    """By each file's real path, the path that it was asked for by, if a link lies between them.
+
+    A ConfigMap's files, and a `current` release, are links whose targets move at every update.
+    """
+    folders = [(path.resolve(), os.path.abspath(path)) for path in given if path.is_dir()]  # noqa: PTH100
+    asked = {os.path.realpath(path): os.path.abspath(path) for path in given}  # noqa: PTH100
+    for file in files:
+        within = (
+            Path(name, file.relative_to(real))
+            for real, name in folders
+            if file.is_relative_to(real)
+        )
+        asked.setdefault(os.path.realpath(file), str(next(within, file)))
+    return {real: name for real, name in asked.items() if real != name}
 
 
 def _skip_ordinary(paths: Sequence[Path]) -> Skipped:

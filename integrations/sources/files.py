@@ -49,7 +49,7 @@ def _read(options: Options, run: Run) -> Fetched:
 
 
 def _key(facts: Facts, flag: str) -> str:
-    return f"{facts.source.id}#{flag}"
+    return f"{facts.source.kind}:{facts.source.paths[0]}#{flag}"
 
 
 def _edits(facts: Sequence[Facts], defaults: Mapping[str, str], run: Run) -> Iterator[Change]:

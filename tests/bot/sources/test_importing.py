@@ -131,3 +131,35 @@ async def test_ownership_keeps_its_history_and_a_click_sees_only_the_present(sto
     owners = [await owner_at(store, catalogue, web, at) for at in days]
     assert owners == ["first", "first", None, "second", "third", "third"]
     assert [o.team for o in (await authority.standing(store, web, days[1])).owners] == ["third"]
+
+
+@pytest.mark.parametrize(
+    "asked", ["current", "current/catalogue.yaml", "mounted", "mounted/catalogue.yaml"]
+)
+async def test_a_link_that_has_moved_leaves_nothing_of_its_old_target(store, tmp_path, asked):
+    (tmp_path / "mounted").mkdir()
+    (tmp_path / "mounted/catalogue.yaml").symlink_to("../current/catalogue.yaml")
+
+    async def release(name):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "catalogue.yaml").write_text(f"services: [{{name: {name}}}]")
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(name)
+        await import_paths(store, [tmp_path / asked], system_clock())
+
+    await release("old")
+    await release("new")
+    assert await seen(store) == (["new"], [])
+    (tmp_path / "current").unlink()
+    await forget_paths(store, [tmp_path / asked], system_clock())
+    assert await seen(store) == ([], [])
+
+
+async def test_a_file_that_a_linked_folder_no_longer_holds_is_dropped(store, tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.yaml").write_text(f"services: [{{name: {name}}}]")
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(name)
+        await import_paths(store, [tmp_path / "current"], system_clock())
+    assert await seen(store) == (["new"], [])

@@ -100,6 +100,18 @@ async def test_an_edit_to_a_flags_default_is_one_change(start, tmp_path):
     ]
 
 
+async def test_an_edit_to_a_flag_in_a_mounted_configmap_is_a_change_too(start, tmp_path):
+    bot, link = await start(ops=FILES), tmp_path / "ops/a.flagd.json"
+    for default in ("off", "on"):
+        flag = {"state": "ENABLED", "variants": {"on": 1, "off": 0}, "defaultVariant": default}
+        (tmp_path / f"{default}.json").write_text(json.dumps({"flags": {"new": flag}}))
+        link.unlink(missing_ok=True)
+        link.symlink_to(tmp_path / f"{default}.json")
+        await refresh(bot, "ops")
+    [change] = await changes.latest_on(bot.store, Target(kind="flag", name="new"))
+    assert (change.before, change.after) == ("off", "on")
+
+
 async def test_an_observed_call_ages_out_but_not_while_the_source_is_silent(start):
     replies = [links("ab", "bc"), links("ab"), {"data": None}, links("ab")]
 
