@@ -55,6 +55,14 @@ def engine_risks(engine: Engine | None) -> Iterator[Finding]:
             "The server may drop the whole graph when its memory is full.",
             "Set its maxmemory-policy to noeviction.",
         )
+    if engine and engine.most_rows is not None:
+        yield warning(
+            "store",
+            f"The server cuts replies off at {engine.most_rows:,} rows, so a large graph is read "
+            "only in part.",
+            "Load FalkorDB without RESULTSET_SIZE. Its image sets that, unless you set "
+            "FALKORDB_ARGS to EFFECTS_THRESHOLD 0.",
+        )
 
 
 async def check_tasks(bot: Bot) -> AsyncIterator[Finding]:

@@ -37,6 +37,8 @@ class Engine(Record):
     keeps_log: bool
     evicts: bool
     """It drops whole graphs when its memory is full."""
+    most_rows: int | None = None
+    """It cuts longer replies short, and does not say so."""
 
 
 class Store:
@@ -80,8 +82,11 @@ class Store:
 
     async def engine(self) -> Engine | None:
         """None if the server will not tell, as some hosted ones do."""
+        rows = -1
         try:
             info = await self.client.info()
+            with suppress(WrongQuery):
+                _, rows = await self.client.execute_command("GRAPH.CONFIG", "GET", "RESULTSET_SIZE")
         except WrongQuery:
             return None
         except (exceptions.RedisError, OSError) as error:
@@ -91,6 +96,7 @@ class Store:
             version=(number // 10000, number // 100 % 100, number % 100) if number else None,
             keeps_log=bool(info.get("aof_enabled")),
             evicts=bool(info.get("maxmemory")) and "allkeys" in info.get("maxmemory_policy", ""),
+            most_rows=rows if rows >= 0 else None,
         )
 
     async def _prepare(self) -> None:

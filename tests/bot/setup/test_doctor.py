@@ -20,7 +20,7 @@ from graph.records.catalogue import Catalogue
 from graph.records.people import Team
 from graph.records.time import system_clock
 from graph.records.work import Task
-from graph.store.connection import Engine
+from graph.store.connection import Engine, open_store
 from tests.processes import Program
 from tests.world import overlaid
 
@@ -139,6 +139,13 @@ async def test_an_external_store_is_asked_for_its_version_and_its_log(store, tmp
     old = Engine(version=(4, 16, 3), keeps_log=False, evicts=False)
     version, log = engine_risks(old)
     assert "4.16.3" in version.text and "appendonly yes" in log.fix
+
+
+async def test_a_server_that_cuts_replies_short_is_named(tmp_path):
+    async with open_store(tmp_path, None, "own") as store:
+        await store.client.execute_command("GRAPH.CONFIG", "SET", "RESULTSET_SIZE", 10000)
+        [risk] = engine_risks(await store.engine())
+    assert "10,000 rows" in risk.text and "RESULTSET_SIZE" in risk.fix
 
 
 def test_weak_webhook_secrets_are_named_and_never_shown():
