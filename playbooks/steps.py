@@ -153,6 +153,8 @@ def _reported(
         raise NoSuchValue(f"{target} reports no {other}")
     if given is not None:
         if given not in allowed:
+            if given == state.value:
+                raise NoSuchValue(f"{target} is already at {given}")
             raise NoSuchValue(
                 f"{target} cannot go to {given}, only to {listed(allowed, last='or')}"
             )

@@ -45,9 +45,10 @@ async def test_a_rollback_goes_only_where_the_target_and_its_history_allow(world
         noise = Change(id=f"noise-{n}", kind="config", target=proposal.target, at=at)
         await changes.record(world.store, noise)
     forgetful = reporting(choices=(bad, good), rolled_back=())
-    for version in (bad, "v6.6.6", payment.version):
+    refusals = {bad: "cannot go to", "v6.6.6": "cannot go to", payment.version: "is already at"}
+    for version, why in refusals.items():
         advice = await ask(forgetful, to=version)
-        assert f"cannot go to {version}" in advice.why
+        assert f"{why} {version}" in advice.why
         assert advice.steps == ()
     assert (await ask(forgetful, to=good)).parameters == {"to": good}
 
