@@ -6,11 +6,11 @@ from graph.records.text import listed
 
 
 def answer_card(answer: Answer, heading: str | None) -> Card:
-    # A change's or proposal's id means nothing to a reader, and the text describes them.
+    # The id of a change, proposal or document means nothing to a reader. The text describes them.
     sources = [
         source.replace(":", " ", 1)
         for source in answer.sources
-        if not source.startswith(("change:", "proposal:"))
+        if not source.startswith(("change:", "proposal:", "document:"))
     ]
     parts = (
         section(heading or "", small=True),
