@@ -17,14 +17,45 @@ _SIGNS = re.compile(
     r"|Wrong signature|Wrong RDB checksum|Internal error in RDB|Error reading the RDB"
     r"|Invalid AOF manifest|FATAL AOF MANIFEST|append only file .* (?:doesn't|does not) exist"
     r"|Unknown command .* reading the append|REDIS BUG REPORT START"
+    r"|Unable to obtain the AOF file .* No such file|Diverged applying"
 )
 
 
 def set_aside_if_damaged(folder: Path) -> None:
     """Call it when the server has failed to start. The notice then keeps it from starting empty."""
     log = (folder / "server.log").read_text(errors="replace")
-    found = [folder / name for name in _FILES if (folder / name).exists()]
-    if not found or not _SIGNS.search(log) or "Ready to accept connections" in log:
+    if _SIGNS.search(log) and "Ready to accept connections" not in log:
+        _set_aside(folder, log)
+
+
+def set_aside_if_incomplete(folder: Path) -> None:
+    """Call it before a start. The server would take an empty image, or a manifest that is lost or
+    cut short, for less data, and then write over the rest."""
+    files = folder / "appendonlydir"
+    manifest = files / "appendonly.aof.manifest"
+    listed = manifest.read_text(errors="replace").split() if manifest.exists() else []
+    images, logs = _numbered(files, "base.rdb"), _numbered(files, "incr.aof")
+    # Being killed can leave unlisted files too: a first image, a newer image, or an empty log.
+    written = [log for log in logs[-1:] if log.stat().st_size]
+    imaged = any(image.name in listed and image.stat().st_size for image in images)
+    if not imaged and (written or any(_number(image) > 1 for image in images)):
+        _set_aside(folder, f"{manifest.name} names no image that is there and holds data.\n")
+    elif written and written[0].name not in listed:
+        _set_aside(folder, f"{manifest.name} does not name {written[0].name}.\n")
+
+
+def _numbered(files: Path, kind: str) -> list[Path]:
+    """Oldest first. An operator's copies, under other names, are none of the server's."""
+    named = re.compile(rf"appendonly\.aof\.\d+\.{kind}")
+    return sorted((path for path in files.glob("*") if named.fullmatch(path.name)), key=_number)
+
+
+def _number(file: Path) -> int:
+    return int(file.name.split(".")[2])
+
+
+def _set_aside(folder: Path, log: str) -> None:
+    if not (found := [folder / name for name in _FILES if (folder / name).exists()]):
         return
     aside = Path(mkdtemp(prefix="damaged-", dir=folder))
     commands = list(_restores(folder).values())

@@ -15,7 +15,7 @@ from typing import IO
 
 from graph.records.base import digest
 from graph.store import compaction
-from graph.store.damage import NOTICE, set_aside_if_damaged
+from graph.store.damage import NOTICE, set_aside_if_damaged, set_aside_if_incomplete
 from graph.store.errors import StoreDown
 
 START_SECONDS = 120
@@ -66,6 +66,8 @@ class EmbeddedServer:
                     if _try_lock(lock):
                         if started:
                             set_aside_if_damaged(self.folder)
+                        else:
+                            set_aside_if_incomplete(self.folder)
                         if (notice := self.folder / NOTICE).exists():
                             raise StoreDown(notice.read_text().strip())
                         if started:
