@@ -7,6 +7,15 @@ from graph.store.connection import open_store
 from tests.processes import eventually
 
 FOUND = "CALL db.idx.fulltext.queryNodes('Memory', 'needle') YIELD node RETURN count(node)"
+UNFINISHED = "CALL db.indexes() YIELD status WHERE status <> 'OPERATIONAL' RETURN 1"
+
+
+async def found(store):
+    """After a start, the server builds its indexes in the background."""
+    async with asyncio.timeout(20):
+        while await store.read(UNFINISHED):
+            pass
+    return await store.read(FOUND)
 
 
 async def fill(store):
@@ -22,7 +31,7 @@ async def test_the_last_user_to_leave_folds_a_long_log(tmp_path):
         await fill(store)
     assert not compaction.is_long(tmp_path)
     async with open_store(tmp_path, None, "t") as store:
-        assert await store.read(FOUND) == [[600]]
+        assert await found(store) == [[600]]
 
 
 async def test_it_is_folded_while_serving_but_not_again_at_once(tmp_path):
@@ -45,4 +54,4 @@ async def test_a_server_killed_while_folding_loses_nothing(tmp_path):
         os.kill(int((tmp_path / "server.pid").read_text()), signal.SIGKILL)
         await store.client.connection_pool.disconnect()
         await asyncio.to_thread(store.server.ensure)
-        assert await store.read(FOUND) == [[1200]]
+        assert await found(store) == [[1200]]
