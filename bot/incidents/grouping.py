@@ -26,10 +26,8 @@ async def group(bot: Bot, _: str = "") -> datetime | None:
     await alerts.pass_on_resolutions(bot.store)
     now = bot.clock()
     mutes = await alerts.mutes(bot.store, now)
-    held = await alerts.at_stage(bot.store, "muted")
-    arrivals = [alert for alert in held if not any(mute.covers(alert) for mute in mutes)]
-    arrivals += await alerts.at_stage(bot.store, "new")
-    if arrivals:
+    await alerts.release_muted(bot.store, mutes)
+    if arrivals := await alerts.at_stage(bot.store, "new"):
         catalogue = await bot.catalogue()
         admitted = await _admit(bot, arrivals, catalogue, mutes)
         stormy = bool(admitted) and await _place(bot, admitted, catalogue, now)

@@ -32,8 +32,9 @@ async def accept(store: Store, alerts: Sequence[Alert], now: datetime) -> None:
     # A sender that gives no start time has one id for all firings, so the earlier one steps aside.
     if undated := [a.id for a in by_id.values() if a.started_at == now and a.status == "firing"]:
         await store.write(
-            """UNWIND $ids AS id MATCH (a:Alert {id: id}) WHERE a.status = 'resolved'
-               SET a.id = id + '-' + toString(a.received_at)""",
+            f"""UNWIND $ids AS id MATCH (a:Alert {{id: id}}) WHERE a.status = 'resolved'
+                SET a.id = id + '-' + toString(a.received_at)
+                WITH a MATCH (i:Incident)-[:HAS]->(a) WITH DISTINCT i {crowds.stale("i")}""",
             ids=undated,
         )
     # A sender that restarts gives a firing alert a new start, and resolves only that one.
@@ -81,6 +82,22 @@ async def set_aside(store: Store, alerts: Sequence[Alert], why: str) -> None:
                    a.set_aside = $why, a.service = row[1]""",
             rows=[[alert.id, alert.service] for alert in alerts],
             why=why,
+        )
+
+
+async def release_muted(store: Store, mutes: Sequence[Mute]) -> None:
+    """Those that none of these mutes covers are new again, however many they are."""
+    rows = await store.read(
+        """MATCH (a:Alert {stage: 'muted'})
+           WITH a.name AS name, a.service AS service, min(ID(a)) AS pick
+           MATCH (a) WHERE ID(a) = pick RETURN properties(a)"""
+    )
+    kinds = (decode(Alert, row) for [row] in rows)
+    if free := [a for a in kinds if not any(mute.covers(a) for mute in mutes)]:
+        await store.write(
+            """MATCH (a:Alert {stage: 'muted'}) WHERE [a.name, coalesce(a.service, '')] IN $kinds
+               SET a.stage = 'new'""",
+            kinds=[[alert.name, alert.service or ""] for alert in free],
         )
 
 

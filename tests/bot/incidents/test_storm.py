@@ -9,7 +9,7 @@ from bot.incidents.severity import severity_of
 from demo.slack.stage import SlackStage
 from graph.queries import alerts, crowds, incidents
 from graph.records.catalogue import Catalogue
-from graph.records.incidents import Event
+from graph.records.incidents import Event, Mute
 from graph.records.signals import Alert, tally
 from tests.world import alert
 
@@ -121,3 +121,32 @@ async def test_a_sample_agrees_with_the_whole(store, names):
     dossier = await incidents.dossier(store, "INC-1")
     assert dossier.sampled and len(dossier.alerts) < 400
     assert gist(dossier.alerts) == gist(whole)
+
+
+async def test_an_undated_alert_that_fires_again_is_counted_at_once(world):
+    """Its firings share an id, which the earlier one gives up."""
+    await world.open(SlackStage())
+    await send(world, [alert("payment", at=world.clock(), pod=str(n)) for n in range(crowds.FIRST)])
+    undated = {"status": "firing", "labels": {"alertname": "Undated", "service": "payment"}}
+    for batch in ([undated], resolved([undated]), [undated]):
+        await world.advance(seconds=1)
+        await send(world, batch)
+    assert "Undated" in {one.name for one in (await world.dossier()).firing}
+
+
+async def test_every_alert_comes_back_when_its_mute_ends(world, monkeypatch):
+    monkeypatch.setattr(alerts.at_stage, "__defaults__", (2,))
+    await world.open(SlackStage())
+    now = world.clock()
+    mutes = [
+        Mute(alert=name, until=now + timedelta(hours=hours), by="Ann")
+        for name, hours in (("Long", 9), ("Short", 1))
+    ]
+    await alerts.set_mutes(world.store, mutes, Event(at=now, kind="mute", text=""))
+    for name in ("Long", "Short"):
+        await world.advance(seconds=1)
+        await send(world, [alert("payment", name, at=now, pod=str(n)) for n in range(5)])
+    assert await world.dossier() is None
+
+    await world.advance(hours=2)
+    assert [one.name for one in (await world.dossier()).alerts] == ["Short"] * 5
