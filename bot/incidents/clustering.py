@@ -22,6 +22,8 @@ from graph.records.topology import Topology
 
 # Every alert has some node and zone. These many on one are where the ranker calls it a cause.
 _CROWD = {"node": 4, "zone": 5}
+# So many incidents in one window whose alerts name no service. More would bury the other cards.
+_MOST_STRAYS = 20
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class _Timeline:
         self.by_fingerprint = _masks(alert.fingerprint for alert in self.alerts)
         self.by_name = _masks(alert.name for alert in self.alerts)
         self.by_group = _masks(alert.group for alert in self.alerts) | {"": 0}
+        self.by_source = _masks(alert.source for alert in self.alerts)
         self._topology = topology
         self._chronic = chronic
         self._window = window
@@ -218,6 +221,8 @@ class _Incidents:
             bridged = related & live if timeline.standings[i] is _Standing.LIVE else 0
             ties = [related & live & same_service, related & live, related, unmatched]
         tie = next(filter(None, [earlier_firings, *ties]), 0)
+        if not tie and alert.service is None:
+            tie = self._flood(same_service & self._leading & ~timeline.by_source.get("person", 0))
         home = self.holding(tie.bit_length() - 1) if tie else self.open()
         self.add(i, home)
         while bridged and not home.pinned:
@@ -245,6 +250,15 @@ class _Incidents:
             for incident in self._all
             if incident in added or incident in absorbed
         ]
+
+    def _flood(self, strays: int) -> int:
+        """These alerts if they are spread over too many incidents, and else none."""
+        rest = strays
+        for _ in range(_MOST_STRAYS):
+            if not rest:
+                return 0
+            rest &= ~self.holding(rest.bit_length() - 1).alerts
+        return strays
 
     def _extend(self, incident: _Incident, alerts: int, standing: _Standing) -> None:
         incident.alerts |= alerts

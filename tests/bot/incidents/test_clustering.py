@@ -196,3 +196,13 @@ async def test_sixty_services_on_one_node_get_one_card_that_names_it(world):
     assert [suspect.service for suspect in dossier.suspects if suspect.cause] == ["n7"]
     assert not dossier.proposals_in("proposed")
     assert "60 services alert on this node" in world.card(dossier.id).text
+
+
+@pytest.mark.parametrize("at_a_time", [1, 300])
+def test_a_flood_of_alerts_with_no_service_opens_only_so_many_incidents(at_a_time):
+    report = alert(None, 1, id="report", source="person")
+    flood = [alert(None, id=f"odd-{n}") for n in range(300)]
+    batches = [flood[n : n + at_a_time] for n in range(0, 300, at_a_time)]
+    found = play([[report], *batches, [alert("pay")], [alert(None, 60)]])
+    assert len(found) == 20 + 3
+    assert {frozenset([one]) for one in ("report", "pay@0", "None@60")} < parts(found)
