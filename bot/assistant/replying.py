@@ -52,6 +52,7 @@ async def reply(bot: Bot, run_id: str) -> datetime | None:
         to="direct" if direct else "reply",
         address=str(direct or run.channel),
         thread=None if direct else run.thread,
+        asker=run.asker,
         card=to_text(answer_card(answer, run.heading)),
     )
     await conclude(bot, run, answer, message)

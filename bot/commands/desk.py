@@ -120,6 +120,7 @@ class CommandDesk:
             to="reply",
             address=place.channel,
             thread=place.thread,
+            asker=request.actor.id,
             card=to_text(answer.card),
         )
         with suppress(StoreDown):

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from bot.cards.card import Bold, Card, section
+from bot.cards.card import Bold, section
 from bot.cards.chat import Chat, ChatDown, ChatRefused, MessageGone, Place
 from bot.cards.incident import Scene, incident_card
 from bot.cards.phrases import heading, whereabouts
@@ -131,7 +131,9 @@ async def _send(
         in_use = message.to == "thread" and dossier is not None and dossier.is_open
         if in_use:  # The next edit shows whether the card, too, has lost its place.
             await queries.update_room(bot.store, room, {"shown": None})
-        if in_use or message.to in ("channel", "direct"):
+        # An answer may have been asked for in private, so it never ends up in the main channel.
+        private = message.to == "direct" and message.asker
+        if in_use or (message.to in ("channel", "direct", "reply") and not private):
             await queries.queue(bot.store, [_redirected(message, refusal)])
     await queries.mark_sent(bot.store, message)
 
@@ -151,10 +153,16 @@ async def _place(chat: Chat, message: Message, room: Room) -> Place | None:
 
 
 def _redirected(message: Message, refusal: ChatRefused) -> Message:
-    """The same words in the main channel, with what to grant."""
-    places = {"channel": message.address, "thread": "the card's thread"}
+    """The same words, with what to grant, for whoever asked or else in the main channel."""
+    places = {
+        "channel": message.address,
+        "thread": "the card's thread",
+        "reply": "another channel",
+    }
     meant = places.get(message.to, "a direct message")
     note = section(f"This was meant for {meant}. {refusal}", small=True)
-    card = Card((*from_text(message.card).blocks, note))
-    moved = {"key": f"{message.key}:main", "to": "main", "card": to_text(card), "tried_at": None}
-    return message.model_copy(update=moved)
+    card = from_text(message.card)
+    card = replace(card, blocks=(*card.blocks, note))
+    to = "direct" if message.to == "reply" and message.asker else "main"
+    moved = {"key": f"{message.key}:{to}", "to": to, "address": message.asker or "", "thread": None}
+    return message.model_copy(update={**moved, "card": to_text(card), "tried_at": None})

@@ -75,5 +75,7 @@ class Message(Record):
     address: str = ""
     """For `channel` a name or id, for `reply` an id, for `direct` an account."""
     thread: str | None = None
+    asker: str | None = None
+    """The account that gets a `reply` which its channel refuses."""
     card: str
     tried_at: Instant | None = None
