@@ -1,6 +1,5 @@
 """Unleash and LaunchDarkly: switching a flag on or off in one environment."""
 
-import asyncio
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +12,9 @@ from graph.records.actions import TargetState
 from graph.records.base import Record, digest
 from graph.records.text import one_line
 from integrations.credentials import secret_from
+from integrations.exchanges import NeverSent, NoReply, exchange, json_in
 from integrations.executors.flags.switching import FlagExecutor
-from integrations.executors.http import NEVER_SENT, REFUSALS
+from integrations.executors.http import REFUSALS
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.files import validate
 from integrations.webhooks import part_at, text_at
@@ -42,27 +42,24 @@ class _Api:
     async def ask(
         self, method: str, path: str, headers: Mapping[str, str] = {}, **request: Any
     ) -> object:
-        """Sent once. A kept connection that has gone stale would leave the outcome unknown."""
-        headers = {"Authorization": self._token, "Connection": "close", **headers}
         try:
-            async with asyncio.timeout(SECONDS):
-                response = await self._http.request(
-                    method, self._url + path, headers=headers, timeout=SECONDS / 2, **request
-                )
-        except NEVER_SENT:
-            raise (NoAnswer if method == "GET" else Refused)(
-                f"could not connect to {self._name}"
-            ) from None
-        except (TimeoutError, httpx.HTTPError) as error:
-            raise NoAnswer(f"{self._name} did not answer ({type(error).__name__})") from None
-        try:
-            body: object = response.json()
-        except ValueError:
-            body = None
-        if not response.is_success:
+            reply = await exchange(
+                self._http,
+                method,
+                self._url + path,
+                seconds=SECONDS,
+                headers={"Authorization": self._token, **headers},
+                keep_alive=False,
+                **request,
+            )
+        except NoReply as error:
+            unsent = isinstance(error, NeverSent) and method != "GET"
+            raise (Refused if unsent else NoAnswer)(f"{self._name} {error}") from None
+        body: object = json_in(reply.body)
+        if not reply.is_success:
             said = one_line(text_at(body, "message"), 200, [self._token])
-            failure = Refused if response.status_code in REFUSALS else NoAnswer
-            raise failure(f"{self._name} answered {response.status_code}{said and ': '}{said}")
+            failure = Refused if reply.status in REFUSALS else NoAnswer
+            raise failure(f"{self._name} answered {reply.status}{said and ': '}{said}")
         return body
 
 

@@ -99,3 +99,12 @@ async def test_a_flagd_file_keeps_its_owner(tmp_path):
     await executor.apply(OFF, await executor.read(FLAG), "k")
     assert (path.stat().st_uid, path.stat().st_gid) == (4321, 4322)
     assert "is already off" in await executor.dry_run(OFF, await executor.read(FLAG))
+
+
+async def test_a_flag_service_s_endless_reply_is_cut_off(monkeypatch):
+    monkeypatch.setattr("integrations.exchanges.LARGEST_REPLY", 1000)
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, content=b" " * 2000))
+    async with httpx.AsyncClient(transport=transport) as http:
+        executor = build("unleash", http, url="http://127.0.0.1:1", token_env="TOKEN")
+        with pytest.raises(NoAnswer, match="Unleash sent over"):
+            await executor.read(FLAG)
