@@ -10,6 +10,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal, cast
 
+import structlog
+
 from graph.queries import incidents, proposals
 from graph.records.incidents import Event
 from graph.records.proposals import Proposal
@@ -31,6 +33,8 @@ LONGEST_WAIT = timedelta(hours=24)
 ASK_SOONEST, ASK_LATEST = timedelta(seconds=2), timedelta(seconds=30)
 LONGEST_CALL = timedelta(minutes=30)
 """Far past the timeouts of the built-in executors. A plug-in may have none."""
+
+log = structlog.get_logger()
 
 
 class _Hung(NoAnswer):
@@ -70,7 +74,7 @@ async def _next_step(kit: Toolkit, proposal: Proposal) -> Proposal | None:
         target = steps[number].action.target
         # Steps before may have changed this target, as they were approved to.
         if any(step.action.target == target for step in steps[:number]):
-            state = await _in_time(executor.read(target))
+            state = await _asked(executor.read(target))
             if state.identity != steps[number].state.identity:
                 raise Refused(f"{target} was replaced")
             steps[number] = steps[number].model_copy(update={"state": state})
@@ -109,6 +113,17 @@ async def _in_time[T](call: Awaitable[T]) -> T:
         raise
 
 
+async def _asked[T](question: Awaitable[T]) -> T:
+    """An executor that crashes at every question would leave its fix "running" for ever."""
+    try:
+        return await _in_time(question)
+    except (Refused, NoAnswer):
+        raise
+    except Exception as error:
+        log.exception("an executor crashed")
+        raise NoAnswer(f"the executor crashed ({type(error).__name__})") from None
+
+
 async def _still_allowed(kit: Toolkit, proposal: Proposal) -> None:
     now = kit.clock()
     if not kit.policy.enabled:
@@ -137,7 +152,7 @@ async def _find_out(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     step = proposal.steps[proposal.steps_done]
     target = step.action.target
     try:
-        applied = await _in_time(
+        applied = await _asked(
             kit.executor(step.executor).applied(step.action, step.state, proposal.step_key)
         )
     except (Refused, NoAnswer) as error:
@@ -166,11 +181,11 @@ async def _ask_again(kit: Toolkit, proposal: Proposal) -> Proposal | None:
     await footprint.follow(kit, proposal)
     try:
         asking = cast(Gradual, executor).pending(step.action, step.state, proposal.step_key)
-        words = await _in_time(asking)
+        words = await _asked(asking)
     except Refused as refusal:
         changed = True
-        with suppress(_Hung):
-            changed = await _in_time(footprint.remains(kit, proposal))
+        with suppress(NoAnswer):
+            changed = await _asked(footprint.remains(kit, proposal))
         return await _end(kit, proposal, "failed", str(refusal), changed=changed)
     except NoAnswer as silence:
         if now - (proposal.heard_at or begun) <= LIFETIME:

@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -183,3 +184,18 @@ async def test_a_call_that_hangs_is_unknown_and_never_made_again(team, approved,
     ended = await team.now(proposal)
     assert (ended.state, len(calls)) == ("unknown", 1)
     assert "did not answer" in ended.outcome
+
+
+async def test_an_executor_that_keeps_crashing_leaves_no_fix_running(team, approved):
+    proposal = await approved()
+
+    async def broken(*_):
+        raise KeyError("version")
+
+    kit = team.through(apply=broken, applied=broken)
+    with pytest.raises(KeyError):
+        await run(kit, proposal.id)
+    await run(replace(kit, clock=lambda: kit.clock() + IN_FLIGHT), proposal.id)
+
+    ended = await team.now(proposal)
+    assert ended.state == "unknown" and "KeyError" in ended.outcome
