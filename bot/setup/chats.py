@@ -24,7 +24,11 @@ class Checks(Protocol):
 
 
 async def check_chats(
-    settings: Settings, environ: Mapping[str, str], catalogue: Catalogue, test_card: bool
+    settings: Settings,
+    environ: Mapping[str, str],
+    catalogue: Catalogue,
+    test_card: bool,
+    workspace: str,
 ) -> AsyncIterator[Finding]:
     slack = [environ.get(name, "").strip() for name in _SLACK_TOKENS]
     discord = environ.get("DISCORD_TOKEN", "").strip()
@@ -42,7 +46,7 @@ async def check_chats(
         from bot.doors.slack.checks import SlackChecks
 
         url = environ.get("SLACK_API_URL") or None
-        app = SlackChecks(slack[0], slack[1], url, settings.slack.channel)
+        app = SlackChecks(slack[0], slack[1], url, settings.slack.channel, workspace)
         yield await _tried("slack", app.app_token())
         async for finding in check_platform(app, app.scopes, settings, catalogue, test_card):
             yield finding

@@ -9,7 +9,7 @@ import typer
 
 from bot.context import open_bot
 from bot.doors.cli.shell import Config, Json, print_json, run, settings_from, tell, warn
-from bot.settings import FILE_NAMES, Settings
+from bot.settings import FILE_NAMES, Settings, load_settings
 from bot.setup.findings import Finding
 from graph.records.text import count
 
@@ -95,7 +95,12 @@ def doctor(
 
     async def work() -> list[Finding]:
         findings = []
-        async for finding in examine(settings_from(config), os.environ, test_card=test_card):
+        tenants = load_settings(config, os.environ).tenants
+        settings = settings_from(config)
+        workspace = (tenants[settings.tenant].workspace or "") if tenants else ""
+        async for finding in examine(
+            settings, os.environ, test_card=test_card, workspace=workspace
+        ):
             findings.append(finding)
             if not as_json:
                 _show(finding)

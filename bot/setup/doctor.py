@@ -16,8 +16,9 @@ from graph.store.errors import StoreDown
 
 
 async def examine(
-    settings: Settings, environ: Mapping[str, str], *, test_card: bool = False
+    settings: Settings, environ: Mapping[str, str], *, test_card: bool = False, workspace: str = ""
 ) -> AsyncIterator[Finding]:
+    """`workspace` is the Slack workspace that the allow-list names for this tenant."""
     catalogue = Catalogue()
     policy = settings.actions
     off = policy.model_copy(update={"enabled": False})
@@ -49,5 +50,5 @@ async def examine(
     yield await check_listener(settings)
     for finding in check_webhooks(settings):
         yield finding
-    async for finding in check_chats(settings, environ, catalogue, test_card):
+    async for finding in check_chats(settings, environ, catalogue, test_card, workspace):
         yield finding

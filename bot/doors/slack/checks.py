@@ -4,7 +4,7 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 
 from bot.cards.chat import ChatDown, ChatRefused
-from bot.doors.slack.api import Api
+from bot.doors.slack.api import Api, WrongWorkspace
 from bot.doors.slack.chat import SlackChat
 from bot.doors.slack.manifest import SCOPES
 from bot.doors.slack.pictures import Pictures
@@ -14,13 +14,18 @@ from graph.records.text import listed
 class SlackChecks:
     """Each check returns what it found, or raises ChatRefused or ChatDown with what to do."""
 
-    def __init__(self, bot_token: str, app_token: str, api_url: str | None, channel: str) -> None:
-        self._api = Api(bot_token, app_token, api_url, pace=1)
+    def __init__(
+        self, bot_token: str, app_token: str, api_url: str | None, channel: str, workspace: str
+    ) -> None:
+        self._api = Api(bot_token, app_token, api_url, pace=1, workspace=workspace)
         self._authorization = {"Authorization": f"Bearer {bot_token.strip()}"}
         self.chat = SlackChat(self._api, Pictures(self._api, 1), channel, lambda: False)
 
     async def token(self) -> str:
-        return f"The bot token works, in workspace {(await self._api.identity()).team}."
+        try:
+            return f"The bot token works, in workspace {(await self._api.identity()).team}."
+        except WrongWorkspace as wrong:
+            raise ChatRefused(str(wrong)) from None
 
     async def app_token(self) -> str:
         await self._api.call("apps.connections.open")
