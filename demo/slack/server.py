@@ -172,9 +172,6 @@ class SlackStandIn:
     def revoke(self, scope: str) -> None:
         self.methods.scopes.remove(scope)
 
-    def grant(self, scope: str) -> None:
-        self.methods.scopes.add(scope)
-
     def fail(self, method: str, error: str, times: int = 1) -> None:
         """Answer the next calls of a method with this error, such as `restricted_action`."""
         self._errors[method].extend([error] * times)
