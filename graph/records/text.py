@@ -44,7 +44,9 @@ def names_a_secret(key: str) -> bool:
 
 
 def secrets_in(environ: Mapping[str, str]) -> list[str]:
-    return [value for name, value in environ.items() if names_a_secret(name) and len(value) > 7]
+    folders = ("PWD", "OLDPWD")  # A shell sets these, and they are no passwords.
+    named = (environ[name] for name in environ if names_a_secret(name) and name not in folders)
+    return [value for value in named if len(value) > 7]
 
 
 def without(text: str, secrets: Sequence[str]) -> str:
