@@ -2,6 +2,7 @@
 # firstcause.yaml and the files to import in deploy/config/. Then, in deploy/:
 #   docker compose up --detach --build
 #   docker compose exec firstcause firstcause import .
+# The password goes into a URL and a command line, so make it with: openssl rand -hex 32
 name: firstcause
 
 services:

@@ -105,6 +105,8 @@ def shown(value):
             if seconds % s == 0 or u == "ms"
         )  # fmt: skip
         return f"`{seconds / size:g}{unit}`"
+    if isinstance(value, tuple):
+        value = [getattr(one, "name", one) for one in value]  # A model is written as its name.
     plain = to_jsonable_python(value)
     if plain in (None, [], {}):
         return ""

@@ -4,6 +4,8 @@
 #   kubectl -n firstcause create configmap firstcause --from-file=config/
 #   kubectl apply -f firstcause.yaml
 # .env holds FIRSTCAUSE_API_TOKEN, FALKORDB_PASSWORD and your chat tokens. role.yaml is for fixes.
+# The password goes into a URL and a command line, so make it with: openssl rand -hex 32
+# config/ holds firstcause.yaml and the files that its `sources` name, with no folders below it.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: firstcause, namespace: firstcause}
