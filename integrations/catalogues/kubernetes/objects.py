@@ -131,5 +131,7 @@ def objects_in(documents: Iterable[Any], where: str) -> Iterator[Object]:
             namespace = found.metadata.namespace
             if namespace and _PLACEHOLDER.search(namespace):
                 found = found.within(None)
-            if not (found.metadata.made_by and kind in _OFTEN_MADE):
+            # `helm template` also prints the pods that only `helm test` runs.
+            is_test = found.metadata.annotations.get("helm.sh/hook", "").startswith("test")
+            if not (is_test or (found.metadata.made_by and kind in _OFTEN_MADE)):
                 yield found

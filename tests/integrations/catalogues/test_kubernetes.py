@@ -125,6 +125,12 @@ def test_a_public_host_is_not_the_workload_that_shares_its_first_label(imported)
     assert imported(manifest(web, workload("stripe"), service("stripe", "stripe"))).edges == {}
 
 
+def test_the_pod_of_a_helm_test_is_no_service(imported):
+    probe = thing("Pod", "web-test-connection", spec={"containers": [{"name": "wget"}]})
+    probe["metadata"]["annotations"] = {"helm.sh/hook": "test"}
+    assert list(imported(manifest(workload("web"), probe)).services) == ["web"]
+
+
 def test_secrets_are_never_kept(imported):
     web = workload("web", env={"DB_URL": "postgres://app:hunter2@db/x", "TOKEN": "hunter2"})
     got = imported(manifest(web, workload("db"), thing("Secret", "s", stringData={"a": "hunter2"})))
