@@ -9,6 +9,7 @@ from bot.cards.card import say
 from bot.cards.form import Field, Form
 from bot.commands.call import Call, Command, Problem, incident_id, perhaps, reply
 from bot.commands.conversation import Reply, Usage
+from bot.incidents.grouping import caught_up
 from bot.incidents.severity import severity_of
 from bot.incidents.titles import LONGEST, title_for
 from graph.queries import chat, incidents
@@ -124,6 +125,8 @@ async def _must_be_free(call: Call, unless: str | None = None) -> None:
 
 async def resolve(call: Call) -> Reply:
     """`resolve [SERVICE] [WORDS]`. It resolves at once. The cause can be given afterwards."""
+    # Or an alert that came before this, but is grouped after it, would open another incident.
+    await caught_up(call.bot)
     dossier, words = await call.dossier(), call.prose.split()
     cause = call.catalogue.service_named(words[0].rstrip(":,")) if words else None
     if len(words) == 1 and not cause and call.catalogue.services_like(words[0]):

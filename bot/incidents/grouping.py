@@ -17,6 +17,7 @@ from integrations.alerts.matching import match_service
 
 CHRONIC_FIRINGS = 5
 CHRONIC_WITHIN = timedelta(days=1)
+CATCH_UP_SECONDS = 5
 STORM_PAUSE_SECONDS = 0.75
 """Each batch has its incident ranked, drawn and shown again, so a storm comes in larger ones."""
 
@@ -36,6 +37,15 @@ async def group(bot: Bot, _: str = "") -> datetime | None:
         if await alerts.at_stage(bot.store, "new", most=1):
             return now
     return min((mute.until for mute in mutes), default=None)
+
+
+async def caught_up(bot: Bot) -> None:
+    """Wait a little for the alerts received so far to be placed. A takeover can hold them up."""
+    now = bot.clock()
+    for _ in range(CATCH_UP_SECONDS * 10):
+        if not await alerts.any_unplaced(bot.store, now):
+            return
+        await asyncio.sleep(0.1)
 
 
 async def _admit(

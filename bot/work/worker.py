@@ -13,12 +13,13 @@ from graph.records.text import redact, shorten
 from graph.records.time import Clock, spoken
 from graph.records.work import Claim, Task
 from graph.store.connection import Store
-from graph.store.errors import StoreDown
+from graph.store.errors import StoreDown, TooSlow
 
 type Handler = Callable[[str], Awaitable[datetime | None]]
 """Takes the task's subject. Returns when to run again, or None when it is done."""
 
 LEASE = timedelta(seconds=8)
+BRIEFLY = timedelta(seconds=1)
 POLL_SECONDS = 0.25
 AT_ONCE = 64
 MOST_FAILURES = 12
@@ -47,6 +48,7 @@ class Worker:
         self._id = uuid4().hex
         self._trying_suspect = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._interrupted: list[Claim] = []
         self._wake = asyncio.Event()
         store.on_write = self._wake.set
 
@@ -81,6 +83,10 @@ class Worker:
             await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
 
     async def _start_due(self, *, expected: bool = False) -> int:
+        # Once the store is back, what it interrupted need not wait for its lease to run out.
+        while self._interrupted:
+            await tasks.bar(self._store, self._interrupted[0], self._clock() + BRIEFLY)
+            del self._interrupted[0]
         now, room = self._clock(), AT_ONCE - len(self._running)
         claims = await tasks.claim(
             self._store,
@@ -104,12 +110,12 @@ class Worker:
                 await self._blame(claim)
             elif self._trying_suspect.locked():
                 # One at a time, or the task that kills would take the others to its dead end.
-                await tasks.bar(self._store, claim, self._clock() + timedelta(seconds=1))
+                await tasks.bar(self._store, claim, self._clock() + BRIEFLY)
             else:
                 async with self._trying_suspect:
                     await self._run(claim)
         except StoreDown:
-            pass  # The lease runs out, and the task is claimed again.
+            self._interrupted.append(claim)
         finally:
             del self._running[claim.key]
             self._wake.set()
@@ -140,9 +146,9 @@ class Worker:
     async def _release(self, claim: Claim, job: asyncio.Future[datetime | None]) -> None:
         try:
             again = job.result()
-        except StoreDown:
-            raise
         except Exception as error:
+            if isinstance(error, StoreDown) and not isinstance(error, TooSlow):
+                raise
             retry = self._retry(claim)
             log.exception("a task failed", task=claim.key, gave_up=not retry)
             reason = shorten(redact(f"{type(error).__name__}: {error}"), 300)

@@ -74,6 +74,11 @@ async def at_stage(store: Store, stage: str, most: int = AT_A_TIME) -> list[Aler
     return [decode(Alert, row) for row in rows[0][0]]
 
 
+async def any_unplaced(store: Store, received_by: datetime) -> bool:
+    query = "MATCH (a:Alert {stage: 'new'}) WHERE a.received_at <= $by RETURN 1 LIMIT 1"
+    return bool(await store.read(query, by=received_by))
+
+
 async def set_aside(store: Store, alerts: Sequence[Alert], why: str) -> None:
     if alerts:
         await store.write(

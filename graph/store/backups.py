@@ -79,12 +79,16 @@ async def restore(store: Store, dump: bytes) -> None:
     client, aside = store.client, f"{store.name}.replaced"
     await store.check()
     try:
-        await client.rename(store.name, aside)
-        try:
-            await client.restore(store.name, 0, dump)
-        except exceptions.ResponseError:
+        # One transaction, so that a crash leaves the old graph or the new one.
+        swap = client.pipeline()
+        swap.rename(store.name, aside)
+        swap.restore(store.name, 0, dump)
+        moved, restored = await swap.execute(raise_on_error=False)
+        if isinstance(moved, Exception):
+            raise moved
+        if isinstance(restored, Exception):
             await client.rename(aside, store.name)
-            raise
+            raise restored
         await client.delete(aside)
     except exceptions.ResponseError as error:
         raise BadInput(

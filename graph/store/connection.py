@@ -1,6 +1,7 @@
 """One tenant's graph, on the embedded server or an external one."""
 
 import asyncio
+import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from redis.backoff import NoBackoff
 
 from graph.records.base import BadInput, Record
 from graph.store.embedded import EmbeddedServer
-from graph.store.errors import StoreDown
+from graph.store.errors import StoreDown, TooSlow
 from graph.store.latest import Latest
 from graph.store.properties import storable
 from graph.store.replies import rows_of
@@ -23,7 +24,8 @@ from graph.store.schema import prepare
 type Rows = list[list[Any]]
 
 QUERY_SECONDS = 20
-_CANNOT_SERVE = ("MISCONF", "OOM", "unknown command", "Max pending", "Query timed out")
+_CANNOT_SERVE = ("MISCONF", "OOM", "unknown command", "Max pending")
+_FULL_BELOW = 1_000_000
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 WrongQuery = exceptions.ResponseError
@@ -86,7 +88,7 @@ class Store:
         try:
             info = await self.client.info()
             with suppress(WrongQuery):
-                _, rows = await self.client.execute_command("GRAPH.CONFIG", "GET", "RESULTSET_SIZE")
+                _, rows = await self.client.execute_command("GRAPH.CONFIG", "GET", "RESULTSET_SIZE")  # type: ignore[no-untyped-call]
         except WrongQuery:
             return None
         except (exceptions.RedisError, OSError) as error:
@@ -114,6 +116,10 @@ class Store:
                 self._graph, query, storable(parameters), read_only=read_only, seconds=QUERY_SECONDS
             )
         except (exceptions.RedisError, OSError) as error:
+            if "Query timed out" in str(error):
+                raise TooSlow(
+                    f"The store at {self.place} gave up on a query after {QUERY_SECONDS} s."
+                ) from error
             wrong_query = type(error) is exceptions.ResponseError and not any(
                 sign in str(error) for sign in (*_CANNOT_SERVE, "empty key")
             )
@@ -124,7 +130,11 @@ class Store:
     def _down(self, error: Exception) -> StoreDown:
         # It may come back empty, or as another server.
         self._prepared, self.latest = False, Latest()
-        return StoreDown(f"The store at {self.place} is down: {str(error)[:200]}")
+        reason = str(error)[:200]
+        with suppress(OSError):
+            if self.server and shutil.disk_usage(self.server.folder).free < _FULL_BELOW:
+                reason = "its disk is full. Make room, and it starts again by itself."
+        return StoreDown(f"The store at {self.place} is down: {reason}")
 
 
 @asynccontextmanager

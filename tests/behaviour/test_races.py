@@ -1,12 +1,15 @@
 """What chat relies on the store for, when two things happen at once."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from graph.queries import alerts, incidents
+from demo.slack.stage import SlackStage
+from graph.queries import alerts, incidents, tasks
 from graph.records.incidents import Event
 from graph.records.signals import Alert
+from graph.records.work import Task
+from tests.world import alert
 
 NOW = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
@@ -66,3 +69,19 @@ async def test_an_alert_that_resolves_while_being_muted_does_not_wait_for_the_mu
     await alerts.set_aside(store, read, "muted")
 
     assert [alert.id for alert in await alerts.at_stage(store, "muted")] == ["b"]
+
+
+async def test_resolving_takes_in_an_alert_that_a_dead_leader_had_not_grouped(world, say):
+    await world.open(SlackStage())
+    await world.fire("payment")
+    now = world.clock()
+    await tasks.enqueue(world.store, Task(kind="group", due=now + timedelta(hours=1)))
+    later = now + timedelta(hours=1)
+    assert await tasks.claim(world.store, ["group"], later, now + timedelta(seconds=1), 1)
+    body = {"version": "4", "alerts": [alert("payment", "Slow", at=now)]}
+    (await world.http.post(f"{world.app.url}/hooks/alerts", json=body)).raise_for_status()
+
+    answer = await say("risk-3", "resolve INC-1 payment")
+
+    assert await world.dossier("INC-2") is None
+    assert "2 alerts still firing" in answer.text

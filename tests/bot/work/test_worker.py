@@ -3,7 +3,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from bot.app.tasks import deadlines, handlers
-from bot.work.worker import LEASE, MOST_FAILURES, QUARANTINE, Worker
+from bot.work.worker import BRIEFLY, LEASE, MOST_FAILURES, QUARANTINE, Worker
 from graph.queries import tasks
 from graph.records.work import Task
 from graph.store.errors import StoreDown
@@ -172,6 +172,24 @@ async def test_kills_and_restarts_of_the_store_neither_delay_nor_blame_a_task(st
     for number in range(outages + 1):
         await worker.drain()
         assert (len(runs), await tasks.failing(store)) == (number + 1, {})
-        clock.ahead += LEASE
+        clock.ahead += BRIEFLY
 
     assert await store.read("MATCH (t:Task) RETURN t.key") == []
+
+
+async def test_a_task_whose_query_always_times_out_ends_visibly(store, monkeypatch):
+    clock = Clock()
+
+    async def job(_):
+        with monkeypatch.context() as patch:
+            patch.setattr("graph.store.connection.QUERY_SECONDS", 1)
+            await store.read(
+                "UNWIND range(1, 99999) AS a UNWIND range(1, 99999) AS b RETURN max(b)"
+            )
+
+    monkeypatch.setattr("bot.work.worker.MOST_FAILURES", 1)
+    await tasks.enqueue(store, JOB)
+    await Worker(store, clock, {"job": job}).drain()
+
+    assert "gave up on a query" in (await tasks.failing(store))["job:one"]
+    assert (await tasks.backlog(store, clock()))["dead_tasks"] == 1

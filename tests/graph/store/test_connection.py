@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -80,3 +81,13 @@ def test_a_folder_that_cannot_be_used_is_named(tmp_path):
 async def test_a_long_reply_is_read_whole(store):
     rows = await store.read("UNWIND [1, 2] AS k RETURN k, [n IN range(1, 900) | {n: [n, 'x']}]")
     assert rows == [[k, [{"n": [n, "x"]} for n in range(1, 901)]] for k in (1, 2)]
+
+
+async def test_a_store_that_is_down_on_a_full_disk_says_so(tmp_path, monkeypatch):
+    async with open_store(tmp_path, None, "t") as store:
+        await store.check()
+        full = shutil.disk_usage(tmp_path)._replace(free=0)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+        os.kill(int((tmp_path / "server.pid").read_text()), signal.SIGKILL)
+        with pytest.raises(StoreDown, match="its disk is full"):
+            await store.write("CREATE (:Note)")
