@@ -16,6 +16,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+    sys.setswitchinterval(0.001)  # Or threads that parse and rank keep the event loop waiting.
     try:
         program()
     finally:

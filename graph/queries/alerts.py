@@ -4,6 +4,7 @@ An alert's `stage` is `new` until that worker has seen it, `changed` when it has
 `muted` while a mute holds it back, and absent otherwise.
 """
 
+import asyncio
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import batched
@@ -71,7 +72,8 @@ async def at_stage(store: Store, stage: str, most: int = AT_A_TIME) -> list[Aler
         stage=stage,
         most=most,
     )
-    return [decode(Alert, row) for row in rows[0][0]]
+    decoded = (decode(Alert, row) for row in rows[0][0])
+    return await asyncio.to_thread(list, decoded) if len(rows[0][0]) > 200 else list(decoded)
 
 
 async def any_unplaced(store: Store, received_by: datetime) -> bool:

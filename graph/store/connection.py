@@ -17,7 +17,6 @@ from graph.records.base import BadInput, Record
 from graph.store.embedded import EmbeddedServer
 from graph.store.errors import StoreDown, TooSlow
 from graph.store.latest import Latest
-from graph.store.properties import storable
 from graph.store.replies import rows_of
 from graph.store.schema import prepare
 
@@ -113,7 +112,7 @@ class Store:
     ) -> Rows:
         try:
             return await rows_of(
-                self._graph, query, storable(parameters), read_only=read_only, seconds=QUERY_SECONDS
+                self._graph, query, parameters, read_only=read_only, seconds=QUERY_SECONDS
             )
         except (exceptions.RedisError, OSError) as error:
             if "Query timed out" in str(error):

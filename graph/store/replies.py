@@ -1,21 +1,34 @@
-"""Running a query without holding up the event loop while a long reply is read."""
+"""Running a query without holding up the event loop over long parameters or a long reply."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 from falkordb.asyncio.graph import AsyncGraph
 from falkordb.asyncio.query_result import ResultSetScalarTypes, parse_scalar
+
+from graph.store.properties import storable
 
 _ARRAY = ResultSetScalarTypes.VALUE_ARRAY.value
 _AT_A_TIME = 200
 
 
 async def rows_of(
-    graph: AsyncGraph, query: str, parameters: object, *, read_only: bool, seconds: int
+    graph: AsyncGraph,
+    query: str,
+    parameters: Mapping[str, object],
+    *,
+    read_only: bool,
+    seconds: int,
 ) -> list[list[Any]]:
     """As the client's own `query`, which takes seconds over a storm's alerts and never yields."""
     command = "GRAPH.RO_QUERY" if read_only else "GRAPH.QUERY"
-    text = graph._build_params_header(parameters) + query
+
+    def written() -> str:
+        return str(graph._build_params_header(storable(parameters))) + query
+
+    long = any(isinstance(v, list | tuple) and len(v) > _AT_A_TIME for v in parameters.values())
+    text = await asyncio.to_thread(written) if long else written()
     reply = await graph.execute_command(
         command, graph.name, text, "--compact", "timeout", seconds * 1000
     )
