@@ -11,6 +11,7 @@ def main() -> None:
     gc.disable()
     _load_without("httpx", "httpx._main")  # Its own command line.
     _load_without("structlog", "rich")  # For tracebacks in colour.
+    _load_without("redis", "opentelemetry")  # For metrics of its own.
     from bot.main import main as program
 
     gc.freeze()

@@ -17,6 +17,7 @@ from graph.records.time import Clock, system_clock
 from graph.store.connection import Store, open_store
 from graph.store.damage import refuse_unrestored
 from graph.store.errors import StoreDown
+from integrations.connections import shared_client
 from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
 from integrations.logs.files import LogFiles
@@ -90,7 +91,7 @@ async def open_bot(
     policy = settings.actions
     if settings.shadow:
         policy = policy.model_copy(update={"enabled": False})
-    async with httpx.AsyncClient() as http:
+    async with shared_client() as http:
         executors = _executors(settings, http, environ, clock) if policy.enabled else {}
         scraper = Scraper(http, clock, interval=settings.health.interval)
         async with store_for(settings) as store:
