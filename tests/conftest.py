@@ -1,10 +1,18 @@
+import gc
 from pathlib import Path
 from uuid import uuid4
 
 import pytest
+from redis import Redis
 
 from graph.store.connection import open_store
 from graph.store.embedded import EmbeddedServer
+
+
+def pytest_collection_finish():
+    """As the program does, spare the collector all that has been loaded."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +28,8 @@ def data_folder(tmp_path_factory):
     """One embedded server for the whole run. Each test takes a graph of its own on it."""
     server = EmbeddedServer(tmp_path_factory.mktemp("store"))
     server.join()
+    with Redis(unix_socket_path=str(server.socket)) as client:
+        client.config_set("appendonly", "no")  # Tests of durability start servers of their own.
     yield server.folder
     server.leave()
 

@@ -62,9 +62,10 @@ class World:
         self._sent = {}
 
     async def open(self, *stages, measured=False, **settings):
-        """Without `measured` the shop is not scraped, so rankings rest on alerts and changes."""
+        """Without `measured` the shop is idle, and rankings rest on alerts and changes."""
         self.stages = [await self._stack.enter_async_context(stage) for stage in stages]
-        self.shop = await self._stack.enter_async_context(Shop(monitor=False, clock=self.clock))
+        shop = Shop(monitor=False, customers=measured, clock=self.clock)
+        self.shop = await self._stack.enter_async_context(shop)
         self.http = await self._stack.enter_async_context(httpx.AsyncClient(timeout=20))
         self.catalogue_file = await staff(self.shop, self.stages, self.folder)
         if not measured:

@@ -34,10 +34,12 @@ class Shop:
         hooks_url: str | None = None,
         hooks_token: str | None = None,
         monitor: bool = True,
+        customers: bool = True,
         clock: Clock = system_clock,
     ) -> None:
         self.secret = secrets.token_hex(32)
         self.control_url = ""
+        self._customers = customers
         self._hooks = Hooks(hooks_url, hooks_token)
         self.operations = Operations(self._hooks, clock)
         self.monitor = Monitor(self.operations.deployments, self._hooks, clock, enabled=monitor)
@@ -122,8 +124,9 @@ class Shop:
         self._run(self.monitor.watch())
         for name in CONSUMERS:
             self._run(services.consume(name))
-        self._run(services.send_customers())
-        await self._settle()
+        if self._customers:
+            self._run(services.send_customers())
+            await self._settle()
 
     async def _serve(self, app: web.Application) -> str:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)

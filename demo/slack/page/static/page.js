@@ -64,6 +64,7 @@ function visit(channel, thread = null) {
   $("problem").textContent = "";
   render();
   if (!pinned) $("feed").querySelector("article:has(h3)")?.scrollIntoView();
+  scrolledTo = $("feed").scrollTop; // Or this would pass for the reader's going to the end.
   $("channels").querySelector("[aria-current]").scrollIntoView({ block: "nearest" });
 }
 
