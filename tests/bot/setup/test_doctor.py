@@ -128,17 +128,21 @@ def test_a_store_that_is_down_exits_1_and_hides_its_password(tmp_path, closed_po
     assert "hunter2" not in done.stdout + done.stderr
 
 
-async def test_an_external_store_is_asked_for_its_version_and_its_log(store, tmp_path):
-    async def risks():
-        url = f"unix://{store.server.socket}"
-        settings = Settings(graph_url=url, tenant=uuid4().hex, listen="127.0.0.1:0")
-        return [f async for f in examine(settings, {}) if f.check == "store" and f.status != "ok"]
+async def test_an_external_store_is_asked_for_its_version_and_its_log(tmp_path):
+    async with open_store(tmp_path / "server", None, "own") as store:
 
-    assert await risks() == []
-    assert (await store.engine()).version >= (4, 22, 0)
-    old = Engine(version=(4, 16, 3), keeps_log=False, evicts=False)
-    version, log = engine_risks(old)
-    assert "4.16.3" in version.text and "appendonly yes" in log.fix
+        async def risks():
+            url = f"unix://{store.server.socket}"
+            settings = Settings(graph_url=url, tenant=uuid4().hex, listen="127.0.0.1:0")
+            return [
+                f async for f in examine(settings, {}) if f.check == "store" and f.status != "ok"
+            ]
+
+        assert await risks() == []
+        assert (await store.engine()).version >= (4, 22, 0)
+        old = Engine(version=(4, 16, 3), keeps_log=False, evicts=False)
+        version, log = engine_risks(old)
+        assert "4.16.3" in version.text and "appendonly yes" in log.fix
 
 
 async def test_a_server_that_cuts_replies_short_is_named(tmp_path):
