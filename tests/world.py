@@ -61,10 +61,10 @@ class World:
         self._stack, self._app = AsyncExitStack(), AsyncExitStack()
         self._sent = {}
 
-    async def open(self, *stages, measured=False, **settings):
-        """Without `measured` the shop is idle, and rankings rest on alerts and changes."""
+    async def open(self, *stages, measured=False, busy=False, **settings):
+        """Without `measured` the bot does not scrape the shop, which is idle unless `busy`."""
         self.stages = [await self._stack.enter_async_context(stage) for stage in stages]
-        shop = Shop(monitor=False, customers=measured, clock=self.clock)
+        shop = Shop(monitor=False, customers=measured or busy, clock=self.clock)
         self.shop = await self._stack.enter_async_context(shop)
         self.http = await self._stack.enter_async_context(httpx.AsyncClient(timeout=20))
         self.catalogue_file = await staff(self.shop, self.stages, self.folder)

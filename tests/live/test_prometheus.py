@@ -238,7 +238,7 @@ async def test_instant_queries(url):
 
 @pytest.mark.timeout(120)
 async def test_prometheus_alone_takes_an_incident_to_recovery_and_replays_it(world, tmp_path):
-    await world.open(SlackStage())
+    await world.open(SlackStage(), busy=True)
     targets = [
         {"targets": [address.removeprefix("http://")], "labels": {"service": name}}
         for name, address in world.shop.urls.items()
