@@ -12,6 +12,7 @@ import structlog
 from bot.cards.card import say
 from bot.cards.chat import ChatDown, ChatRefused
 from bot.commands.conversation import Reply
+from bot.commands.finishing import finish
 from bot.commands.sharing import unstamped
 from bot.doors.discord.api import Api
 from bot.doors.discord.forms import submitted
@@ -24,7 +25,6 @@ log = structlog.get_logger()
 
 _NOT_SERVED = "I only work for members of the servers that I am set up for."
 _SEVERAL = "We share several servers, so I cannot tell which you mean. Ask me in that server."
-_FINISHING_SECONDS = 2
 
 
 class Router(discord.Client):
@@ -45,14 +45,7 @@ class Router(discord.Client):
         self._in_hand: set[asyncio.Task[Any]] = set()
 
     async def finish(self) -> None:
-        """Discord will not send an event again, so those in hand get a moment."""
-        try:
-            if self._in_hand:
-                await asyncio.wait(self._in_hand, timeout=_FINISHING_SECONDS)
-        finally:
-            for task in self._in_hand:
-                task.cancel()
-            await asyncio.gather(*self._in_hand, return_exceptions=True)
+        await finish(self._in_hand)
 
     async def on_ready(self) -> None:
         self.up = True

@@ -12,6 +12,7 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 
 from bot.cards.chat import ChatDown, ChatRefused
 from bot.commands.conversation import Desk
+from bot.commands.finishing import finish
 from bot.commands.sharing import SharedConnection
 from bot.doors.slack.api import Api, WrongWorkspace
 from bot.doors.slack.blocks import Json
@@ -25,7 +26,6 @@ log = structlog.get_logger()
 
 _LONGEST_PAUSE = 30
 _STEADY_SECONDS = 10
-_FINISHING_SECONDS = 2
 
 
 class SlackDoor:
@@ -142,14 +142,7 @@ class _Line:
             await report(error)
 
     async def _finish(self) -> None:
-        """Slack will not send an acknowledged event again, so those in hand get a moment."""
-        try:
-            if self._handling:
-                await asyncio.wait(self._handling, timeout=_FINISHING_SECONDS)
-        finally:
-            for task in self._handling:
-                task.cancel()
-            await asyncio.gather(*self._handling, return_exceptions=True)
+        await finish(self._handling)
 
 
 class _Socket(SocketModeClient):
