@@ -13,7 +13,8 @@ from bot.views.incident import (
 )
 from bot.views.phrases import MECHANISM_WORDS
 from graph.records.catalogue import Catalogue
-from graph.records.incidents import IncidentState, Investigation, NewLog
+from graph.records.incidents import IncidentState, Investigation
+from graph.records.logs import NewLog
 from graph.records.memory import RecalledIncident, Remedy
 from graph.text import count, format_list, shorten
 

@@ -49,6 +49,8 @@ class Finding:
     """Those that suffer from it although the graph does not say that they need its subject."""
     warm_up: bool = False
     """It looks like new pods starting, and nothing more."""
+    trace: str | None = None
+    """The id of one trace that shows it."""
 
 
 type Findings = Mapping[str, Mapping[str, Finding]]

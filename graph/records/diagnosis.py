@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
 from graph.records.checks import Observation
+from graph.records.logs import Logs, NewLog
 from graph.records.signals import Alert, Change, HealthLimits, Metrics, NamedSeries, Series
+from graph.records.spans import Spans
 from graph.records.time import Instant
 
 type Mechanism = Literal[
@@ -40,6 +42,19 @@ type Mechanism = Literal[
 type Strength = Literal["strong", "moderate", "weak"]
 
 
+type KubernetesObject = Mapping[str, Any]
+"""As `kubectl get -o json` gives it, with its `kind`."""
+
+
+class Hint(Record):
+    """What a responder says: that a service is the cause, or that `caller` depends on it."""
+
+    service: str
+    by: str
+    """Their name, as the card shows it."""
+    caller: str | None = None
+
+
 @dataclass(frozen=True)
 class Case:
     """Everything that is known about one incident at one moment."""
@@ -65,6 +80,11 @@ class Case:
     """Each node, and the services that had a pod on it at any time in `series`."""
     named: Mapping[str, NamedSeries] = field(default_factory=dict)
     """How to read each metric that a user named."""
+    spans: Spans = field(default_factory=Spans)
+    logs: Logs = field(default_factory=Logs)
+    kubernetes: Sequence[KubernetesObject] = ()
+    """The neighbourhood's workloads, pods, Services, claims, quotas and Events, and the nodes."""
+    hints: Sequence[Hint] = ()
 
 
 class Reason(Record):
@@ -114,6 +134,11 @@ class Suspect(Record):
     """How many replicas would treat it, if scaling would and its present number is known."""
     place: Literal["node", "zone"] | None = None
     """Set if `service` names a node or a zone."""
+    trace: str | None = None
+    """The id of one trace that shows its trouble."""
+    trace_url: str | None = None
+    differences: tuple[str, ...] = ()
+    """How the blamed rollout's pods differ from those before: "memory limit 512Mi → 64Mi"."""
 
     def ties_with(self, other: "Suspect") -> bool:
         """Tell whether the evidence cannot tell the two suspects apart."""
@@ -150,3 +175,7 @@ class Diagnosis(Record):
     """What the checks had seen when it was ranked."""
     next_checks: tuple[str, ...] = ()
     """What a person could look at, when the evidence is not enough."""
+    logs: tuple[NewLog, ...] = ()
+    """For the first suspects, worst first."""
+    observed: tuple[tuple[str, str], ...] = ()
+    """Links on the suspects' paths that the graph lacks, and the evidence shows: caller, callee."""

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from graph.records.base import Record
 from graph.records.diagnosis import Diagnosis, Mechanism, Suspect
+from graph.records.logs import NewLog
 from graph.records.memory import RecalledIncident
 from graph.records.proposals import Advice, Proposal
 from graph.records.signals import Alert
@@ -81,23 +82,6 @@ class Event(Record):
     @property
     def is_news(self) -> bool:
         return bool(self.in_thread or self.in_main or self.direct or self.teams)
-
-
-class NewLog(Record):
-    """A pattern that a suspect has logged since the onset, and did not log before."""
-
-    service: str
-    example: str
-    """One line that fits it, without secrets."""
-    count: int
-    at_least: bool = False
-    """Only the newest lines were read."""
-    compared: bool = True
-    """False if there were no earlier lines, so that it may not be new."""
-
-    def __str__(self) -> str:
-        lead = "new in its logs" if self.compared else "in its logs (none earlier to compare)"
-        return f"{lead}, {self.count:,}{'+' * self.at_least}×: “{self.example}”"
 
 
 class Challenge(Record):

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from graph.records.base import Record
-from graph.records.incidents import NewLog
+from graph.records.logs import NewLog
 from graph.records.services import Service
 from graph.records.time import format_duration
 from graph.text import shorten

@@ -6,7 +6,7 @@ from bot.history.memories import memory_of
 from bot.reports.postmortem import CAUSE, SUMMARY, PostmortemFacts, draft_postmortem
 from bot.views.incident import IncidentView
 from graph.records.diagnosis import Reason
-from graph.records.incidents import NewLog
+from graph.records.logs import NewLog
 from graph.records.memory import Postmortem, RecalledIncident
 from tests.bot.cards.faults import (
     BAD_CONFIG,
