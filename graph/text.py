@@ -7,22 +7,32 @@ from itertools import pairwise
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SECRET_WORDS = r"passw(?:or)?d|pwd|secret|token|api[_-]?key|(?:access|private|routing)[_-]?key"
 _SECRET_NAME = re.compile(rf"(?i)(?:{_SECRET_WORDS}|authorization|credentials?)$")
-_SECRETS = [
-    re.compile(r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]+-----|\Z)"),
-    re.compile(r"(://[^/\s:@]{0,200}:)[^\s/]{1,500}(?=@)"),
-    re.compile(r"(?i)\b(bearer\s{1,5}|authorization\W{1,5}basic\s{1,5})[\w.~+/=-]{12,}"),
-    re.compile(rf"(?i)((?:{_SECRET_WORDS})[\"']?\s?[=:]\s?)(?:\"[^\"\n]+\"|'[^'\n]+')"),
-    re.compile(rf"(?i)((?:{_SECRET_WORDS}|[?&]sig(?:nature)?)=)[^\s&;,\"']+"),
-    # After a colon, a plain word is prose ("invalid token: expired"), not a secret.
-    re.compile(rf"(?i)((?:{_SECRET_WORDS})\s?:\s?)(?![a-z]{{1,12}}\b(?![-_]))[^\s&;,\"'\[]{{4,}}"),
-    re.compile(r"(?i)(passw(?:or)?d\s?:\s?)[^\s&;,\"'\[]{4,}"),
-    re.compile(r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/)[\w/-]+"),
-    re.compile(
+_NAMED = ("passw", "pwd", "secret", "token", "key")
+# Each pattern comes after the cues, in lower case, of which a text that it matches must hold one.
+# Looking for those is many times quicker, and a case has tens of thousands of log lines.
+_SECRET_PATTERNS: Mapping[tuple[str, ...], Sequence[str]] = {
+    ("-----begin",): [
+        r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]+-----|\Z)"
+    ],
+    ("://",): [r"(://[^/\s:@]{0,200}:)[^\s/]{1,500}(?=@)"],
+    ("bearer", "authorization"): [
+        r"(?i)\b(bearer\s{1,5}|authorization\W{1,5}basic\s{1,5})[\w.~+/=-]{12,}"
+    ],
+    (*_NAMED, "?sig", "&sig"): [
+        rf"(?i)((?:{_SECRET_WORDS})[\"']?\s?[=:]\s?)(?:\"[^\"\n]+\"|'[^'\n]+')",
+        rf"(?i)((?:{_SECRET_WORDS}|[?&]sig(?:nature)?)=)[^\s&;,\"']+",
+        # After a colon, a plain word is prose ("invalid token: expired"), not a secret.
+        rf"(?i)((?:{_SECRET_WORDS})\s?:\s?)(?![a-z]{{1,12}}\b(?![-_]))[^\s&;,\"'\[]{{4,}}",
+        r"(?i)(passw(?:or)?d\s?:\s?)[^\s&;,\"'\[]{4,}",
+    ],
+    ("hooks",): [r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/)[\w/-]+"],
+    ("xox", "xapp-", "sk-", "_", "glpat-", "akia", "asia", "aiza", "eyj"): [
         r"()\b(?:xox[a-z]-[\w-]{8,}|xapp-[\w-]{8,}|sk-[\w-]{16,}|[sr]k_live_\w{10,}"
         r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|A[KS]IA[0-9A-Z]{16}"
         r"|AIza[\w-]{30,}|eyJ[\w-]{8,500}\.[\w-]{8,4000}\.[\w-]{8,})"
-    ),
-]
+    ],
+}
+_SECRETS = {cues: list(map(re.compile, found)) for cues, found in _SECRET_PATTERNS.items()}
 REDACTED = "[redacted]"
 _LONGEST_READ = 5000
 
@@ -34,8 +44,10 @@ def clean(text: str) -> str:
 
 def redact(text: str) -> str:
     """Hide what looks like a password, token or key."""
-    for pattern in _SECRETS:
-        text = pattern.sub(rf"\1{REDACTED}", text)
+    folded = text.casefold()
+    for cues, patterns in _SECRETS.items():
+        for pattern in patterns if any(map(folded.__contains__, cues)) else ():
+            text = pattern.sub(rf"\1{REDACTED}", text)
     return text
 
 

@@ -1,14 +1,15 @@
-"""Case files: one incident's graph, alerts, changes and series, to rank again anywhere."""
+"""Case files: one incident's graph, alerts, changes and evidence, to rank again anywhere."""
 
 import gzip
 import json
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,7 +20,8 @@ from graph.disk import write_whole
 from graph.records.base import BadInput, Record, digest
 from graph.records.catalogue import Catalogue, normalise_name
 from graph.records.checks import Observation
-from graph.records.diagnosis import Case
+from graph.records.diagnosis import Case, Hint
+from graph.records.places import WatchedPlaces, place_of
 from graph.records.services import Dependency, DependencyKind, Flag, Service, ServiceKind
 from graph.records.signals import (
     METRICS,
@@ -32,7 +34,17 @@ from graph.records.signals import (
     Series,
 )
 from graph.records.time import Instant, parse_instant
-from graph.text import format_list
+from graph.text import count, format_list
+from integrations.case_evidence import (
+    ClusterObjects,
+    LogColumns,
+    SpanColumns,
+    latest_times,
+    read_logs,
+    read_spans,
+    table_body,
+    workload_names,
+)
 from integrations.changes.registry import read_changes
 from integrations.importers.containers import role_of
 from integrations.parsing import MAX_FILE_BYTES, decode, parse_json, read_text, validate
@@ -94,6 +106,7 @@ class _Alert(_Open):
     name: str | None = None
     status: Literal["firing", "resolved"] = "firing"
     labels: Mapping[str, str] = {}
+    environment: str | None = None
     severity: JsonValue = None
     source: JsonValue = None
     """Other tools write these two in their own ways, so a value that is not ours is no error."""
@@ -141,6 +154,19 @@ class _File(_Open):
     precedents: frozenset[str] = frozenset()
     limits: HealthLimits = HealthLimits()
     observations: tuple[Observation, ...] = ()
+    spans: SpanColumns | None = None
+    logs: LogColumns | None = None
+    kubernetes: ClusterObjects = []
+    hints: tuple[Hint, ...] = ()
+    known_services: tuple[_Name, ...] | None = None
+    """If given, a name that only spans, logs or workloads hold is no service."""
+    also_watched: frozenset[str] = frozenset()
+    """Rehearsals whose changes count, as in "environment staging"."""
+
+    @field_validator("spans", "logs", mode="before")
+    @classmethod
+    def _no_columns(cls, table: object) -> object:
+        return table or None
 
     @field_validator("nodes", mode="before")
     @classmethod
@@ -170,26 +196,35 @@ def read_case(path: Path) -> CaseFile:
     """Read and check a case file. Raises BadInput."""
     where, text = str(path), _text(path)
     file = validate(_File, parse_json(text, where), where)
-    graph = _catalogue(file, (), {})
+    names = _service_names(file)
+    graph = _catalogue(file, names, {})
     alerts = _alerts(file, graph)
     series = _read_series(file.series)
     times = [alert.started_at for alert in alerts]
     times += [parse_instant(s.t[-1]) for found in series.values() for s in found.values() if s.t]
+    known = partial(_known, graph=graph)
+    spans, logs = read_spans(file.spans, known), read_logs(file.logs, known)
+    times += map(parse_instant, latest_times(spans, logs, file.kubernetes))
     if file.now is None and not times:
         raise BadInput(f"{where}: has no alert and no series; give `alert` a service and a time")
     latest = file.now or max(times)
-    # Read again with numbers as they were spelt: version 1.10 is not version 1.1.
-    spelt = json.loads(text, parse_float=str)["changes"] if file.changes else []
+    spelt = [dict(body) for body in file.changes]
+    if any(isinstance(v, float) for body in spelt for key, v in body.items() if key != "at"):
+        # Read again with numbers as they were spelt: version 1.10 is not version 1.1.
+        spelt = json.loads(text.removeprefix("\ufeff"), parse_float=str)["changes"]
     changes = [
         change
         for i, body in enumerate(spelt)
         for change in _changes(body, graph, latest, f"{where}: changes[{i}]")
     ]
+    names.update(alert.service for alert in alerts if alert.service)
+    catalogue = _catalogue(file, names, _flags(file, graph))
+    local = where_alerts_are(_watched(changes, alerts, catalogue, file.also_watched), alerts)
     case = Case(
-        catalogue=_catalogue(file, alerts, _flags(file, graph)),
+        catalogue=catalogue,
         alerts=alerts,
         now=file.now or max([latest, *(change.at for change in changes)]),
-        changes=changes,
+        changes=local,
         series=series,
         ruled_out=file.ruled_out,
         precedents=file.precedents,
@@ -202,10 +237,26 @@ def read_case(path: Path) -> CaseFile:
         seasons={season: _read_series(found) for season, found in file.seasons.items()},
         nodes={node: tuple(_known(s, graph) for s in on) for node, on in file.nodes.items()},
         named=file.named,
+        spans=spans,
+        logs=logs,
+        kubernetes=file.kubernetes,
+        hints=[
+            Hint(service=known(one.service), by=one.by, caller=one.caller and known(one.caller))
+            for one in file.hints
+        ],
     )
     name = path.name.removesuffix(".gz").removesuffix(".json")
-    notes = (f"{where}: {note}" for note in (*_lookalikes(case.catalogue), *_undeclared(file)))
-    return CaseFile(file.id or name, case, file.dataset, file.truth, tuple(notes))
+    notes = [*_lookalikes(case.catalogue), *_undeclared(file)]
+    if elsewhere := len(changes) - len(local):
+        notes.append(f"left out {count(elsewhere, 'change')} made elsewhere than the alerts")
+    warnings = tuple(f"{where}: {note}" for note in notes)
+    return CaseFile(file.id or name, case, file.dataset, file.truth, warnings)
+
+
+def where_alerts_are(recent: Sequence[Change], alerts: Sequence[Alert]) -> list[Change]:
+    """Leave out the changes made in another environment or cluster than every alert's."""
+    places = {place_of(alert) for alert in alerts}
+    return [c for c in recent if not places or any(map(place_of(c).may_affect, places))]
 
 
 def write_case(path: Path, recorded: CaseFile) -> None:
@@ -255,6 +306,7 @@ def _alerts(file: _File, graph: Catalogue) -> list[Alert]:
             status=alert.status,
             started_at=alert.time,
             labels=alert.labels,
+            environment=alert.environment,
             service=_known(alert.service, graph) if alert.service else None,
         )
     return list(alerts.values())
@@ -327,6 +379,17 @@ def _changes(body: dict[str, Any], graph: Catalogue, now: datetime, where: str) 
     return [change.model_copy(update=kept) for change in changes]
 
 
+def _watched(
+    changes: Iterable[Change], alerts: Iterable[Alert], graph: Catalogue, also: Iterable[str]
+) -> list[Change]:
+    """Leave out the changes made in a rehearsal, unless the alerts come from there too."""
+    outside = WatchedPlaces(catalogue=graph).outside
+    if any(outside(place_of(alert)) for alert in alerts):
+        return list(changes)
+    watched = {None, *also}
+    return [change for change in changes if outside(place_of(change)) in watched]
+
+
 def _flags(file: _File, graph: Catalogue) -> dict[str, Flag]:
     affects = {name: list(services) for name, services in file.flags.items()}
     for body in file.changes:
@@ -339,10 +402,20 @@ def _flags(file: _File, graph: Catalogue) -> dict[str, Flag]:
     }
 
 
-def _catalogue(file: _File, alerts: Iterable[Alert], flags: Mapping[str, Flag]) -> Catalogue:
+def _service_names(file: _File) -> set[str]:
     names = {name for edge in file.edges for name in edge}
-    names.update(file.kinds, (name for name, _ in file.samples()))
-    names.update(alert.service for alert in alerts if alert.service)
+    names.update(file.kinds, (name for name, _ in file.samples()), file.known_services or ())
+    if file.known_services is None:
+        spelt = {normalise_name(name): name for name in names}
+        for table in filter(None, (file.spans, file.logs)):
+            for name in dict.fromkeys(table.service):
+                names.add(spelt.setdefault(normalise_name(name), name))
+        graph = Catalogue(services={name: Service(name=name) for name in names})
+        names.update(workload_names(file.kubernetes, graph))
+    return names
+
+
+def _catalogue(file: _File, names: Collection[str], flags: Mapping[str, Flag]) -> Catalogue:
     told = file.kinds if "kinds" in file.model_fields_set else _guessed_kinds(names)
     kinds: dict[str, ServiceKind] = {**dict.fromkeys(file.nodes, "host"), **told}
     plain = _Link()
@@ -383,6 +456,7 @@ def _document(recorded: CaseFile) -> dict[str, object]:
             "severity": alert.severity,
             "source": alert.source,
             "labels": dict(alert.labels),
+            **({"environment": alert.environment} if alert.environment else {}),
         }
         for alert in sorted(case.alerts, key=lambda alert: (alert.started_at, alert.id))
         if not alert.inert
@@ -393,6 +467,7 @@ def _document(recorded: CaseFile) -> dict[str, object]:
             links.setdefault(caller, {})[callee] = {"kind": link.kind, "optional": link.optional}
     changes = [change for change in case.changes if change.proposal is None]
     changed_flags = {change.target.name for change in changes if change.target.kind == "flag"}
+    outside = WatchedPlaces().outside
     optional = {
         "dataset": recorded.dataset,
         "truth": recorded.truth and recorded.truth.model_dump(exclude_defaults=True),
@@ -413,7 +488,14 @@ def _document(recorded: CaseFile) -> dict[str, object]:
         "seasons": {season: _series_body(found) for season, found in case.seasons.items()},
         "nodes": dict(case.nodes),
         "named": {name: how.model_dump(exclude_defaults=True) for name, how in case.named.items()},
+        "also_watched": sorted(filter(None, {outside(place_of(change)) for change in changes})),
+        "hints": [hint.model_dump(exclude_none=True) for hint in case.hints],
+        "spans": table_body(case.spans),
+        "logs": table_body(case.logs),
+        "kubernetes": list(case.kubernetes),
     }
+    if case.spans or case.logs or case.kubernetes:
+        optional["known_services"] = sorted(case.catalogue.services)
     return {
         "id": recorded.id,
         "now": case.now.timestamp(),
@@ -440,6 +522,8 @@ def _change_body(change: Change) -> dict[str, object]:
         "at": change.at.isoformat(),
         before: change.before,
         after: change.after,
-        **change.model_dump(include={"summary", "author", "url", "environment"}),
+        **change.model_dump(
+            include={"summary", "author", "url", "environment", "cluster", "namespace"}
+        ),
     }
     return {key: value for key, value in body.items() if value}

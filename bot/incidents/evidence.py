@@ -16,9 +16,9 @@ from graph.queries import changes
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Case
 from graph.records.incidents import IncidentState, Investigation
-from graph.records.places import place_of
 from graph.records.signals import Alert, Change
 from graph.text import hide
+from integrations.cases import where_alerts_are
 from integrations.logs.interface import LogSource
 from integrations.logs.patterns import NewLogPatterns, find_new
 from integrations.telemetry.interface import SEEN_IN_METRICS, Readings, Telemetry, gather
@@ -118,12 +118,6 @@ async def recent_changes(tenant: Tenant, began: datetime, now: datetime) -> list
     watched = await tenant.watched_places()
     recent, _ = watched.sift(await changes.between(tenant.store, began - BLAMEABLE_BEFORE, now))
     return [with_catalogue_target(change, watched.catalogue) for change in recent]
-
-
-def where_alerts_are(recent: Sequence[Change], alerts: Sequence[Alert]) -> list[Change]:
-    """Leave out the changes made in another environment or cluster than every alert's."""
-    places = {place_of(alert) for alert in alerts}
-    return [c for c in recent if not places or any(map(place_of(c).may_affect, places))]
 
 
 def with_rollouts(stored: Sequence[Change], seen: Sequence[Change]) -> list[Change]:
