@@ -1,7 +1,7 @@
 """Opening, reading, changing, merging and splitting incidents."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 from graph.queries.alerts import FIRST, invalidate_sample, sample
@@ -165,6 +165,34 @@ async def update(
     return bool(rows)
 
 
+async def revise(
+    store: Store,
+    incident: str,
+    change: Callable[[Incident], Mapping[str, object] | None],
+    events: Sequence[Event],
+    tasks: Sequence[Task] = (),
+) -> bool:
+    """Set the fields that `change` works out from the incident, and lose nobody else's write.
+
+    If it returns None, nothing is written and the result is False.
+    """
+    while True:
+        [[stored]] = await store.read(
+            "MATCH (i:Incident {id: $id}) RETURN properties(i)", id=incident
+        )
+        if (values := change(decode(Incident, stored))) is None:
+            return False
+        if await store.write(
+            f"""MATCH (i:Incident {{id: $id}}) WHERE i.revision = $revision
+                SET i += $values {FOLLOW} RETURN 1""",
+            id=incident,
+            revision=stored["revision"],
+            values=encode_fields(Incident, values),
+            **follow_parameters(store, incident, events, tasks),
+        ):
+            return True
+
+
 async def recheck(
     store: Store, incident: str, event: Event, *, out: str | None = None, back: str | None = None
 ) -> bool:
@@ -275,8 +303,9 @@ async def timeline(store: Store, incident: str) -> list[Event]:
     return await store.collected(
         Event,
         """MATCH (i:Incident {id: $id}) WITH i
-           MATCH (i)<-[:MERGED_INTO*0..]-(:Incident)-[:HAS]->(e:Event)
-           WITH e ORDER BY e.at, e.position RETURN collect(properties(e))""",
+           MATCH (i)<-[:MERGED_INTO*0..]-(part:Incident)-[:HAS]->(e:Event)
+           WITH e, CASE WHEN part <> i THEN part.id END AS origin ORDER BY e.at, e.position
+           RETURN collect(e {.*, origin: origin})""",
         id=incident,
     )
 

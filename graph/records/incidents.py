@@ -7,12 +7,30 @@ from uuid import uuid4
 from pydantic import Field
 
 from graph.records.base import Record
-from graph.records.diagnosis import Diagnosis, Mechanism, Suspect
+from graph.records.diagnosis import Diagnosis, Hint, Mechanism, Suspect
 from graph.records.logs import NewLog
 from graph.records.memory import RecalledIncident
 from graph.records.proposals import Advice, Proposal
 from graph.records.signals import Alert
 from graph.records.time import Instant
+
+
+class Role(Record):
+    """A job in one incident, such as comms. It never gives the right to approve."""
+
+    name: str
+    holder: str
+    """Their name, as the card shows it."""
+    person: str | None = None
+
+
+class LeadTerm(Record):
+    """Who the lead is in the catalogue, and the shift that they held when they began to lead."""
+
+    person: str
+    since: Instant
+    team: str | None = None
+    level: int = 1
 
 
 class Incident(Record):
@@ -27,7 +45,24 @@ class Incident(Record):
     """Set when a person opened it. Its title then stays theirs."""
     severity_by: str | None = None
     """Set when a person chose the severity. Alerts then no longer change it."""
+    titled_by: str | None = None
+    """Set when a person chose the title. Alerts then no longer change it."""
     lead: str | None = None
+    lead_term: LeadTerm | None = None
+    roles: tuple[Role, ...] = ()
+    """Those other than the lead."""
+    responders: tuple[str, ...] = ()
+    """The names of those who said that they are on it, or took a role."""
+    summoned: tuple[str, ...] = ()
+    """Teams that a person paged."""
+    update_due: Instant | None = None
+    """When the next status update should be posted."""
+    mitigated_at: Instant | None = None
+    mitigated_by: str | None = None
+    mitigation: str | None = None
+    """What that person says was done."""
+    flapping: bool = False
+    """Its alerts keep coming and going, and none fires steadily."""
     acknowledged_at: Instant | None = None
     acknowledged_by: str | None = None
     quiet_since: Instant | None = None
@@ -37,6 +72,8 @@ class Incident(Record):
     cause: str | None = None
     """The service that a person confirmed as the cause. Never set from a ranking."""
     cause_note: str | None = None
+    cause_due: Instant | None = None
+    """Until when the postmortem waits for the answer to the cause form."""
     fixed_by: str | None = None
     """The id of the proposal that a person says cured it, or `none`."""
     merged_into: str | None = None
@@ -45,6 +82,10 @@ class Incident(Record):
     storm: bool = False
     """It collects unconnected warnings, of which too many came at once for a card each."""
     ruled_out: tuple[str, ...] = ()
+    hints: tuple[Hint, ...] = ()
+    """What responders have told the ranking, oldest first."""
+    offered: tuple[str, ...] = ()
+    """The ids of the missing dependencies that were offered for keeping."""
     told: tuple[str, ...] = ()
     """Teams that were told they own the first suspect, or the cause of another fault."""
     rechecks: int = 0
@@ -53,6 +94,11 @@ class Incident(Record):
     advice: Advice | None = None
     further_advice: tuple[Advice, ...] = ()
     """For each further fault that has no buttons."""
+
+    @property
+    def on_it(self) -> list[str]:
+        """The names of everyone who responded, by a word, a role or the first decision."""
+        return list(dict.fromkeys(filter(None, (self.acknowledged_by, *self.responders))))
 
 
 class Event(Record):
@@ -73,11 +119,18 @@ class Event(Record):
     """People told by direct message."""
     teams: tuple[str, ...] = ()
     """Teams told in their channels."""
+    origin: str | None = None
+    """In a timeline, the merged incident in which it happened. It is never stored."""
 
     @classmethod
     def about(cls, proposal: Proposal, at: Instant, kind: str, text: str, **more: Any) -> Self:
         """Make an event that the incident's thread hears about a proposal."""
         return cls(at=at, kind=kind, text=text, proposal=proposal.id, in_thread=True, **more)
+
+    @property
+    def line(self) -> str:
+        """Its text for a timeline, marked if it comes from a merged incident."""
+        return f"[{self.origin}] {self.text}" if self.origin else self.text
 
     @property
     def is_news(self) -> bool:

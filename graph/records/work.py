@@ -9,7 +9,7 @@ from graph.records.time import Instant
 
 MAJOR_SEVERITY = 2
 """Work for an incident that is less severe than this leaves room for the rest."""
-PAGE_KINDS = ("paged", "told")
+PAGE_KINDS = ("paged", "told", "summoned")
 """The kinds of event that call on someone."""
 STAND_DOWN = "stand_down"
 """The kind of event that ends those. One that names a proposal ends only pages for a decision."""
@@ -30,6 +30,8 @@ class TaskKind(StrEnum):
     ESCALATE = "page"
     SYNC_PAGER = "wake"
     STAND_DOWN = "stand-down"
+    REMIND = "remind"
+    OFFER_DEPENDENCIES = "offer-dependencies"
     RUN = "run"
     VERIFY = "verify"
     SECOND_OPINION = "dig"
@@ -59,6 +61,7 @@ class Transition(Enum):
     INCIDENT_CHANGED = auto()
     INCIDENT_REVIEWED = auto()
     INCIDENT_STALE = auto()
+    RESPONSE_CHANGED = auto()
     RANKED = auto()
     EVIDENCE_CHANGED = auto()
     FIX_PROPOSED = auto()
@@ -117,6 +120,10 @@ class CardPlacement(Record):
     channel: str | None = None
     dedicated: bool = False
     """The channel is about this incident alone. Otherwise the card's thread is."""
+    adopted: bool = False
+    """People chose the channel, so it may have had a life before the incident and go on after."""
+    topic: str | None = None
+    """The heading that the channel's topic was last made to agree with."""
     notice: str | None = None
     """Why the card is not in a channel of its own."""
     adopt: str | None = None
@@ -139,6 +146,11 @@ class CardPlacement(Record):
     invited: tuple[str, ...] = ()
     unfolded: tuple[str, ...] = ()
     """Accounts that were paged because it became critical while in their storm summary."""
+
+    @property
+    def own_channel(self) -> bool:
+        """Whether the card is in a channel that the bot opened for the incident."""
+        return self.dedicated and self.name is not None and not self.adopted
 
 
 class Message(Record):
