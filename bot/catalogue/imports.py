@@ -27,6 +27,8 @@ class ImportReport(Record):
     changed: int
     warnings: tuple[str, ...]
     skipped: tuple[Mapping[str, str], ...] = ()
+    rendered: tuple[str, ...] = ()
+    """Each chart and overlay that was rendered, with the values that were chosen."""
     would_change: tuple[str, ...] | None = None
     """Only in a dry run, which writes nothing."""
 
@@ -38,10 +40,11 @@ async def import_paths(
     *,
     dry_run: bool = False,
     progress: ImportProgress = lambda step: None,
+    environment: str = "",
 ) -> ImportReport:
     """Import files and folders. Raises BadInput, having changed nothing."""
     known = [service for facts in await stored_claims(store) for service in facts.services]
-    reading = await asyncio.to_thread(read_sources, paths, known, progress)
+    reading = await asyncio.to_thread(read_sources, paths, known, progress, None, environment)
     folders = await asyncio.to_thread(_spellings, filter(Path.is_dir, paths))
     ordinary = set(reading.ordinary)
 

@@ -21,7 +21,7 @@ from integrations.importers.loader import read_sources
 
 MOST_EXAMPLES = 200
 TOKENS = "tokens.env"
-_SENDING_TOKEN = "webhook-token"
+SENDING_TOKEN = "webhook-token"
 _ANY_APPLICATION = "1" * 18
 
 
@@ -33,7 +33,9 @@ def describe(found: Sequence[Facts], folder: Path) -> list[str]:
     return [" ".join(f"{kind}: {format_list(names, 3)}".split()) for kind, names in places.items()]
 
 
-def write_files(folder: Path, settings_file: Path) -> tuple[list[str], list[Path]]:
+def write_files(
+    folder: Path, settings_file: Path, environment: str = ""
+) -> tuple[list[str], list[Path]]:
     """Write the first files for a folder. Return what is in it, and the files written.
 
     Raises BadInput, having written nothing.
@@ -48,15 +50,15 @@ def write_files(folder: Path, settings_file: Path) -> tuple[list[str], list[Path
     texts = {}
     has_catalogue = any(facts.source.kind == "catalogue" for facts in found)
     if not has_catalogue and not os.path.lexists(catalogue_file):
-        texts[catalogue_file] = _catalogue_text(merge_facts(found)[0])
+        texts[catalogue_file] = catalogue_text(merge_facts(found)[0])
         paths += [catalogue_file] if home != folder else []
     lines = describe(found, folder)
-    texts[settings_file] = _filled(
+    texts[settings_file] = filled(
         "settings.yaml.in",
         found="\n".join(f"# Found {line}" for line in lines) or "# Nothing was found there yet.",
-        paths=_quoted([_from(home, path) for path in paths]),
+        paths=quoted([_from(home, path) for path in paths]),
     )
-    _create(texts)
+    create_files(texts)
     for facts in (facts for facts in found if facts.is_empty):
         lines += [f"nothing to import: {warning}" for warning in facts.warnings]
     return lines, [settings_file.with_name(path.name) for path in texts]
@@ -72,13 +74,13 @@ def write_tokens(settings: Settings) -> Path:
         reading, sending = secrets.token_hex(32), secrets.token_hex(32)
         if settings.data.name == Settings().data.name:  # Any other folder may not be ours alone.
             write_durably(settings.data / ".gitignore", b"*\n")
-        write_durably(path.with_name(_SENDING_TOKEN), sending.encode())
+        write_durably(path.with_name(SENDING_TOKEN), sending.encode())
         lines = f"FIRSTCAUSE_READ_TOKEN={reading}\nFIRSTCAUSE_WEBHOOKS__TOKEN={sending}\n"
         write_durably(path, lines.encode())
     return path
 
 
-def _create(texts: dict[Path, str]) -> None:
+def create_files(texts: dict[Path, str]) -> None:
     """Write all of the files or none, and never over one that is there."""
     made = []
     for path, text in texts.items():
@@ -98,13 +100,13 @@ def _from(home: Path, path: Path) -> str:
     return f"./{shorter}" if shorter.startswith("~") else shorter
 
 
-def _catalogue_text(catalogue: Catalogue) -> str:
+def catalogue_text(catalogue: Catalogue) -> str:
     def examples(names: Sequence[str]) -> str:
-        lines = (f"#   - {{name: {_quoted(name)}, team: my-team}}" for name in names)
+        lines = (f"#   - {{name: {quoted(name)}, team: my-team}}" for name in names)
         return "\n".join(lines)
 
     services = sorted(catalogue.services)[:MOST_EXAMPLES]
-    return _filled(
+    return filled(
         "catalogue.yaml.in",
         services=examples(services)
         or "#   - {name: checkout, team: my-team, depends_on: [payment]}\n"
@@ -113,12 +115,12 @@ def _catalogue_text(catalogue: Catalogue) -> str:
     )
 
 
-def _quoted(value: object) -> str:
+def quoted(value: object) -> str:
     """Quote a value as JSON, which is YAML, so that a name like `no` or `a: b` stays text."""
     return json.dumps(value, ensure_ascii=False)
 
 
-def _filled(name: str, **values: str) -> str:
+def filled(name: str, **values: str) -> str:
     return Template(files(__package__).joinpath(name).read_text("utf-8")).substitute(values)
 
 
@@ -148,10 +150,10 @@ receivers:
       - url: {own_url(settings)}/hooks/alerts
         send_resolved: true
 """
-    made = (settings.own_data / _SENDING_TOKEN).resolve()
+    made = (settings.own_data / SENDING_TOKEN).resolve()
     given = settings.webhooks.token or settings.api_token
     if made.exists() and (not given or given.get_secret_value() == made.read_text()):
-        file = _quoted(str(made))
+        file = quoted(str(made))
     elif given:
         file = "/etc/alertmanager/firstcause-token"
     else:

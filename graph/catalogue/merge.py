@@ -271,19 +271,29 @@ class _Settlement:
             callee = self._service_named(link.callee, claim, where, f"{link.caller} depends on")
             if caller and callee and caller != callee:
                 links[caller, callee].append(claim)
-        settled = []
-        for caller, callee in sorted(links):
-            quiet = ("caller", "callee", "where")
-            claims = links[caller, callee]
-            declared = [claim for claim in claims if claim.source.kind not in OBSERVING_SOURCES]
-            fields = self._fields(declared or claims[:1], f"{caller} → {callee}", quiet)
-            if len(declared) < len(claims):
-                fields["basis"] = "both" if declared else "observed"
-            if self._services[caller].collector or self._services[callee].collector:
-                fields["kind"] = "telemetry"
-            fields.setdefault("kind", _KIND_BY_CALLEE.get(self._services[callee].kind, "calls"))
-            settled.append(Dependency(**fields | {"caller": caller, "callee": callee}))
-        return tuple(settled)
+        return tuple(self._dependency(*ends, links[ends]) for ends in sorted(links))
+
+    def _dependency(
+        self, caller: str, callee: str, claims: Sequence[SourceClaim[Dependency]]
+    ) -> Dependency:
+        declared = [claim for claim in claims if claim.source.kind not in OBSERVING_SOURCES]
+        saying = [claim for claim in claims if "kind" in claim.value.model_fields_set]
+        # A kind that a file states or a trace shows is better than any source's guess.
+        stated = [claim for claim in saying if not claim.value.guessed]
+        quiet = ("caller", "callee", "where", "guessed")
+        what = f"{caller} → {callee}"
+        fields = self._fields(declared or claims[:1], what, (*quiet, "kind"))
+        if stated:
+            firm = [claim for claim in stated if claim in declared] or stated[:1]
+            fields["kind"] = self._fields(firm, what, (*quiet, "optional"))["kind"]
+        if len(declared) < len(claims):
+            fields["basis"] = "both" if declared else "observed"
+        if self._services[caller].collector or self._services[callee].collector:
+            fields["kind"] = "telemetry"
+        fields.setdefault("kind", _KIND_BY_CALLEE.get(self._services[callee].kind, "calls"))
+        fields["guessed"] = not stated and fields["kind"] in ("publishes", "consumes")
+        fields["sources"] = tuple(dict.fromkeys(claim.source.kind for claim in claims))
+        return Dependency(**fields | {"caller": caller, "callee": callee})
 
     def _flag(self, claims: Sequence[SourceClaim[Flag]]) -> Flag:
         what = f"flag {claims[0].value.name}"

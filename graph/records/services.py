@@ -38,7 +38,11 @@ class Dependency(Record):
     basis: Literal["declared", "observed", "both"] = "declared"
     """Whether a file says so, calls were seen, or both. Settling fills it in."""
     where: str = ""
-    """The file and variable that declare it, for warnings. Never a variable's value."""
+    """The file and variable that declare it. Never a variable's value."""
+    sources: tuple[str, ...] = ()
+    """The kinds of the sources that claim it, best first. Settling fills it in."""
+    guessed: bool = False
+    """No source says which way its messages flow, so `kind` is a guess."""
 
 
 class Flag(Record):

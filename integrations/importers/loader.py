@@ -38,6 +38,7 @@ def read_sources(
     known: Sequence[Service] = (),
     progress: Callable[[str], None] = lambda step: None,
     within: Path | None = None,
+    environment: str = "",
 ) -> LoadedSources:
     """Read every source in these files and folders. `known` are the services already stored.
 
