@@ -103,6 +103,13 @@ class PictureOutline:
         return "Likely cause" if self.cause else "Best lead"
 
 
+@dataclass(frozen=True)
+class Drawing:
+    key: str
+    svg: str
+    alt: str
+
+
 def picture_key(state: IncidentState, catalogue: Catalogue) -> str | None:
     """Return the key of what `draw` would draw. New samples alone do not change it."""
     found = picture_outline(state, catalogue)
@@ -111,12 +118,18 @@ def picture_key(state: IncidentState, catalogue: Catalogue) -> str | None:
 
 def draw(state: IncidentState, catalogue: Catalogue) -> Picture | None:
     """Draw the picture, or return None with no suspect. Call it off the event loop."""
+    found = drawing(state, catalogue)
+    return Picture(key=found.key, png=rasterise(found.svg), alt=found.alt) if found else None
+
+
+def drawing(state: IncidentState, catalogue: Catalogue) -> Drawing | None:
+    """Return the picture as SVG, or None with no suspect."""
     found = picture_outline(state, catalogue)
     if not found or not state.investigation:
         return None
     metric = metric_chart(state.suspects[0], state.investigation.diagnosis.onset)
     svg = lay_out(found, _chart(metric) if metric else None)
-    return Picture(key=digest(found), png=rasterise(svg), alt=_alt(found, metric))
+    return Drawing(digest(found), svg, _alt(found, metric))
 
 
 def picture_outline(state: IncidentState, catalogue: Catalogue) -> PictureOutline | None:
