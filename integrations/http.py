@@ -154,8 +154,11 @@ def reason_in(reply: object, token: str = "") -> str:
     return one_line(str(said or "no reason given"), 240, [token])
 
 
-def shared_client() -> httpx.AsyncClient:
-    return httpx.AsyncClient(transport=_OnFirstUse())
+def shared_client(
+    mounts: Mapping[str, httpx.AsyncBaseTransport] | None = None,
+) -> httpx.AsyncClient:
+    """Return the client for a bot's requests. `mounts` routes some addresses another way."""
+    return httpx.AsyncClient(transport=_OnFirstUse(), mounts=mounts)
 
 
 def _address(url: str) -> httpx.URL:
