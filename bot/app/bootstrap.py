@@ -17,6 +17,7 @@ from graph.store.damage import refuse_unrestored
 from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
 from integrations.http import shared_client
+from integrations.kubernetes.proxy import proxy_mounts
 from integrations.logs.files import LogFiles
 from integrations.logs.interface import LogSource
 from integrations.logs.loki import Loki
@@ -50,7 +51,8 @@ async def open_bot(
     if shadow := settings.shadow:
         settings = _in_shadow(settings)
     policy = settings.actions
-    async with shared_client() as http:
+    mounts = proxy_mounts(settings.service_proxy, settings.folder, environ, clock)
+    async with shared_client(mounts) as http:
         names = policy.executors if policy.enabled else ()
         executors = {name: executor_named(name, settings, http, environ, clock) for name in names}
         server = settings.telemetry.prometheus

@@ -18,6 +18,7 @@ from graph.records.places import Location
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
 from graph.records.time import Duration
 from graph.text import format_list, shorten
+from integrations.kubernetes.client import ClusterOptions
 from integrations.pagerduty import PagerDutySettings
 from integrations.parsing import parse_yaml, read_text, validate
 from integrations.pollers.interface import Poller
@@ -207,6 +208,7 @@ class RetentionSettings(Record):
     enabled: bool = True
     alerts: Duration = Field(default=timedelta(days=90), ge=_SHORTEST_RETENTION)
     steps: Duration = Field(default=timedelta(days=30), ge=timedelta(days=1))
+    messages: Duration = Field(default=timedelta(days=90), ge=timedelta(days=1))
     memories: Duration = Field(default=timedelta(days=730), ge=_SHORTEST_RETENTION)
 
 
@@ -306,6 +308,10 @@ class IncidentSettings(Record):
     stale_after: Duration = Field(default=timedelta(hours=25), ge=timedelta(minutes=1))
     """How long a sender may say nothing of a firing alert before it ends as stale."""
     pictures: bool = True
+    update_every: Duration = Field(default=timedelta(minutes=30), ge=timedelta(minutes=1))
+    """How long after a status update the lead is reminded to post the next."""
+    keep_messages: bool = True
+    """Adds what people say in the channel or thread of an incident to its timeline."""
 
 
 class HealthSettings(HealthLimits):
@@ -340,6 +346,10 @@ class Settings(Record):
     health: HealthSettings = HealthSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     logs: LogSettings = LogSettings()
+    cluster_objects: bool = True
+    """During an incident, read the pods and Events of each source of type `kubernetes`."""
+    service_proxy: ClusterOptions | None = None
+    """From outside a cluster, read addresses that end in `.svc` through its API server."""
     memory: MemorySettings = MemorySettings()
     rotas: RotaSettings = RotaSettings()
     sources: Mapping[str, SourceSettings] = Field(default_factory=dict)
