@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
+from statistics import median_low
 from typing import Annotated, Any, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, FailFast, Field, model_validator
@@ -20,6 +21,8 @@ type _Column[T] = Annotated[list[T], FailFast()]
 _Name = Annotated[str, Field(min_length=1)]
 _Seconds = Annotated[float, Field(allow_inf_nan=False)]
 _YEAR_5138 = 1e11
+_STRAY_SECONDS = 3 * 3600
+"""A time this far past the middle of its column is a wrong clock's."""
 _KINDS: Mapping[str, SpanKind | None] = {
     **{kind: kind for kind in SpanKind.__value__.__args__},
     **dict.fromkeys(("", "unspecified")),
@@ -56,7 +59,9 @@ class _Table(BaseModel):
             if len(column) != rows and (column or type(self).model_fields[name].is_required()):
                 raise ValueError(f"{name} has {len(column):,} rows but service has {rows:,}")
         for name in columns.keys() & {"start", "time"}:
-            _refuse(name, columns[name], lambda at: 0 <= at < _YEAR_5138, "is not in Unix seconds")
+            # Recordings hold a few stray times, which the ranker passes over.
+            if (times := columns[name]) and not 0 <= (usual := median_low(times)) < _YEAR_5138:
+                raise ValueError(f"{name}[{times.index(usual)}]: {usual:.0f} is not Unix seconds")
         for name in columns.keys() & {"trace", "id", "parent", "span"}:
             _refuse(name, columns[name], lambda one: type(one) in _ID_TYPES, "is not an id")
         return self
@@ -69,7 +74,7 @@ class SpanColumns(_Table):
     service: _Column[_Name]
     operation: _Column[str | None]
     start: _Column[_Seconds]
-    duration: _Column[_Seconds]
+    duration: _Column[_Seconds | None]
     kind: _Column[str | None] = []
     error: _Column[bool | None] = []
     peer: _Column[str | None] = []
@@ -131,7 +136,7 @@ def read_spans(columns: SpanColumns | None, known: Callable[[str], str]) -> Span
         service=list(map(named, columns.service)),
         operation=[hidden(name or "") for name in columns.operation],
         start=columns.start,
-        duration=[max(seconds, 0.0) for seconds in columns.duration],  # A clock can step back.
+        duration=[max(seconds or 0.0, 0.0) for seconds in columns.duration],  # Clocks step back.
         kind=[kinds[kind] for kind in columns.kind],
         error=columns.error,
         peer=[named(hidden(peer)) if peer else None for peer in columns.peer],
@@ -180,7 +185,9 @@ def workload_names(objects: Iterable[KubernetesObject], graph: Catalogue) -> Ite
 
 def latest_times(spans: Spans, logs: Logs, objects: Iterable[KubernetesObject]) -> Iterator[float]:
     """Yield the last moment that each piece of evidence speaks of."""
-    yield from (max(column) for column in (spans.start, logs.time) if column)
+    for times in filter(None, (spans.start, logs.time)):
+        stray = median_low(times) + _STRAY_SECONDS
+        yield max(at for at in times if at < stray)
     for one in objects:
         created = one.get("metadata", {}).get("creationTimestamp")
         for stamp in filter(None, (created, one.get("lastTimestamp"), one.get("eventTime"))):

@@ -21,6 +21,7 @@ from graph.records.base import BadInput, Record, digest
 from graph.records.catalogue import Catalogue, normalise_name
 from graph.records.checks import Observation
 from graph.records.diagnosis import Case, Hint
+from graph.records.manifests import without_secrets
 from graph.records.places import WatchedPlaces, place_of
 from graph.records.services import Dependency, DependencyKind, Flag, Service, ServiceKind
 from graph.records.signals import (
@@ -158,10 +159,19 @@ class _File(_Open):
     logs: LogColumns | None = None
     kubernetes: ClusterObjects = []
     hints: tuple[Hint, ...] = ()
+    aliases: Mapping[str, tuple[_Name, ...]] = {}
+    namespaces: Mapping[str, _Name] = {}
+    """Both by service. Log lines and cluster objects are matched to services by them."""
     known_services: tuple[_Name, ...] | None = None
     """If given, a name that only spans, logs or workloads hold is no service."""
     also_watched: frozenset[str] = frozenset()
     """Rehearsals whose changes count, as in "environment staging"."""
+
+    @field_validator("aliases", "namespaces", mode="before")
+    @classmethod
+    def _by_service(cls, given: object) -> object:
+        """Ignore the plain lists that other tools write under these keys."""
+        return given if isinstance(given, dict) else {}
 
     @field_validator("spans", "logs", mode="before")
     @classmethod
@@ -239,7 +249,7 @@ def read_case(path: Path) -> CaseFile:
         named=file.named,
         spans=spans,
         logs=logs,
-        kubernetes=file.kubernetes,
+        kubernetes=tuple(without_secrets(file.kubernetes)),
         hints=[
             Hint(service=known(one.service), by=one.by, caller=one.caller and known(one.caller))
             for one in file.hints
@@ -406,11 +416,12 @@ def _service_names(file: _File) -> set[str]:
     names = {name for edge in file.edges for name in edge}
     names.update(file.kinds, (name for name, _ in file.samples()), file.known_services or ())
     if file.known_services is None:
-        spelt = {normalise_name(name): name for name in names}
+        spelt = {normalise_name(a): name for name in names for a in file.aliases.get(name, ())}
+        spelt |= {normalise_name(name): name for name in names}
         for table in filter(None, (file.spans, file.logs)):
             for name in dict.fromkeys(table.service):
                 names.add(spelt.setdefault(normalise_name(name), name))
-        graph = Catalogue(services={name: Service(name=name) for name in names})
+        graph = Catalogue(services={name: _service(file, name) for name in names})
         names.update(workload_names(file.kubernetes, graph))
     return names
 
@@ -421,13 +432,18 @@ def _catalogue(file: _File, names: Collection[str], flags: Mapping[str, Flag]) -
     plain = _Link()
     links = [(a, b, file.links.get(a, {}).get(b, plain)) for a, b in file.edges]
     return Catalogue(
-        services={n: Service(name=n, kind=kinds.get(n, "service")) for n in sorted(names)},
+        services={name: _service(file, name, kinds.get(name, "service")) for name in sorted(names)},
         dependencies=[
             Dependency(caller=caller, callee=callee, kind=link.kind, optional=link.optional)
             for caller, callee, link in links
         ],
         flags=flags,
     )
+
+
+def _service(file: _File, name: str, kind: ServiceKind = "service") -> Service:
+    aliases, namespace = file.aliases.get(name, ()), file.namespaces.get(name)
+    return Service(name=name, kind=kind, aliases=aliases, namespace=namespace)
 
 
 def _guessed_kinds(names: Iterable[str]) -> dict[str, ServiceKind]:
@@ -495,7 +511,10 @@ def _document(recorded: CaseFile) -> dict[str, object]:
         "kubernetes": list(case.kubernetes),
     }
     if case.spans or case.logs or case.kubernetes:
-        optional["known_services"] = sorted(case.catalogue.services)
+        services = case.catalogue.services
+        optional["known_services"] = sorted(services)
+        optional["aliases"] = {name: one.aliases for name, one in services.items() if one.aliases}
+        optional["namespaces"] = {n: one.namespace for n, one in services.items() if one.namespace}
     return {
         "id": recorded.id,
         "now": case.now.timestamp(),
