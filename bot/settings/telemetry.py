@@ -2,19 +2,27 @@
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
+import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from graph.records.base import Record
 from graph.records.signals import METRICS, NamedSeries
-from graph.records.time import Duration
-from integrations.prometheus import PrometheusEndpoint
+from graph.records.time import Clock, Duration
+from integrations.kubernetes.client import ClusterOptions, KubernetesClient
+from integrations.logs.elasticsearch import Elasticsearch, ElasticsearchSettings
+from integrations.logs.files import LogFiles
+from integrations.logs.interface import LogSource
+from integrations.logs.loki import Loki
+from integrations.logs.pods import LoggedCluster, PodLogs
+from integrations.prometheus import Prometheus, PrometheusEndpoint
 from integrations.telemetry.presets import PRESETS
 from integrations.telemetry.scope import OwnQuery, ReadPlan
 
@@ -139,6 +147,10 @@ class LokiSettings(PrometheusEndpoint):
 
 class LogSettings(Record):
     loki: LokiSettings | None = None
+    elasticsearch: ElasticsearchSettings | None = None
+    """Or OpenSearch."""
+    kubernetes: bool = True
+    """Read pods' logs in the clusters that `sources` names."""
     files: Mapping[str, Globs] = Field(default_factory=dict)
     """By service, or by a pattern of names. In a path, `{service}` stands for the name."""
     timezone: ZoneInfo | None = None
@@ -151,3 +163,32 @@ class LogSettings(Record):
             service: [str(base / Path(place).expanduser()) for place in places]
             for service, places in self.files.items()
         }
+
+    def open(
+        self,
+        http: httpx.AsyncClient,
+        environ: Mapping[str, str],
+        clock: Clock,
+        folder: Path,
+        environments: Sequence[str],
+        clusters: Sequence[Record] = (),
+    ) -> list[LogSource]:
+        """Build the sources, of which the first to have a service's lines counts. Raises BadInput.
+
+        `clusters` are the options of the `kubernetes` sources.
+        """
+        sources: list[LogSource] = [LogFiles(self.files, self.timezone, environments)]
+        if loki := self.loki:
+            client = Prometheus(loki, http, environ, "logs.loki")
+            sources.append(Loki(client, clock, loki.label, loki.match, environments))
+        if self.elasticsearch:
+            sources.append(Elasticsearch(self.elasticsearch, http, environ, clock, environments))
+        logged = [
+            LoggedCluster(
+                partial(KubernetesClient, one.relative_to(folder), environ, clock, "sources"),
+                getattr(one, "namespaces", ()),
+            )
+            for one in clusters
+            if self.kubernetes and isinstance(one, ClusterOptions)
+        ]
+        return [*sources, PodLogs(logged, clock, environments)] if logged else sources

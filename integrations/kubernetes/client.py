@@ -125,6 +125,8 @@ class ClusterAccess:
     namespace: str
     name: str = ""
     """The kubeconfig's name for the cluster. A pod does not know its own."""
+    context: str = ""
+    """The kubeconfig context's name. Empty in a pod."""
 
 
 def find_access(options: ClusterOptions, environ: Mapping[str, str], where: str) -> ClusterAccess:
@@ -174,7 +176,7 @@ def _from_files(paths: Sequence[Path], context_name: str | None) -> ClusterAcces
     context = find(_Context, "context", name)
     user = find(KubeconfigUser, "user", context.user) if context.user else KubeconfigUser()
     server = find(KubeconfigServer, "cluster", context.cluster)
-    return ClusterAccess(server, user, context.namespace or "default", context.cluster)
+    return ClusterAccess(server, user, context.namespace or "default", context.cluster, name)
 
 
 def _anchored(section: object, file: Path, where: str) -> object:
@@ -322,17 +324,26 @@ class KubernetesClient:
     async def get(self, path: str) -> JsonObject:
         return await self._ask("GET", path, {})
 
-    async def list(self, path: str, selector: str = "") -> list[JsonObject]:
+    async def list(
+        self, path: str, selector: str = "", *, most: int = PAGE * MOST_PAGES
+    ) -> list[JsonObject]:
         """Return every page's items. Those of built-in kinds have no `kind` or `apiVersion`."""
         items: list[JsonObject] = []
         query = {"limit": str(PAGE)} | ({"labelSelector": selector} if selector else {})
-        for _ in range(MOST_PAGES):
+        for _ in range(-(-most // PAGE)):
             page = await self._ask("GET", path, query)
             items += page.get("items") or ()
             if not (more := page["metadata"].get("continue")):
                 return items
             query["continue"] = more
-        raise RequestFailed(f"Kubernetes lists over {PAGE * MOST_PAGES:,} objects: name namespaces")
+        raise RequestFailed(f"Kubernetes lists over {most:,} objects: name namespaces")
+
+    async def download(self, path: str, query: Mapping[str, str]) -> bytes:
+        """Return a reply that is not JSON, such as a container's log."""
+        status, _, reply = await self._signed_send("GET", path, query)
+        if status != HTTPStatus.OK:
+            raise _refusal(status, json_in(reply))
+        return reply
 
     async def patch(
         self,
@@ -348,11 +359,17 @@ class KubernetesClient:
     async def _ask(
         self, method: str, path: str, query: Mapping[str, str], body: object = None, kind: str = ""
     ) -> JsonObject:
-        status, _, reply = await self._send(method, path, query, body, kind)
-        if status == HTTPStatus.UNAUTHORIZED:  # Nothing was done, and the token may have rotated.
-            self._credentials = None
-            status, _, reply = await self._send(method, path, query, body, kind)
+        status, _, reply = await self._signed_send(method, path, query, body, kind)
         return await asyncio.to_thread(_answer, status, reply)
+
+    async def _signed_send(
+        self, method: str, path: str, query: Mapping[str, str], body: object = None, kind: str = ""
+    ) -> HttpReply:
+        reply = await self._send(method, path, query, body, kind)
+        if reply.status != HTTPStatus.UNAUTHORIZED:
+            return reply
+        self._credentials = None  # Nothing was done, and the token may have rotated.
+        return await self._send(method, path, query, body, kind)
 
     async def _signed_in(self) -> Credentials:
         held, now = self._credentials, self._clock()
@@ -396,9 +413,13 @@ def _answer(status: int, body: bytes) -> JsonObject:
         if isinstance(reply, dict) and isinstance(reply.get("metadata"), dict):
             return reply
         raise RequestFailed("the reply is not from a Kubernetes API server: check its address")
+    raise _refusal(status, reply)
+
+
+def _refusal(status: int, reply: object) -> RequestFailed:
     if status == HTTPStatus.UNAUTHORIZED:
-        raise RequestFailed("Kubernetes did not accept the credentials: renew them", status)
+        return RequestFailed("Kubernetes did not accept the credentials: renew them", status)
     shown = reason_in(reply)
     if status == HTTPStatus.FORBIDDEN and " cannot " in shown:
         shown += ": grant that in the bot's Role"
-    raise RequestFailed(f"Kubernetes answered {status}: {shown}", status)
+    return RequestFailed(f"Kubernetes answered {status}: {shown}", status)

@@ -1,35 +1,31 @@
-"""Logs from Loki. Only the newest lines of a period are read."""
+"""Logs from Loki."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from graph.records.catalogue import Catalogue
-from graph.records.places import PLACE_LABELS, WatchedPlaces, lives_elsewhere, place_in
-from graph.records.services import Service
 from graph.records.time import Clock
-from graph.text import format_list, shorten
-from integrations.http import RequestFailed
-from integrations.logs.interface import LogLine, LogsDown, Tail
-from integrations.logs.lines import level_named, read_lines
+from integrations.logs.interface import TROUBLE_PATTERN, TROUBLE_WORDS, LogLine, names_of
+from integrations.logs.namesakes import DIMENSION_OF
+from integrations.logs.plain import id_in, level_named
+from integrations.logs.stores import LogSearch, LogStore, StoredLine
 from integrations.prometheus import Prometheus
-from integrations.telemetry.promql import matchers, matching
+from integrations.telemetry.promql import matchers, matching, one_of
 
-MOST_LINES = 2000
-_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
-_PLACES = [label for labels in PLACE_LABELS.values() for label in labels]
+# Loki returns what it knows of one line among its stream's labels.
+_OF_ONE_LINE = (
+    *("level", "detected_level", "severity_text", "severity_number", "flags"),
+    *("trace_id", "span_id", "observed_timestamp"),
+)
+_LEVEL_FILTER = "| " + " or ".join(
+    matching(label, f"(?i)({'|'.join(TROUBLE_WORDS)}).*")
+    for label in ("level", "severity_text", "detected_level")
+)
 
 
-class _Entry(NamedTuple):
-    lines: list[LogLine]
-    places: Mapping[str, str]
-    """Its stream's labels that say where it was written."""
-
-
-class Loki:
+class Loki(LogStore):
     """Reads a service's logs from the streams whose `label` is its name or an alias."""
 
     name = "Loki"
@@ -42,90 +38,53 @@ class Loki:
         match: Mapping[str, str],
         environments: Sequence[str] = (),
     ) -> None:
-        self._client, self._clock = client, clock
-        self._label, self._match, self._environments = label, match, environments
+        super().__init__(clock, environments)
+        self._client, self._label, self._match = client, label, match
 
-    async def read(
-        self, service: Service, start: datetime, end: datetime | None = None
-    ) -> Tail | None:
-        wanted = {**self._match, self._label: _any_of((service.name, *service.aliases))}
-        query, period = matchers(wanted), (start, end or self._clock())
-        entries, gaps = await self._ask(query, *period)
-        foreign = self._foreign(service, entries)
-        if foreign and len(entries) >= MOST_LINES:  # They may have crowded out the service's own.
-            others = (matching(label, _any_of(sorted(v)), "!~") for label, v in foreign.items())
-            entries, gaps = await self._ask(",".join([query, *others]), *period)
-            foreign = self._foreign(service, entries)
-        own = [e for e in entries if not any(e.places.get(k) in v for k, v in foreign.items())]
-        if len(found := {place_in(entry.places).namespace for entry in own} - {""}) > 1:
-            raise LogsDown(
-                f"{service.name} is in more than one namespace "
-                f"({format_list([shorten(name, 40) for name in sorted(found)], 3)}), so its lines "
-                "were left out: name the namespace in logs.loki.match"
-            )
-        lines = [line for entry in own for line in entry.lines]
-        return Tail(lines, len(entries) >= MOST_LINES, gaps) if lines else None
+    async def search(self, search: LogSearch) -> tuple[list[StoredLine], list[str]]:
+        if not search.only_trouble:
+            return await self._ask(search)
+        # A level is in the line or beside it, and no one filter of LogQL looks at both.
+        in_text, gaps = await self._ask(search, f"|~ {json.dumps(TROUBLE_PATTERN)}")
+        beside, _ = await self._ask(search, f"!~ {json.dumps(TROUBLE_PATTERN)}", _LEVEL_FILTER)
+        return sorted(in_text + beside, key=lambda one: one.at), gaps
 
-    async def _ask(
-        self, query: str, start: datetime, end: datetime
-    ) -> tuple[Sequence[_Entry], list[str]]:
+    async def _ask(self, search: LogSearch, *filters: str) -> tuple[list[StoredLine], list[str]]:
+        wanted = {**self._match, self._label: one_of(names_of(search.service))}
+        # As filters, and not in the selector, they also apply to structured metadata.
+        stages = [f"| {matching(k, one_of(v), '!~')}" for k, v in search.excluded.items()]
         fields = {
-            "query": f"{{{query}}}",
-            "start": _nanoseconds(start),
-            "end": _nanoseconds(end),
-            "limit": str(MOST_LINES),
-            "direction": "backward",
+            "query": " ".join([f"{{{matchers(wanted)}}}", *filters, *stages]),
+            "start": _nanoseconds(search.start),
+            "end": _nanoseconds(search.end),
+            "limit": str(search.limit),
+            "direction": "forward" if search.oldest else "backward",
         }
-        read = partial(_entries, settled=self._match)
-        try:
-            answer = await self._client.ask("GET", "/loki/api/v1/query_range", fields, read)
-        except RequestFailed as failure:
-            raise LogsDown(str(failure)) from None
+        read = partial(_stored, settled=self._match)
+        answer = await self._client.ask("GET", "/loki/api/v1/query_range", fields, read)
         return answer.rows, [f"Loki warns: {warning}" for warning in answer.warnings]
-
-    def _foreign(self, service: Service, entries: Sequence[_Entry]) -> dict[str, set[str]]:
-        """Return, by label, the values that mark the lines of a namesake in another place."""
-        watched = WatchedPlaces(self._environments, Catalogue({service.name: service}))
-        foreign = defaultdict(set)
-        for stream in {tuple(entry.places.items()) for entry in entries}:
-            place = place_in(dict(stream))
-            outside = watched.outside(place)
-            for label, value in stream:
-                named = next(what for what, labels in PLACE_LABELS.items() if label in labels)
-                away = named == "namespace" and lives_elsewhere(
-                    service.name, value, watched.catalogue
-                )
-                if outside == f"{named} {value}" or (away and service.namespace != "default"):
-                    foreign[label].add(value)
-        return foreign
-
-
-def _any_of(names: Iterable[str]) -> str:
-    return "|".join(_SPECIAL.sub(r"\\\g<0>", name) for name in names if name)
 
 
 def _nanoseconds(at: datetime) -> str:
     return str(round(at.timestamp() * 1e6) * 1000)
 
 
-def _entries(data: Any, settled: Collection[str]) -> list[_Entry]:
-    """Return every stream's entries, oldest first. Loki's time wins over one in the text.
+def _stored(data: Any, settled: Collection[str]) -> list[StoredLine]:
+    """Return every stream's lines, oldest first.
 
     The labels in `settled` were chosen in the settings, so they are not judged again.
     """
-    entries = []
+    found = []
     for stream in data["result"] or ():
         labels = stream["stream"]
-        level = level_named(labels.get("level") or labels.get("detected_level") or "")
-        places = {k: labels[k] for k in _PLACES if labels.get(k) and k not in settled}
-        entries += [(int(stamp), text, level, places) for stamp, text, *_ in stream["values"]]
-    return [
-        _Entry(
-            [
-                LogLine(line.text, datetime.fromtimestamp(stamp / 1e9, UTC), line.level or level)
-                for line in read_lines(text.splitlines())
-            ],
-            places,
-        )
-        for stamp, text, level, places in sorted(entries, key=lambda entry: entry[0])[-MOST_LINES:]
-    ]
+        named = (labels.get(key, "") for key in ("level", "severity_text", "detected_level"))
+        level = next(filter(None, map(level_named, named)), None)
+        ids = id_in(labels.get("trace_id")), id_in(labels.get("span_id"))
+        places = {k: labels[k] for k in DIMENSION_OF if labels.get(k) and k not in settled}
+        writer = tuple(sorted(pair for pair in labels.items() if pair[0] not in _OF_ONE_LINE))
+        error = ": ".join(filter(None, map(labels.get, ("exception_type", "exception_message"))))
+        for stamp, text, *_ in stream["values"]:
+            line = LogLine(f"{text}\n {error}" if error else text, None, level, *ids)
+            at = datetime.fromtimestamp(int(stamp) / 1e9, UTC)
+            found.append((int(stamp), StoredLine(at, line, writer, places)))
+    return [one for _, one in sorted(found, key=lambda pair: pair[0])]

@@ -39,7 +39,8 @@ def test_common_formats(text):
 def test_a_stack_trace_belongs_to_its_line_and_a_key_is_dropped():
     key = ["-----BEGIN PRIVATE KEY-----", "c2VjcmV0", "-----END PRIVATE KEY-----"]
     lines = read_lines(["2026-01-06T12:00:00Z ERROR boom", *key, "  KeyError: cart"])
-    assert (lines[-1].text, lines[-1].at, lines[-1].level) == ("KeyError: cart", AT, "error")
+    assert lines[-1].text.endswith("\nKeyError: cart")
+    assert (lines[-1].at, lines[-1].level) == (AT, "error")
     assert not any("c2VjcmV0" in line.text for line in lines)
 
 

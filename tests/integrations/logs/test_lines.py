@@ -39,8 +39,7 @@ def test_a_container_runtimes_prefix_is_removed_and_its_parts_are_joined(shared)
 
 def test_a_traceback_gives_its_exception_and_not_its_frames(shared):
     assert errors(shared, "python-traceback") == [
-        "ERROR: request failed",
-        "TimeoutError: no free connection in the pool",
+        "ERROR: request failed\nTimeoutError: no free connection in the pool",
     ]
 
 

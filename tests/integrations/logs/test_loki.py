@@ -3,9 +3,12 @@ import pytest
 
 from graph.records.services import Service
 from graph.records.time import system_clock
-from integrations.logs.interface import LogsDown
-from integrations.logs.loki import MOST_LINES, Loki
+from integrations.logs.interface import NEWEST, LogsDown
+from integrations.logs.loki import Loki
 from integrations.prometheus import Prometheus, PrometheusEndpoint
+
+
+MOST_LINES = NEWEST.limit
 
 
 async def read(streams, home=None, match=None, environments=(), lines=1):
