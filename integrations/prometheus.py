@@ -70,6 +70,29 @@ class PrometheusResult[Row]:
     """The server's own, such as that a store behind it did not answer."""
 
 
+def sign_in(
+    endpoint: PrometheusEndpoint, environ: Mapping[str, str], where: str
+) -> tuple[dict[str, str], list[str]]:
+    """Return the headers for a server, and the secrets in them. Raises BadInput."""
+
+    def variable(key: str, name: str, *, in_header: bool = True) -> str:
+        return secret_from(environ, name, f"{where}.{key}", in_header=in_header)
+
+    headers, secrets = {}, []
+    if endpoint.token_env:
+        secrets = [variable("token_env", endpoint.token_env)]
+        headers["Authorization"] = f"Bearer {secrets[0]}"
+    if endpoint.password_env:
+        password = variable("password_env", endpoint.password_env, in_header=False)
+        pair = base64.b64encode(f"{endpoint.username}:{password}".encode()).decode()
+        secrets = [pair, password]
+        headers["Authorization"] = f"Basic {pair}"
+    if endpoint.tenant_env or endpoint.tenant:
+        tenant = endpoint.tenant or variable("tenant_env", endpoint.tenant_env or "")
+        headers["X-Scope-OrgID"] = tenant
+    return headers, secrets
+
+
 class Prometheus:
     """A query client. Raises BadInput if a variable is not set.
 
@@ -83,25 +106,10 @@ class Prometheus:
         environ: Mapping[str, str],
         where: str,
     ) -> None:
-        def variable(key: str, name: str, *, in_header: bool = True) -> str:
-            return secret_from(environ, name, f"{where}.{key}", in_header=in_header)
-
         self._url = str(endpoint.url).rstrip("/")
         self._timeout = endpoint.timeout.total_seconds()
         self._http = http
-        self._headers: dict[str, str] = {}
-        self._secrets: list[str] = []
-        if endpoint.token_env:
-            self._secrets = [variable("token_env", endpoint.token_env)]
-            self._headers["Authorization"] = f"Bearer {self._secrets[0]}"
-        if endpoint.password_env:
-            password = variable("password_env", endpoint.password_env, in_header=False)
-            pair = base64.b64encode(f"{endpoint.username}:{password}".encode()).decode()
-            self._secrets = [pair, password]
-            self._headers["Authorization"] = f"Basic {pair}"
-        if endpoint.tenant_env or endpoint.tenant:
-            tenant = endpoint.tenant or variable("tenant_env", endpoint.tenant_env or "")
-            self._headers["X-Scope-OrgID"] = tenant
+        self._headers, self._secrets = sign_in(endpoint, environ, where)
 
     async def instant(self, query: str, at: datetime) -> PrometheusResult[Sample]:
         form = {"query": query, "time": f"{at.timestamp():.3f}"}
