@@ -169,10 +169,12 @@ def parse_yaml(text: str, where: str, tags: Collection[str] = ()) -> object:
     return found[0] if found else None
 
 
-def parse_yaml_documents(text: str, where: str, tags: Collection[str] = ()) -> list[object]:
-    """Parse every YAML document that is not empty."""
+def parse_yaml_documents(
+    text: str, where: str, tags: Collection[str] = (), *, repeats: bool = False
+) -> list[object]:
+    """Parse every YAML document that is not empty. With `repeats`, a key's last value wins."""
     text = clean(text).removeprefix("\ufeff")
-    builder = _ValueBuilder(where, tags, len(text))
+    builder = _ValueBuilder(where, tags, len(text), repeats)
     try:
         values = [builder.build(node) for node in _compose(text)]
     except yaml.MarkedYAMLError as error:
@@ -268,8 +270,8 @@ def _compose(text: str) -> Iterator[yaml.Node]:
 class _ValueBuilder:
     """Turns YAML nodes into plain values, within the limits. No tag can construct an object."""
 
-    def __init__(self, where: str, tags: Collection[str], characters: int) -> None:
-        self._where, self._tags = where, tags
+    def __init__(self, where: str, tags: Collection[str], characters: int, repeats: bool) -> None:
+        self._where, self._tags, self._repeats = where, tags, repeats
         self._allowance = _VALUE_WEIGHT * _FREE_EXPANSION + _EXPANSION_PER_CHARACTER * characters
         self._built: dict[tuple[yaml.Node, int], tuple[object, int]] = {}
 
@@ -320,7 +322,7 @@ class _ValueBuilder:
                     if not isinstance(other, LinedMapping):
                         raise self._refuse(key_node, "<< takes a mapping or a list of mappings")
                     merged.append(other)
-            elif key in mapping:
+            elif key in mapping and not self._repeats:
                 cause = f"duplicate key {_shown(key)!r} (first on line {mapping.lines[key]})"
                 raise self._refuse(key_node, cause)
             else:

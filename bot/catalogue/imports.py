@@ -62,7 +62,7 @@ async def import_paths(
         skipped = "".join(f"\n  {item.path}: {item.why}" for item in reading.skipped[:10])
         raise BadInput(f"{', '.join(map(str, paths))}: found nothing to import.{skipped}")
     skips = tuple({"path": item.path, "why": item.why} for item in reading.skipped)
-    return report.model_copy(update={"skipped": skips})
+    return report.model_copy(update={"skipped": skips, "rendered": reading.rendered})
 
 
 async def forget_paths(
@@ -99,6 +99,7 @@ async def replace_sources(
     replaced = {(facts.source.kind, path) for facts in fresh for path in facts.source.paths}
     async with nullcontext() if dry_run else begin_import(store, progress) as job:
         stored, trusted = await stored_claims(store), await trusted_sources(store)
+        fresh = _with_last_good(fresh, stored)
         others = [
             facts
             for facts in stored
@@ -125,6 +126,19 @@ async def replace_sources(
         would_change=lines,
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _with_last_good(fresh: Sequence[Facts], stored: Sequence[Facts]) -> list[Facts]:
+    """Keep what a source gave before, if it could not be read now and gave no more."""
+    before = {facts.source.id: facts for facts in stored}
+    return [
+        last.model_copy(update={"warnings": facts.warnings}).from_source(feed=facts.source.feed)
+        if facts.unread
+        and (last := before.get(facts.source.id))
+        and len(last.services) > len(facts.services)
+        else facts
+        for facts in fresh
+    ]
 
 
 def _spellings(paths: Iterable[Path]) -> list[Path]:

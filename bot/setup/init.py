@@ -1,4 +1,4 @@
-"""The first settings and catalogue file for a folder, and what to paste elsewhere."""
+"""The first settings and catalogue file for a folder, and the first tokens."""
 
 import json
 import os
@@ -10,19 +10,18 @@ from pathlib import Path
 from string import Template
 
 from bot.settings import Settings
-from bot.setup.doctor import own_url
 from graph.catalogue.merge import merge_facts
 from graph.disk import write_durably
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
 from graph.records.facts import Facts
+from graph.records.places import is_rehearsal
 from graph.text import format_list
 from integrations.importers.loader import read_sources
 
 MOST_EXAMPLES = 200
 TOKENS = "tokens.env"
 SENDING_TOKEN = "webhook-token"
-_ANY_APPLICATION = "1" * 18
 
 
 def describe(found: Sequence[Facts], folder: Path) -> list[str]:
@@ -46,21 +45,26 @@ def write_files(
     catalogue_file = home / "catalogue.yaml"
     beside = not home.is_relative_to(folder)
     paths = [folder, catalogue_file] if beside and catalogue_file.exists() else [folder]
-    found = read_sources(paths).facts
+    reading = read_sources(paths, environment=environment)
+    found = reading.facts
     texts = {}
     has_catalogue = any(facts.source.kind == "catalogue" for facts in found)
     if not has_catalogue and not os.path.lexists(catalogue_file):
         texts[catalogue_file] = catalogue_text(merge_facts(found)[0])
         paths += [catalogue_file] if home != folder else []
-    lines = describe(found, folder)
+    lines = [*describe(found, folder), *(" ".join(line.split()) for line in reading.rendered)]
     texts[settings_file] = filled(
         "settings.yaml.in",
         found="\n".join(f"# Found {line}" for line in lines) or "# Nothing was found there yet.",
-        paths=quoted([_from(home, path) for path in paths]),
+        paths=quoted([_from(home, path) for path in paths])
+        + (f"\n    environment: {quoted(environment)}" if environment else ""),
     )
+    if is_rehearsal(environment):  # By default its alerts would be set aside.
+        texts[settings_file] += f"\nenvironment: {quoted(environment)}\n"
     create_files(texts)
+    lines += [f"a gap in {warning}" for warning in reading.unrendered]
     for facts in (facts for facts in found if facts.is_empty):
-        lines += [f"nothing to import: {warning}" for warning in facts.warnings]
+        lines += [f"nothing to import: {w}" for w in facts.warnings if w not in reading.unrendered]
     return lines, [settings_file.with_name(path.name) for path in texts]
 
 
@@ -122,45 +126,3 @@ def quoted(value: object) -> str:
 
 def filled(name: str, **values: str) -> str:
     return Template(files(__package__).joinpath(name).read_text("utf-8")).substitute(values)
-
-
-def setup_snippets(settings: Settings, discord: str | None) -> dict[str, str]:
-    """Return what to paste into other tools. Raises BadInput for a wrong Discord id."""
-    from bot.adapters.discord.api import invite_link
-    from bot.adapters.slack.manifest import manifest
-
-    link = invite_link(discord or _ANY_APPLICATION)
-    return {
-        "slack_manifest": manifest(settings.command),
-        "discord_invite": link if discord else link.replace(_ANY_APPLICATION, "APPLICATION_ID"),
-        "alertmanager": _alertmanager(settings),
-    }
-
-
-def _alertmanager(settings: Settings) -> str:
-    snippet = f"""\
-route:
-  routes:
-    - receiver: firstcause
-      group_wait: 5s
-      continue: true
-receivers:
-  - name: firstcause
-    webhook_configs:
-      - url: {own_url(settings)}/hooks/alerts
-        send_resolved: true
-"""
-    made = (settings.own_data / SENDING_TOKEN).resolve()
-    given = settings.webhooks.token or settings.api_token
-    if made.exists() and (not given or given.get_secret_value() == made.read_text()):
-        file = quoted(str(made))
-    elif given:
-        file = "/etc/alertmanager/firstcause-token"
-    else:
-        return snippet
-    return f"""{snippet}\
-        http_config:
-          authorization:
-            # It holds the token that sends. Put it where Alertmanager can read it.
-            credentials_file: {file}
-"""

@@ -31,8 +31,11 @@ class Namespaces:
 
     def __init__(self, claims: Sequence[SourceClaim[Service]], warnings: list[str]) -> None:
         self._holding: defaultdict[tuple[bool, str], set[str]] = defaultdict(set)
+        self._aliased: set[tuple[bool, str]] = set()
         for claim in claims:
             if claim.value.namespace:
+                if claim.source.kind == "kubernetes":
+                    self._aliased |= {_scope(claim.source, alias) for alias in claim.value.aliases}
                 self._holding[_scope(claim.source, claim.value.name)].add(claim.value.namespace)
         self.claims: list[SourceClaim[Service]] = []
         for claim in claims:
@@ -52,7 +55,8 @@ class Namespaces:
         """Return the bare name for an unknown `namespace/name`, unless a namespace holds it."""
         _, slash, bare = name.partition("/")
         qualifies = source.kind.removeprefix(FETCHED_PREFIX) in ("kubernetes", "backstage")
-        return bare if slash and qualifies and _scope(source, bare) not in self._holding else None
+        held = any(_scope(source, bare) in names for names in (self._holding, self._aliased))
+        return bare if slash and qualifies and not held else None
 
 
 def _scope(source: Source, name: str) -> tuple[bool, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from graph.catalogue.identity import Identities, Namespaces, SourceClaim, best
 from graph.catalogue.mentions import link_documents
-from graph.catalogue.projects import qualify_projects
+from graph.catalogue.projects import qualify_groups, qualify_projects
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue, normalise_name
 from graph.records.documents import DOCUMENT_SOURCE
@@ -177,7 +177,9 @@ class _Settlement:
         self.warnings: list[str] = []
         self._facts = sorted(
             without_untrusted_authority(
-                resolve_references(qualify_projects(claims), self.warnings), trusted, self.warnings
+                resolve_references(qualify_groups(qualify_projects(claims)), self.warnings),
+                trusted,
+                self.warnings,
             ),
             key=lambda f: (source_rank(f.source), f.source.kind, f.source.places),
         )

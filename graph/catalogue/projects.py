@@ -1,12 +1,13 @@
-"""Keeps apart the services that two Compose projects happen to give the same name."""
+"""Keeps apart the services that two projects, charts or OpenTelemetry namespaces name alike."""
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 
 from graph.records.facts import Facts
+from graph.records.services import Service
 
 
 def qualify_projects(claims: Sequence[Facts]) -> list[Facts]:
@@ -35,6 +36,43 @@ def qualify_projects(claims: Sequence[Facts]) -> list[Facts]:
                 label = labels[first[index]]
                 qualified[index] = _renamed(claims[index], {n: f"{label}/{n}" for n in names})
     return qualified
+
+
+def qualify_groups(claims: Sequence[Facts]) -> list[Facts]:
+    """Keep an OpenTelemetry namespace only where it tells two services of one name apart.
+
+    It is no Kubernetes namespace, so `shop/api` in a trace may well be `prod/api` in the cluster.
+    """
+    groups, places = defaultdict(set), defaultdict(set)
+    for facts in claims:
+        for service in (service for service in facts.services if service.namespace):
+            if f"{service.namespace}/{service.name}" in facts.grouped:
+                groups[service.name].add(service.namespace)
+            elif not facts.source.kind.endswith("backstage"):
+                places[service.name].add(service.namespace)
+    # A workload may say under which namespace and name it reports.
+    reported = {alias for facts in claims for one in facts.services for alias in one.aliases}
+
+    def placed(service: Service, grouped: Collection[str]) -> Service:
+        full, name = f"{service.namespace}/{service.name}", service.name
+        if full not in grouped or service.namespace in places[name]:
+            return service
+        if full not in reported and len(groups[name]) == 1 and len(places[name]) < 2:
+            claimed: dict[str, object] = {"aliases": (full,)}
+        else:
+            claimed = {"name": full}
+        return Service.model_validate(
+            service.model_dump(exclude_unset=True, exclude={"namespace"}) | claimed
+        )
+
+    return [
+        facts.model_copy(
+            update={"services": tuple(placed(s, facts.grouped) for s in facts.services)}
+        )
+        if facts.grouped
+        else facts
+        for facts in claims
+    ]
 
 
 def _differ(one: str, other: str) -> bool:

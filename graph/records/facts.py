@@ -48,14 +48,18 @@ class Facts(Record):
     pages: tuple[DocumentText, ...] = ()
     warnings: tuple[str, ...] = ()
     project: str = ""
-    """The name that a Compose project gives itself, if it does."""
+    """The name that a Compose project gives itself, if it does, or a chart's."""
     origins: Mapping[str, str] = Field(default_factory=dict)
-    """For each service of a Compose project, its image without the tag, or its build folder."""
+    """For each service of a project, its image without the tag, or its build folder."""
+    grouped: tuple[str, ...] = ()
+    """Each `namespace/name` whose namespace is OpenTelemetry's, and so no place where it runs."""
+    unread: bool = False
+    """It could not be read this time, so what it gave before still stands."""
 
     @property
     def is_empty(self) -> bool:
         return not any(
-            value for name, value in self if name not in ("source", "warnings", "project")
+            value for name, value in self if name not in ("source", "warnings", "project", "unread")
         )
 
     def from_source(self, **fields: object) -> Self:

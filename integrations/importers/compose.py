@@ -19,9 +19,9 @@ from integrations.importers.containers import (
     ContainerRole,
     addresses_in,
     claims_of,
+    claims_of_link,
     consumes,
     details_in,
-    kind_of_link,
     names_an_address,
     role_of,
 )
@@ -548,15 +548,14 @@ def _dependencies(
         callees = [linked] if linked else hosts.get(host.name, [host.name] if host.certain else [])
         for callee in callees:
             variables[callee].append(variable)
-    consumer = consumes(container.name, container.environment)
+    consumer = consumes(container.name, container.environment, container.arguments)
     for callee in sorted({*variables, *container.needs} - {container.name, ""}):
         through = sorted(variables[callee])
         claims: dict[str, object] = {"caller": container.name, "callee": callee}
         claims["where"] = f"{container.file}: {through[0] if through else 'depends_on'}"
-        if kind := kind_of_link(
+        claims |= claims_of_link(
             roles[container.name], roles.get(callee), through, consumer=consumer
-        ):
-            claims["kind"] = kind
+        )
         if container.needs.get(callee) is False:
             claims["optional"] = True
         yield Dependency.model_validate(claims)

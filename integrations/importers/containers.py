@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from graph.records.services import DependencyKind
 from graph.text import redact
 from integrations.importers.entries import ServiceDetails
 from integrations.parsing import validate
@@ -56,9 +55,19 @@ _PRODUCTS: dict[ContainerRole, re.Pattern[str]] = {
     "tracing": re.compile(r"jaeger(?:-query)?|jaegertracing/all-in-one|zipkin|grafana/tempo"),
 }
 _TELEMETRY_VARIABLE = re.compile(
-    r"(?i)(?:OTEL|OTLP|OPAMP|ZIPKIN|JAEGER).*(?:ENDPOINT|URL)|(?:JAEGER|DD)_AGENT_HOST|STATSD"
+    r"(?i)(?:OTEL|OTLP|OPAMP|ZIPKIN|JAEGER).*(?:ENDPOINT|URL|ADDR)|(?:JAEGER|DD)_AGENT_HOST|STATSD"
 )
 _CONSUMER_VARIABLE = re.compile(r"(?i)CONSUMER|GROUP[_.]?ID|SUBSCRI")
+_WORKER = re.compile(
+    r"(?i)(?<![a-z])(?:(?:celery|rq)?workers?|celeryd|consumers?|sidekiq|sneakers|karafka|racecar"
+    r"|shoryuken|dramatiq|queue:(?:work|listen)|messenger:consume)(?![a-z])(?<!-workers)"
+    r"(?![-_](?:class|connections|tmp|threads|timeout|processes)|\.\w+Worker)"
+)
+_SCHEDULER = re.compile(r"(?i)(?<![a-z])(?:beat|scheduler|producer|publisher)(?![a-z])")
+_WAITS_FOR = re.compile(
+    r"\b(?:nc(?: +-\w+(?: +\d+)?){0,4}|nslookup|getent hosts"
+    r"|(?:pg_isready|psql|mysql|mysqladmin|redis-cli)(?: +[^\s;|&]+){0,8}? +-h) +([a-z][\w.-]*)"
+)
 _TEAM_LABEL = re.compile(r"(?i)(?:.*[./])?(team|owner)")
 
 
@@ -180,20 +189,26 @@ def claims_of(role: ContainerRole | None) -> dict[str, object]:
     return {"collector": True} if role == "collector" else {}
 
 
-def consumes(name: str, environment: Mapping[str, str]) -> bool:
+def consumes(name: str, environment: Mapping[str, str], arguments: Sequence[str]) -> bool:
+    """Guess whether a container reads from a queue, by its name, variables and command."""
+    command = " ".join(arguments)[:_LONGEST_VALUE]
+    if any(_WORKER.search(text) for text in (name, command)):
+        return not _SCHEDULER.search(name)
     return any(map(_CONSUMER_VARIABLE.search, (name, *environment)))
 
 
-def kind_of_link(
+def claims_of_link(
     caller: ContainerRole | None,
     callee: ContainerRole | None,
     variables: Sequence[str],
     *,
     consumer: bool,
-) -> DependencyKind | None:
-    if caller == "tracing" or (variables and all(map(_TELEMETRY_VARIABLE.search, variables))):
-        return "telemetry"
-    return "consumes" if consumer and callee == "queue" else None
+) -> dict[str, object]:
+    """Return the fields of a dependency that follow from its two ends and its variables."""
+    exported = variables and all(map(_TELEMETRY_VARIABLE.search, variables))
+    if caller == "tracing" or exported:
+        return {"kind": "telemetry"}
+    return {"kind": "consumes", "guessed": True} if consumer and callee == "queue" else {}
 
 
 def addresses_in(
@@ -203,8 +218,10 @@ def addresses_in(
     for variable, value in environment.items():
         for host in hosts_in(variable, value):
             yield variable, host
-    option = ""
-    for word in " ".join(arguments).split():
+    option, line = "", " ".join(arguments)
+    for name in _WAITS_FOR.findall(line[:_LONGEST_VALUE]):
+        yield from (("command", host.doubted()) for host in hosts_in("host", name))
+    for word in line.split():
         value = word
         if word.startswith("-"):
             option, _, value = word.partition("=")

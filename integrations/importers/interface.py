@@ -32,6 +32,10 @@ class ImportFile:
     """Why it could not be read as JSON or YAML."""
     decoded: bool = True
     """False if `text` is only the legible part of a file in the wrong encoding."""
+    rendered: bool = False
+    """The documents are what Helm or Kustomize made of this chart or overlay."""
+    project: str = ""
+    """The chart's name, if nothing says where it is installed."""
 
     @property
     def mapping(self) -> dict[str, object]:

@@ -9,7 +9,7 @@ from graph.records.base import BadInput, Record, digest
 from graph.records.facts import Facts
 from graph.records.services import Service
 from graph.text import clean, count, format_list
-from integrations.importers import documents
+from integrations.importers import documents, kubernetes
 from integrations.importers.interface import (
     ImportContext,
     Importer,
@@ -18,9 +18,17 @@ from integrations.importers.interface import (
     Skipped,
 )
 from integrations.importers.registry import IMPORTERS
+from integrations.importers.rendering.gitops import installer_of
+from integrations.importers.rendering.helm import CHART_FILE
+from integrations.importers.rendering.repository import (
+    is_chart_part,
+    is_entry_point,
+    render_repository,
+)
 from integrations.parsing import NotText, parse_json, parse_yaml_documents, read_text
 
-_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *documents.SUFFIXES)
+_YAML = (".yaml", ".yml")
+_SUFFIXES = (*_YAML, ".json", ".jsonl", *documents.SUFFIXES)
 _SETTINGS = ("firstcause.yaml", "firstcause.yml")
 _OPEN_HIDDEN_FOLDERS = (".github", ".gitlab", ".docker", ".firstcause")
 _FOREIGN_FOLDERS = ("node_modules", "vendor", "site-packages", "__pycache__", "__MACOSX")
@@ -30,7 +38,11 @@ class LoadedSources(Record):
     facts: tuple[Facts, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     ordinary: tuple[str, ...] = ()
-    """The places of Markdown files that are no documents, though they may have been."""
+    """The places of files that are no sources of their own, though they may have been."""
+    rendered: tuple[str, ...] = ()
+    """Each chart and overlay that was rendered, with the values that were chosen."""
+    unrendered: tuple[str, ...] = ()
+    """What could not be rendered, wholly or in part. The facts hold these warnings too."""
 
 
 def read_sources(
@@ -42,26 +54,39 @@ def read_sources(
 ) -> LoadedSources:
     """Read every source in these files and folders. `known` are the services already stored.
 
-    A file that names another outside the folder `within` is refused.
+    Charts and overlays are rendered for `environment`, by default for production. Files from
+    elsewhere come with a folder `within`: they may name nothing outside it, and are not rendered.
     Raises BadInput for a missing path, a named file in no known format, or a broken source.
     """
     skipped: list[Skipped] = []
     files: dict[Importer, list[ImportFile]] = {importer: [] for importer in IMPORTERS}
     candidates = _candidates(paths, skipped)
     met = {path.resolve() for path, _ in candidates}
+    charts = {path.parent for path, _ in candidates if path.name == CHART_FILE}
+    deployed: list[ImportFile] = []
     for number, (path, named) in enumerate(candidates, start=1):
         progress(f"Reading file {number:,} of {len(candidates):,}")
+        if not (named or within) and path.suffix in _YAML and is_chart_part(path, charts):
+            continue
         file = _load(path, named)
+        installs = is_entry_point(path) or any(map(installer_of, file.documents))
+        if not within and (installs or (path.suffix in _YAML and not named)):
+            deployed.append(file)
         if importer := _importer_for(file):
             files[importer].append(file)
             for other in importer.leads_to(file):
                 if (real := other.resolve()) not in met and real.is_relative_to(within or "/"):
                     met.add(real)
                     candidates.append((other, True))
-        elif named:
+        elif named and not installs:
             raise BadInput(file.fault or f"{path}: {_why_not(file)}")
-        else:
+        elif within or not installs:
             skipped.append(_skip(path, _why_not(file)))
+    rendering = render_repository(deployed, environment, progress)
+    used = rendering.used & {file.path for file in deployed}
+    skipped = [*(one for one in skipped if Path(one.path) not in used), *rendering.skipped]
+    files = {importer: [f for f in some if f.path not in used] for importer, some in files.items()}
+    files[kubernetes.IMPORTER] += rendering.files
     facts: list[Facts] = []
     ordinary: list[Path] = []
     for importer, found in files.items():
@@ -73,7 +98,7 @@ def read_sources(
             elif isinstance(result, OrdinaryMarkdown):
                 ordinary.append(result.path)
             else:
-                facts.append(result)
+                facts.append(rendering.with_remarks(result))
     if ordinary:
         skipped.append(_skip_ordinary(ordinary))
     links = _links(paths, [path for path, _ in candidates])
@@ -83,7 +108,9 @@ def read_sources(
             for one in facts
         ),
         skipped=tuple(sorted(set(skipped), key=lambda s: (s.path, s.why))),
-        ordinary=tuple(str(path.resolve()) for path in ordinary),
+        ordinary=tuple(str(path.resolve()) for path in (*ordinary, *sorted(used))),
+        rendered=tuple(rendering.notes),
+        unrendered=tuple(line for lines in rendering.warnings.values() for line in lines),
     )
 
 
@@ -157,7 +184,7 @@ def _walk(root: Path, skipped: list[Skipped]) -> Iterator[Path]:
                     folders.append(real)
             elif entry.name.startswith((".env", "._")):
                 continue
-            elif entry.suffix.lower() in _SUFFIXES or entry.name == "CODEOWNERS":
+            elif entry.suffix.lower() in _SUFFIXES or entry.name in ("CODEOWNERS", "Kustomization"):
                 yield entry
             else:
                 others.append(entry.name)

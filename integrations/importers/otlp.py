@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -58,6 +59,10 @@ class _Batch(ForeignEntry):
         said = _said(self.resource.attributes)
         return Peer(said.get("service.name", ""), said.get("k8s.namespace.name", ""))
 
+    @property
+    def group(self) -> str:
+        return _said(self.resource.attributes).get("service.namespace", "")
+
 
 class _Export(ForeignEntry):
     batches: tuple[_Batch, ...] = Field(
@@ -72,9 +77,11 @@ class _Seen(NamedTuple):
     role: str
     """`producer`, `consumer`, or empty."""
     broker: str
+    group: str
+    """Its `service.namespace`."""
 
 
-def _id(text: str) -> str:
+def hex_id(text: str) -> str:
     """Read an id in hex, as the specification says, or in base64, as protobuf's JSON does."""
     if _HEX.fullmatch(text):
         return text.lower()
@@ -96,20 +103,20 @@ def _recognises(file: ImportFile) -> bool:
 def _spans(file: ImportFile) -> Iterator[_Seen]:
     for document in file.documents:
         for batch in validate(_Export, document, str(file.path)).batches:
-            peer = batch.peer
+            peer, group = batch.peer, batch.group
             for span in (span for scope in batch.scopes for span in scope.spans):
-                trace = _id(span.trace)
-                parent = (trace, _id(span.parent)) if span.parent else None
+                trace = hex_id(span.trace)
+                parent = (trace, hex_id(span.parent)) if span.parent else None
                 said = _said([a for a in span.attributes if a.key.startswith("messaging.")])
                 kind = span.kind.lower().removeprefix("span_kind_")
                 does = said.get("messaging.operation.type") or said.get("messaging.operation", "")
                 role = _ROLES.get(kind) or _ROLES.get(does, "")
                 broker = said.get("messaging.system", "")
-                yield _Seen(peer, (trace, _id(span.id)), parent, role, broker)
+                yield _Seen(peer, (trace, hex_id(span.id)), parent, role, broker, group)
 
 
 def _read(files: Sequence[ImportFile], _: ImportContext) -> Iterator[Facts]:
-    spans = [list(_spans(file)) for file in files]
+    spans = _told_apart([list(_spans(file)) for file in files])
     # Each service exports its own spans, so a parent may be in another file.
     by_id = {span.id: span for group in spans for span in group}
     for file, group in zip(files, spans, strict=True):
@@ -122,7 +129,23 @@ def _read(files: Sequence[ImportFile], _: ImportContext) -> Iterator[Facts]:
             if not (parent.broker and span.broker)
         ]
         facts = facts_of_calls(source_of("otlp", file), calls, {span.peer for span in group})
-        yield _with_queues(facts, group)
+        grouped = {str(span.peer) for span in group if span.group == span.peer.namespace != ""}
+        facts = _with_queues(facts, group)
+        yield facts.model_copy(update={"grouped": tuple(sorted(grouped))}) if grouped else facts
+
+
+def _told_apart(spans: Sequence[Sequence[_Seen]]) -> list[list[_Seen]]:
+    """Name a peer by its `service.namespace`, unless its Kubernetes namespace tells it apart."""
+    groups = defaultdict(set)
+    for span in (span for some in spans for span in some if span.group):
+        groups[span.peer].add(span.group)
+
+    def placed(span: _Seen) -> _Seen:
+        if span.group and (not span.peer.namespace or len(groups[span.peer]) > 1):
+            return span._replace(peer=Peer(span.peer.name, span.group))
+        return span._replace(group="")
+
+    return [list(map(placed, some)) for some in spans]
 
 
 def _with_queues(facts: Facts, spans: Sequence[_Seen]) -> Facts:

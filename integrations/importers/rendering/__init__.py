@@ -1,0 +1,1 @@
+"""Turns Helm charts and Kustomize overlays into manifests, with the real programs."""
