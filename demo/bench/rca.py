@@ -21,7 +21,7 @@ LATE = timedelta(seconds=120)
 OURS = "firstcause"
 _STRENGTHS: tuple[Strength, ...] = ("strong", "moderate", "weak")
 
-type _Labelled = tuple[Case, str]
+type Labelled = tuple[Case, str]
 
 
 class Accuracy(Record):
@@ -58,14 +58,20 @@ class RcaFigures(Record):
     no_fault: tuple[NoFault, ...]
 
 
-def measure(folder: Path, baselines: Mapping[str, Ranker] = BASELINES) -> RcaFigures:
-    """Score every case under a folder. Raises BadInput if one is bad or has no `truth`."""
-    datasets: defaultdict[str, list[_Labelled]] = defaultdict(list)
+def labelled_cases(folder: Path) -> dict[str, list[Labelled]]:
+    """Read the cases under a folder, by data set. Raises BadInput if one is bad or unlabelled."""
+    datasets: defaultdict[str, list[Labelled]] = defaultdict(list)
     for path in case_paths(folder):
         file = read_case(path)
         if file.truth is None or file.truth.service is None:
             raise BadInput(f'{path}: cannot be scored; add "truth": {{"service": "NAME"}}')
         datasets[file.dataset or path.parent.name].append((file.case, file.truth.service))
+    return datasets
+
+
+def measure(folder: Path, baselines: Mapping[str, Ranker] = BASELINES) -> RcaFigures:
+    """Score every case under a folder. Raises BadInput."""
+    datasets = labelled_cases(folder)
     accuracy: list[Accuracy] = []
     firsts: list[tuple[Strength, bool]] = []
     for dataset, cases in datasets.items():
@@ -122,7 +128,8 @@ def alerted_late(case: Case) -> Case:
 def without_fault(case: Case) -> Case | None:
     """Cut a case down to its normal window, or return None if that is too short.
 
-    The alert is raised as long before the window's end as the real one lasted.
+    The alert is raised as long before the window's end as the real one lasted, and leaves two
+    thirds of any spans as the normal.
     """
     if not case.alerts:
         return None
@@ -141,6 +148,8 @@ def without_fault(case: Case) -> Case | None:
     }
     # Between two samples, as the real one is.
     early = timedelta(seconds=end - (normal[-length] + normal[-length - 1]) / 2)
+    if case.spans:
+        early = min(early, timedelta(seconds=(end - min(case.spans.start)) / 3))
     alert = first.model_copy(update={"started_at": first.started_at - early})
     return replace(case, alerts=[alert], now=first.started_at, changes=(), series=series)
 
@@ -158,7 +167,7 @@ def _accuracy(
     method: str,
     ranker: Ranker,
     dataset: str,
-    cases: Sequence[_Labelled],
+    cases: Sequence[Labelled],
     on_time: Sequence[list[str]],
 ) -> Accuracy:
     """Score a method's rankings of the cases, and rank each again with late alerts."""
@@ -185,7 +194,7 @@ def _calibration(strength: Strength, right: Sequence[bool], total: int) -> Calib
     )
 
 
-def _no_fault(dataset: str, cases: Sequence[_Labelled]) -> NoFault:
+def _no_fault(dataset: str, cases: Sequence[Labelled]) -> NoFault:
     found: list[Diagnosis] = [rank(quiet) for case, _ in cases if (quiet := without_fault(case))]
     return NoFault(
         dataset=dataset,

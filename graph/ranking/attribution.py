@@ -21,6 +21,8 @@ def attribute(scene: Scene) -> tuple[Candidates, list[Candidate]]:
     showing = {name: found[name] for name in symptomatic}
     above = defaultdict(list)
     for name in showing:
+        if scene.condition(name).is_proven:
+            continue
         for callee in scene.next_below(name):
             if callee in found:
                 above[callee].append(name)
@@ -43,6 +45,7 @@ def _bystanders(scene: Scene) -> Candidates:
     """Return those without clear symptoms that a faint one, a caller or a change brings in."""
     names = [callee for name in sorted(scene.showing) for callee in scene.callees(name)]
     names += [name for name in scene.changes if scene.on_path(name)]
+    names += [hint.service for hint in scene.case.hints]
     found = {name: Candidate(name) for name in names}
     for name in scene.faint:
         if scene.on_path(name):
@@ -78,7 +81,7 @@ def _with_checks(scene: Scene, before: Candidates) -> Candidates:
     text = "a service that depends on it fails a check, and no check has tested it"
     for name in {o for r in roots.difference(scene.sick) for o in checks.untested_below(scene, r)}:
         untested = Finding(name, "untested", w.UNTESTED, text, "circumstantial")
-        found[name] = replace(found[name], findings=(*found[name].findings, untested))
+        found[name] = found[name].with_finding(untested)
     return found
 
 
@@ -101,8 +104,10 @@ def _with_changes(scene: Scene, candidate: Candidate, above: Sequence[Candidate]
         findings = [replace(changes.weighed(scene, name, last), strength=w.OLD_CHANGE)]
     if not findings:
         return candidate
+    # A responder who names it vouches for it as a failed check would.
+    told = any(hint.service == name and not hint.caller for hint in scene.case.hints)
     untested = [finding.strength for finding in candidate.of_kind("untested")]
-    fit = max(_fit(scene, candidate, above), candidate.failed, *untested)
+    fit = max(_fit(scene, candidate, above), candidate.failed, w.FAIR * told, *untested)
     return replace(candidate, findings=(*candidate.findings, *findings), fit=fit)
 
 
@@ -138,6 +143,8 @@ def _credit_silent_causes(
             continue
         shared, change = cause.shared, cause.change
         for name in cause.dependents if shared >= change else above[cause.name]:
+            if scene.condition(name).is_proven and not cause.place:
+                continue
             # A service's own change is a better account than a change to a silent dependency.
             weight = max(shared, change * (1 - found[name].closeness))
             if weight >= w.SICK and weight > best.get(name, (0.0,))[0]:

@@ -1,6 +1,6 @@
 """A service, node or zone under suspicion: the findings against it, and how much of each stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graph.ranking import weights as w
 from graph.ranking.findings import Finding
@@ -40,6 +40,9 @@ class Candidate:
 
     def of_kind(self, *kinds: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
+
+    def with_finding(self, finding: Finding) -> "Candidate":
+        return replace(self, findings=(*self.findings, finding))
 
     @property
     def shared(self) -> float:

@@ -63,8 +63,20 @@ class Condition:
 
     @property
     def is_measured_sick(self) -> bool:
-        """A series shows its trouble, and not only an alert's name."""
-        return any(finding.metric or finding.since for finding in self.shown)
+        """Some record shows its trouble, and not only an alert's name."""
+        return any(
+            finding.metric or finding.since or finding.stated or finding.trace
+            for finding in self.shown
+        )
+
+    @property
+    def is_proven(self) -> bool:
+        """Objects, spans or logs put the fault in it, so no silent dependency excuses it."""
+        return any(
+            one.scope == "own" and not one.metric and not one.after
+            for one in self.shown
+            if one.stated or (one.since and one.strength >= w.CLEAR)
+        )
 
     @property
     def times_out(self) -> bool:

@@ -9,6 +9,7 @@ from graph.ranking.detectors.checks import still_due, untested_below
 from graph.ranking.findings import REQUESTS
 from graph.ranking.scene import Scene
 from graph.ranking.score import Scored
+from graph.ranking.timing import closeness
 from graph.records.diagnosis import Strength
 
 _RESOURCES = (
@@ -20,6 +21,7 @@ _RESOURCES = (
     "disk_full",
     "node",
 )
+_ANY_RELEASE = ("cpu", "memory")
 
 
 class Confidence(NamedTuple):
@@ -46,12 +48,15 @@ def assess(scene: Scene, ranked: Sequence[Scored]) -> list[Confidence]:
         doubted = strength != "weak" and bool(
             strays_beside(scene, candidate) or rival_changes(scene, candidate, everyone)
         )
-        if strength == "strong" and (doubted or _rests_on_alerts(scene, candidate)):
+        unproven = _rests_on_alerts(scene, candidate) or wrong_answer_from(scene, candidate)
+        if strength == "strong" and (doubted or unproven or changed_beside(scene, candidate)):
+            strength = "moderate"
+        if told := bool(candidate.of_kind("told")):
             strength = "moderate"
         if strength != "weak":
             causes.append(candidate)
         cause = strength != "weak" and not doubted and _actionable(scene, candidate, strength)
-        found.append(Confidence(strength, cause))
+        found.append(Confidence(strength, cause or told))
     return found
 
 
@@ -85,9 +90,17 @@ def _apart(scene: Scene, one: Candidate, other: Candidate) -> bool:
         return False
     if one.change >= w.FAIR:
         return not set(one.changes) & set(other.changes)
+    if _is_faint_trace(scene, one) or _is_faint_trace(scene, other):
+        return False
     first, second = (scene.condition(c.name).symptoms[:1] for c in (one, other))
     distinct = first != second or len(one.victims - other.victims) > 1
     return one.direct >= w.CLEAR or (distinct and min(one.own, other.own) >= w.PLAIN)
+
+
+def _is_faint_trace(scene: Scene, candidate: Candidate) -> bool:
+    """Tell whether only some odd traces speak for it. Every system has a few such at any time."""
+    shown = scene.condition(candidate.name).shown
+    return bool(shown) and all(one.trace and one.strength < w.PLAIN for one in shown)
 
 
 def _own_trouble(candidate: Candidate) -> float:
@@ -166,6 +179,41 @@ def rival_changes(
         if w.CHANGE_KINDS[other.changes[0].kind] >= w.TIGHT
         if other.fit >= w.AS_PLAUSIBLE * candidate.fit and not _apart(scene, other, candidate)
     ]
+
+
+def wrong_answer_from(scene: Scene, candidate: Candidate) -> str | None:
+    """Return the dependency whose answer came last, if all its own trouble follows that answer."""
+    own = [one for one in scene.condition(candidate.name).shown if one.scope == "own"]
+    return own[0].after if own and all(one.after for one in own) else None
+
+
+def changed_beside(scene: Scene, candidate: Candidate) -> list[str]:
+    """Return the others that changed as the trouble began, if its series alone speak for it.
+
+    A canary serves so few requests that its service can look healthy while its callers suffer, and
+    every new pod is busy for a while.
+    """
+    name = candidate.name
+    shown = scene.condition(name).shown
+    if candidate.failed or any(
+        one.kind not in _ANY_RELEASE and one.scope == "own" for one in shown
+    ):
+        return []
+    onset = scene.onset_of(name)
+    changed = [
+        other
+        for other, changes in scene.changes.items()
+        if other != name and scene.on_path(other) and other not in scene.case.ruled_out
+        if any(closeness(one, onset) >= w.FAIR for one in changes if one not in candidate.changes)
+    ]
+    if len(changed) > 1:
+        return changed
+    below = scene.topology.below(name) if changed else {}
+    return [other for other in changed if other in below or _is_strained(scene, other, candidate)]
+
+
+def _is_strained(scene: Scene, name: str, cause: Candidate) -> bool:
+    return name in scene.sick and (name not in cause.victims or scene.condition(name).own >= w.SICK)
 
 
 def _rests_on_alerts(scene: Scene, candidate: Candidate) -> bool:

@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import pairwise
 
 from graph.ranking import weights as w
 from graph.ranking.candidate import Candidate
-from graph.ranking.confidence import rival_changes, strays_beside, unseen_dependencies
+from graph.ranking.confidence import (
+    changed_beside,
+    rival_changes,
+    strays_beside,
+    unseen_dependencies,
+    wrong_answer_from,
+)
 from graph.ranking.detectors.changes import alibi, dated
 from graph.ranking.detectors.checks import untested_below
 from graph.ranking.detectors.neighbours import dependents_text
@@ -36,8 +43,17 @@ _VERBS = {
     "flood": "floods it with calls",
     "overload": "is overloaded",
     "cpu_saturation": "is at its CPU limit",
+    "unanswered": "is not reached by calls",
+    "network": "is slow to reach",
     "errors": "fails requests",
+    "failing": "fails requests",
     "latency": "is slow",
+    "own_time": "is slow",
+    "skipping": "leaves work undone",
+    "accused": "fails its calls",
+    "erring": "logs new errors",
+    "logged": "logs new errors",
+    "stopped": "has gone quiet in its logs",
     "shortage": "is short of replicas",
     "contention": "has an exhausted pool",
     "stalled": "is not keeping up with it",
@@ -60,6 +76,13 @@ def explained(scene: Scene, candidate: Candidate) -> Sequence[Alert]:
 
 def headline(scene: Scene, candidate: Candidate, account: MechanismAccount) -> str:
     """Say what happened, with its numbers, to follow the candidate's name."""
+    told = [one.text for one in candidate.of_kind("told")]
+    if told and candidate.name not in scene.sick and not candidate.changes:
+        return told[0]
+    return "; ".join([_happened(scene, candidate, account), *told])
+
+
+def _happened(scene: Scene, candidate: Candidate, account: MechanismAccount) -> str:
     name, finding = candidate.name, account.finding
     if candidate.place and not finding:
         return candidate.of_kind("place")[0].text
@@ -82,8 +105,8 @@ def headline(scene: Scene, candidate: Candidate, account: MechanismAccount) -> s
         return changed[0]
     if name in scene.alerting:
         if scene.condition(name).state == "healthy":
-            return "is alerting, but its metrics look normal"
-        return "is alerting, and no dependency explains it"
+            return f"{_trouble(scene, name)}, but its metrics look normal"
+        return f"{_trouble(scene, name)}, and no dependency explains it"
     if delays := candidate.of_kind("delay"):
         return delays[0].text
     if len(candidate.dependents) > 1 and candidate.shared >= candidate.own:
@@ -115,6 +138,8 @@ def _excuse(scene: Scene, name: str, other: str) -> str:
 def reasons(scene: Scene, candidate: Candidate, ranked: Sequence[Candidate]) -> Iterator[Reason]:
     name = candidate.name
     alerts = explained(scene, candidate)
+    yield from (Reason(term="responder", text=one.text) for one in candidate.of_kind("told"))
+    yield from _told_links(scene, name)
     yield from _checks(scene, candidate)
     if alerts:
         yield Reason(
@@ -153,9 +178,23 @@ def reasons(scene: Scene, candidate: Candidate, ranked: Sequence[Candidate]) -> 
     if strays := strays_beside(scene, candidate):
         text = f"{format_list(strays, 3)} fell sick too, and the graph may lack a link to there"
         yield Reason(term="coverage", text=text, supports=False, services=tuple(strays))
+    if asked := wrong_answer_from(scene, candidate):
+        text = f"it goes wrong after an answer from {asked}, which may be a wrong one"
+        yield Reason(term="dependencies", text=text, supports=False, services=(asked,))
+    if candidate is ranked[0] and (others := changed_beside(scene, candidate)):
+        text = f"{format_list(others, 3)} changed too, and a bad canary can hide in its totals"
+        yield Reason(term="change", text=text, supports=False, services=tuple(others))
     for rival in rival_changes(scene, candidate, ranked)[:2]:
         text = f"without metrics, {rival.name} is as likely: {rival.blamed[0].text}"
         yield Reason(term="change", text=text, supports=False, services=(rival.name,))
+
+
+def _told_links(scene: Scene, name: str) -> Iterator[Reason]:
+    links = set(pairwise(scene.path_to(name))) if scene.case.hints else set()
+    for hint in scene.case.hints:
+        if hint.caller and (hint.caller, hint.service) in links:
+            text = f"{hint.by} says that {hint.caller} calls {hint.service}"
+            yield Reason(term="responder", text=text, services=(hint.caller, hint.service))
 
 
 def why_change_cleared(scene: Scene, change: Change, candidate: Candidate) -> str | None:

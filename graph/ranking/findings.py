@@ -16,6 +16,11 @@ REQUESTS = ("errors", "latency")
 """The kinds of finding that say that a service's requests suffer."""
 
 
+FAILING = ("failing", "erring", "skipping", "unanswered", "accused", "logged", "stopped")
+SLOWED = ("own_time", "network")
+"""The kinds that say the same from spans and logs."""
+
+
 class Onset(NamedTuple):
     at: float
     step: float | None = None
@@ -51,6 +56,14 @@ class Finding:
     """It looks like new pods starting, and nothing more."""
     trace: str | None = None
     """The id of one trace that shows it."""
+    releases: tuple[str, ...] = ()
+    """Which of the releases that ran side by side have it."""
+    after: str | None = None
+    """The dependency whose answer came last before it, and may have been a wrong one."""
+    stated: bool = False
+    """The cluster itself reports it."""
+    replicas: int | None = None
+    """How many replicas would treat it."""
 
 
 type Findings = Mapping[str, Mapping[str, Finding]]

@@ -8,11 +8,17 @@ import numpy as np
 
 from graph.ranking import weights as w
 from graph.ranking.anomalies import ABSURD, Anomaly, find_anomalies
+from graph.ranking.log_events import LogPattern, find_patterns
+from graph.ranking.log_meanings import is_public
 from graph.ranking.samples import Samples, settling_time
 from graph.ranking.timing import by_service
+from graph.ranking.visits import Visits
 from graph.records.alert_rules import AlertRule, is_about_node, node_of, rule_of
 from graph.records.diagnosis import Case
+from graph.records.logs import NewLog
+from graph.records.services import Dependency
 from graph.records.signals import Alert, Change, HealthLimits, NamedSeries, Series, distinct
+from graph.records.topology import Topology
 
 _BUILT_IN = {
     "backlog": NamedSeries(means="backlog"),
@@ -25,11 +31,15 @@ class Measurements:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.now = case.now.timestamp()
-        self.topology = case.catalogue.topology
+        self.visits = Visits(case.spans, self.now, case.catalogue.topology) if case.spans else None
+        self.topology = self._with_observed(case.catalogue.topology)
         self.named: Mapping[str, NamedSeries] = {**_BUILT_IN, **case.named}
-        self.alerts = distinct(alert for alert in case.alerts if not alert.inert)
+        self.alerts = _of_this_fault(distinct(alert for alert in case.alerts if not alert.inert))
         self.alerted = (self.alerts[0].started_at if self.alerts else case.now).timestamp()
         self.rules: dict[str, AlertRule] = {a.id: r for a in self.alerts if (r := rule_of(a))}
+        self.began = self.waited_since(self.alerts)
+        self.new_logs: list[NewLog] = []
+        """Filled in by the detector of logs."""
         self.nodes = set(case.nodes)
         self.alerting: dict[str, list[Alert]] = {}
         for index, alert in enumerate(self.alerts):
@@ -72,15 +82,56 @@ class Measurements:
         times = self.case.series[name][metric].t
         return name not in self.alerting and self.alerted - times[0] >= w.OLD_NEWS
 
+    def waited_since(self, alerts: Sequence[Alert]) -> float:
+        """Return the latest time that a fault can have begun: a rule waits before it fires."""
+        waits = {key: rule.pending.total_seconds() for key, rule in self.rules.items()}
+        starts = (alert.started_at.timestamp() - waits.get(alert.id, 0.0) for alert in alerts)
+        return min(starts, default=self.alerted)
+
+    def is_external(self, name: str) -> bool:
+        """Tell a vendor by its kind or, if only the evidence knows it, by its address."""
+        known = self.case.catalogue.services.get(name)
+        return known.kind == "external" if known else is_public(name)
+
+    def sees_every_call(self, name: str) -> bool:
+        """Tell whether a service's spans would show which of its dependencies is at fault."""
+        named = self.visits.names if self.visits else ()
+        return all(callee in named for callee in self.topology.callees.get(name, ()))
+
+    def fed_by(self, name: str) -> set[str]:
+        """Return those whose work comes through a service or queue, itself included."""
+        links = self.topology.links
+        callers = self.topology.callers.get(name, ())
+        return {
+            *self.topology.below(name),
+            *(c for c in callers if links[c, name].kind == "consumes"),
+        }
+
     def kind_of(self, name: str) -> str:
         service = self.case.catalogue.services.get(name)
         return "host" if name in self.nodes else service.kind if service else "service"
+
+    @cached_property
+    def patterns(self) -> Mapping[str, Sequence[LogPattern]]:
+        found: dict[str, list[LogPattern]] = {}
+        for pattern in find_patterns(self.case.logs, self.now, self.changes):
+            found.setdefault(pattern.service, []).append(pattern)
+        return found
 
     @cached_property
     def changes(self) -> Mapping[str, Sequence[Change]]:
         """By the service that they landed on, oldest first, without the bot's own fixes."""
         theirs = (change for change in self.case.changes if not change.proposal)
         return by_service(sorted(theirs, key=lambda one: (one.at, one.id)), self.case.catalogue)
+
+    def _with_observed(self, known: Topology) -> Topology:
+        """Add the links that spans show, and those that responders have told."""
+        links = [*self.visits.dependencies()] if self.visits else []
+        links += [
+            Dependency(caller=h.caller, callee=h.service) for h in self.case.hints if h.caller
+        ]
+        new = [link for link in links if (link.caller, link.callee) not in known.links]
+        return known.rewired((), new) if new else known
 
     def _known(self, series: Series | None) -> Samples | None:
         if not series or len(series.t) != len(series.v):
@@ -141,6 +192,16 @@ class Measurements:
             step=samples.step_at(spell.start),
             raised=spell.samples,
         )
+
+
+def _of_this_fault(alerts: list[Alert]) -> list[Alert]:
+    """Leave out the alerts of an earlier fault, which were over before any that fires began."""
+    firing = next((alert.started_at for alert in alerts if alert.status == "firing"), None)
+    if firing is None:
+        return alerts
+    ends = [(a.ended_at or a.started_at).timestamp() for a in alerts if a.started_at < firing]
+    over = max(ends, default=0.0) < firing.timestamp() - w.SETTLING
+    return [alert for alert in alerts if alert.started_at >= firing] if over else alerts
 
 
 def limit_of(metric: str, limits: HealthLimits) -> float:

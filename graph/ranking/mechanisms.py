@@ -8,7 +8,7 @@ from graph.ranking import weights as w
 from graph.ranking.anomalies import Anomaly
 from graph.ranking.candidate import Candidate
 from graph.ranking.detectors.traffic import surge, surge_senders
-from graph.ranking.findings import REQUESTS, Finding, first_start
+from graph.ranking.findings import FAILING, REQUESTS, SLOWED, Finding, first_start
 from graph.ranking.samples import settling_time
 from graph.ranking.scene import Scene
 from graph.ranking.wording import movement
@@ -21,6 +21,7 @@ _MOST_SPECIFIC_FIRST: tuple[Mechanism, ...] = (
     *("out_of_memory", "crash_loop", "unschedulable", "routing", "credentials", "probe_failing"),
     *("unavailable", "overload", "cpu_saturation", "contention", "traffic_drop"),
 )
+_OUTWARD = ("crash_loop", "probe_failing", "unschedulable", "unavailable")
 _LOAD = ("cpu_saturation", "contention")
 
 
@@ -40,12 +41,15 @@ def account_of(scene: Scene, candidate: Candidate) -> MechanismAccount:
     tight = bool(candidate.blamed) and candidate.closeness >= w.TIGHT
     if finding and finding.mechanism and (finding.strength >= w.CLEAR or not tight):
         return MechanismAccount(finding.mechanism, finding)
-    if scene.seen.kind_of(candidate.name) == "external":
+    if scene.seen.is_external(candidate.name):
         return MechanismAccount("external")
     if candidate.blamed:
         return MechanismAccount("bad_change")
     condition = scene.condition(candidate.name)
-    if "cpu" in condition.symptoms and "cpu_limit" not in scene.case.series[candidate.name]:
+    lost = 0.0 if "own_time" in condition.symptoms else condition.strength("network")
+    if condition.strength("cpu") >= max(w.SICK, w.MINOR * lost) and not scene.seen.ever(
+        candidate.name, "cpu_limit"
+    ):
         return MechanismAccount("cpu_saturation", condition.findings["cpu"])
     return MechanismAccount(
         "network" if _loses_time(scene, candidate) else _symptom(scene, candidate)
@@ -60,12 +64,15 @@ def specific_finding(scene: Scene, name: str) -> Finding | None:
         # What began much later is an effect.
         latest = start.at + settling_time(start.step or 0.0)
         specific = [one for one in specific if one.began or not one.since or one.since.at <= latest]
+    if any(one.stated and one.strength >= w.CLEAR for one in specific):
+        # The objects know why a pod crashes, and the series only that it does.
+        specific = [one for one in specific if one.stated or one.mechanism not in _OUTWARD]
     # A measurement goes before an alert's name, and clear evidence before a hint.
     best = min(
         specific,
         key=lambda one: (
             one.strength < w.CLEAR,
-            not (one.metric or one.burdens),
+            not (one.metric or one.burdens or one.stated),
             _MOST_SPECIFIC_FIRST.index(one.mechanism or "node"),
         ),
         default=None,
@@ -77,6 +84,8 @@ def specific_finding(scene: Scene, name: str) -> Finding | None:
 
 def replicas_for(scene: Scene, name: str, account: MechanismAccount) -> int | None:
     """Return how many replicas would treat it, if scaling would and its present count is known."""
+    if account.finding and account.finding.replicas:
+        return account.finding.replicas
     wanted = scene.seen.samples(name, "replicas_wanted")
     if not wanted or account.mechanism not in ("unavailable", "cpu_saturation", "overload"):
         return None
@@ -136,6 +145,10 @@ def _overload(
 def _loses_time(scene: Scene, candidate: Candidate) -> bool:
     """Tell whether its callers wait longer for it than it takes to answer."""
     condition = scene.condition(candidate.name)
+    if "network" in condition.symptoms:
+        # A process that is short of CPU is also slow to pick up a request.
+        busy = condition.strength("own_time", "cpu") >= w.MINOR * condition.strength("network")
+        return not busy and condition.strength("network") > condition.strength(*FAILING)
     if "latency" not in condition.symptoms:
         return any(one.strength >= candidate.own for one in candidate.of_kind("delay"))
     served = [
@@ -149,7 +162,8 @@ def _symptom(scene: Scene, candidate: Candidate) -> Mechanism:
     """Choose between `slow` and `errors`, by its own requests, its alerts or its dependents'."""
     for name in (candidate.name, *candidate.dependents):
         condition = scene.condition(name)
-        errors, slow = condition.strength("errors", "down"), condition.strength("latency")
+        errors, slow = condition.strength("errors", "down"), condition.strength("latency", *SLOWED)
+        errors = errors if errors >= w.SICK else condition.strength(*FAILING)
         if min(errors, slow) >= w.SICK and condition.times_out:
             return "slow"
         if max(errors, slow) >= w.SICK:

@@ -6,6 +6,7 @@ case → detectors → findings → attribution → score → confidence, mechan
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice, pairwise
 from typing import Literal
 
 from graph.ranking import explanation
@@ -14,40 +15,53 @@ from graph.ranking.candidate import Candidate
 from graph.ranking.confidence import Confidence, assess, awaits_checks
 from graph.ranking.detectors import (
     alerts,
+    logs,
     memory,
     named,
     nodes,
+    releases,
     saturation,
     shifts,
+    spans,
+    steps,
     traffic,
     workloads,
 )
-from graph.ranking.findings import Finding, Findings
+from graph.ranking.findings import FAILING, SLOWED, Finding, Findings
+from graph.ranking.hints import heeded
 from graph.ranking.measurements import Measurements
 from graph.ranking.mechanisms import account_of, replicas_for
 from graph.ranking.scene import Scene
 from graph.ranking.score import Scored, score
 from graph.ranking.timing import touched
 from graph.records.diagnosis import Case, Cleared, ClearedChange, Diagnosis, Suspect
+from graph.records.logs import NewLog
 from graph.records.signals import Change, Series
 
 DETECTORS: Sequence[Callable[[Measurements, Findings], Iterable[Finding]]] = (
     shifts.detect,
+    releases.detect,
     named.detect,
     workloads.detect,
     memory.detect,
     saturation.detect,
     nodes.detect,
     alerts.detect,
+    logs.detect,
+    spans.detect,
+    steps.detect,
     traffic.detect,
 )
 """Each is given the findings of those before it."""
 
 _MOST = 10
+_LOGGED = 3
 _SAMPLES = 120
 # A playbook's `when.symptoms` knows these words, and no others.
 _SYMPTOMS: Mapping[str, str] = {
     **{kind: kind for kind in ("errors", "latency", "down", "cpu", "memory")},
+    **dict.fromkeys(FAILING, "errors"),
+    **dict.fromkeys(SLOWED, "latency"),
     "unavailable": "down",
     "cpu_saturation": "cpu",
     "memory_leak": "memory",
@@ -60,7 +74,7 @@ def rank(case: Case) -> Diagnosis:
     seen = Measurements(case)
     scene = Scene(seen, _detect(seen))
     services, places = attribute(scene)
-    everyone = score(scene, services, places)
+    everyone = heeded(scene, score(scene, services, places))
     best = [one for one in everyone if one.candidate.name not in case.ruled_out][:_MOST]
     ranked = [one.candidate for one in best]
     judged = list(zip(best, assess(scene, best), strict=True))
@@ -93,6 +107,8 @@ def rank(case: Case) -> Diagnosis:
         health={name: "sick" if name in scene.failing else scene.state(name) for name in shown},
         observations=tuple(one for one in case.observations if waiting or one.outcome != "due"),
         next_checks=() if found else tuple(explanation.next_checks(scene, ranked, unconnected)),
+        logs=_new_logs(scene, suspects),
+        observed=_observed(scene, suspects),
     )
 
 
@@ -101,9 +117,9 @@ def _detect(seen: Measurements) -> Findings:
     found: dict[str, dict[str, Finding]] = {}
     for detect in DETECTORS:
         for finding in list(detect(seen, found)):
-            held = found.setdefault(finding.subject, {})
-            if finding.kind not in held or finding.strength > held[finding.kind].strength:
-                held[finding.kind] = finding
+            known = found.get(finding.subject, {}).get(finding.kind)
+            if finding.strength > (known.strength if known else 0.0):
+                found.setdefault(finding.subject, {})[finding.kind] = finding
     return found
 
 
@@ -120,6 +136,7 @@ def _suspect(
     declared = scene.seen.named.get(metric or "")
     trend = account.finding.began if account.finding else None
     since = trend or (scene.onset_of(name).at if condition.is_measured_sick else None)
+    trace = next((finding.trace for finding in condition.shown if finding.trace), None)
     return Suspect(
         service=name,
         strength=confidence.strength,
@@ -139,6 +156,8 @@ def _suspect(
         since=datetime.fromtimestamp(since, UTC) if since else None,
         replicas=replicas_for(scene, name, account),
         place=_place(scene, candidate),
+        trace=trace,
+        trace_url=trace and scene.case.spans.url_of(trace),
     )
 
 
@@ -199,6 +218,21 @@ def _cleared_changes(
         if len(cleared) == _MOST:
             break
     return tuple(cleared)
+
+
+def _new_logs(scene: Scene, suspects: Sequence[Suspect]) -> tuple[NewLog, ...]:
+    by_service = (
+        [one for one in scene.seen.new_logs if one.service == s.service] for s in suspects
+    )
+    return tuple(one for logs in islice(by_service, _LOGGED) for one in logs[:_LOGGED])
+
+
+def _observed(scene: Scene, suspects: Sequence[Suspect]) -> tuple[tuple[str, str], ...]:
+    """Return the links on the suspects' paths that only traces show."""
+    visits, known = scene.seen.visits, scene.case.catalogue.topology.links
+    traced = {(one.caller, one.callee) for one in visits.dependencies()} if visits else set()
+    links = dict.fromkeys(link for suspect in suspects for link in pairwise(suspect.path))
+    return tuple(link for link in links if link in traced and link not in known)
 
 
 def _unconnected(scene: Scene) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from functools import cached_property
 
 from graph.ranking import weights as w
@@ -14,6 +13,7 @@ from graph.ranking.samples import settling_time
 from graph.ranking.timing import by_service, closeness, find_onset, recent_changes, touched
 from graph.ranking.warm_up import without_warm_ups
 from graph.records.checks import Observation
+from graph.records.services import Dependency
 from graph.records.signals import Alert, Change
 from graph.records.topology import Topology
 
@@ -199,11 +199,7 @@ class Scene:
         return not (len(before) and len(after) and after.mean() > w.WORSENED * before.mean())
 
     def _dated_by(self, alerts: Sequence[Alert]) -> Onset:
-        """Return the latest time that a fault can have begun: a rule waits before it fires."""
-        rules = self.seen.rules
-        waited = ((a, rules[a.id].pending if a.id in rules else timedelta(0)) for a in alerts)
-        starts = [(alert.started_at - pending).timestamp() for alert, pending in waited]
-        return Onset(min(starts, default=self.alerted))
+        return Onset(self.seen.waited_since(alerts))
 
     def _extend_trail(self) -> None:
         best = self._trails
@@ -231,5 +227,9 @@ def _along_the_faults(topology: Topology, found: Findings) -> Topology:
         return topology
     return topology.rewired(
         [(one.subject, other) for one in burdening for other in (*one.refs, *one.burdens)],
-        [(other, one.subject) for one in burdening for other in one.burdens],
+        [
+            Dependency(caller=other, callee=one.subject)
+            for one in burdening
+            for other in one.burdens
+        ],
     )

@@ -77,4 +77,5 @@ def _position(scene: Scene, name: str) -> float:
         return coverage * math.sqrt(scene.trail(name)) * (w.LATE if late else 1.0)
     onset = scene.onset_of(name)
     together = onset.step is not None and abs(onset.at - scene.onset.at) <= 2 * onset.step
+    together |= any(one.stated and one.strength >= w.CLEAR for one in scene.condition(name).shown)
     return w.OFF_PATH if together else w.OFF_PATH_APART

@@ -187,6 +187,67 @@ MISSED = 30.0
 LEAST_BACKLOG = 10.0
 """A smaller backlog or pool use is noise, unless its service alerts."""
 
+# --- Counting traces and log lines
+
+FEWEST_HITS, FEWEST_USUAL = 2, 4
+"""One odd request is no trend, and fewer earlier ones than this are no normal."""
+MUCH_MORE = 2.0
+"""A share or a rate has risen once it is this many times what it was."""
+BY_LUCK = 4.0
+"""A case is put to hundreds of tests, so a chance of one in e to this power is expected."""
+HALF_SURPRISE = 4.0
+"""The surprise beyond luck at which a rise has half its full strength."""
+ANY_START = 2.5
+"""What a rise pays for starting wherever it looks best, and not at the alert."""
+CALM = 8.0
+"""A stretch that lacks this many of the hits that a fault would give is not part of the fault."""
+STILL_RAISED = 3.0
+"""A share that has fallen by this factor when the alert comes belongs to an earlier fault."""
+LONGEST_EPISODE = 0.6
+"""One dense stretch of up to this share of the normal is an earlier fault, and no baseline."""
+PARTS, FEWEST_IN_PART = 4, 12
+"""The time before a late alert may be mostly fault, so the calmest of its parts is the normal."""
+LONGEST_UNSEEN, FINEST_STEP = 120.0, 15.0
+"""A rise after a longer gap in the samples has no known start, and none is timed more finely."""
+
+# --- Spans
+
+USUAL_TIME, SLOW_CALL, SLOWER_BY = 0.9, 3.0, 0.01
+"""A time is slow at this multiple of the normal's 90th percentile, and this much longer."""
+TELLING_SLOW, TELLING_FAILURES = 0.3, 0.05
+"""The added shares of traces that are plainly a fault: slow or cut short, and failed."""
+TELLING_TIME, FELT_DELAY = 0.25, 0.1
+"""A delay counts in full once it is this share of the whole request's time, and this long."""
+USUAL_STEP = 0.9
+"""The share of an operation's visits that must have taken a step for its absence to tell."""
+MOST_STEPS = 64
+"""How many of an operation's commonest steps are followed."""
+FLOOD = 3
+"""A caller floods from this multiple of its usual calls for each request."""
+
+# --- Logs
+
+LOG_SLOT, MOST_SLOTS = 5.0, 720
+"""Lines are counted in slots of this length or more, so that one burst is one event."""
+LOG_BREAK = 120.0
+"""A longer silence in every service of a busy log is a stretch that was not read."""
+USUAL_LINES = 0.75
+"""The quantile of a calm stretch's counts that is usual."""
+TELLING_SLOTS = 0.25
+"""The added share of slots with a pattern that is plainly a fault."""
+LOGGED, PLAIN_WARNING = 0.7, 0.4
+"""What an error keeps that names no mechanism, and a warning. Victims log them too."""
+UNCOMPARED = 0.6
+"""A line that names a fault, with too few like it or nothing earlier to test it against."""
+DENIED = 0.6
+"""What a caller's complaint keeps when the dependency's own error rate is normal."""
+STEADY_LINES, STOPPED = 20, 0.8
+"""A line is usual from this count, and has stopped if it is missing from this share of slots."""
+SILENT = 0.3
+"""What a stop keeps when the service may only have less to do."""
+LONGEST_QUOTE, LONGEST_EXAMPLE = 110, 200
+"""Characters of a line in a headline, and behind Why."""
+
 # --- Inheriting a symptom from a dependency
 
 INHERITED = 0.85
@@ -290,6 +351,8 @@ HALF_LIFE_RANGE = (45.0, 300.0)
 """The shortest and longest time that those samples may stand for."""
 SLACK_RANGE = (3.0, 45.0)
 """A change is often reported as it finishes, so it may be stamped two samples after the onset."""
+WORSE_RELEASE = 1.1
+"""A service is worse since its change once its median is this multiple of its 90th percentile."""
 BY_TIMING = 0.75
 """What a flag keeps of its weight when only its timing ties it to a service."""
 NEAR_FLAG = 0.5

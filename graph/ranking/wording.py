@@ -1,8 +1,10 @@
 """Measurements as a card says them."""
 
+import re
 from datetime import UTC, datetime
 
 from graph.records.signals import Change
+from graph.text import clean, redact, shorten
 
 _LABELS = {
     "error_rate": "errors",
@@ -25,6 +27,12 @@ _LABELS = {
     **dict.fromkeys(("latency_p50", "latency_p90", "latency_p99", "latency_outbound"), "latency"),
 }
 _SHARES = ("error_rate", "cpu_throttled", "cpu_used", "memory_used", "disk_used", "pool_used")
+_LONGEST_PREFIX = 120
+_MESSAGE = re.compile(r'(?:"(?:msg|message)": ?|\bmsg=)(?=")')
+_PREFIX = re.compile(
+    r"(?:^\S{0,12} ?\S*\d\d:\d\d:\d\d\S*|\b(?:INFO|WARN|WARNING|ERROR|FATAL)\]?:?"
+    r"|(?i:\b(?:trace|span)_?id[=:] ?\w+)) (?:- )?"
+)
 
 
 def label(metric: str) -> str:
@@ -60,6 +68,16 @@ def movement(metric: str, normal: float | None, value: float, unit: str | None =
         return "not answering"
     before = "" if normal is None else f"{amount(metric, normal, unit)} → "
     return f"{label(metric)} {before}{amount(metric, value, unit)}"
+
+
+def quoted(line: str, limit: int) -> str:
+    """Fit a log line or a span's name to a card, from its message on."""
+    text = " ".join(redact(clean(line[: 4 * limit + _LONGEST_PREFIX])).split())
+    if message := _MESSAGE.search(text):
+        text = text[message.end() :]
+    elif ends := [found.end() for found in _PREFIX.finditer(text, 0, _LONGEST_PREFIX)]:
+        text = text[ends[-1] :] or text
+    return shorten(text, limit)
 
 
 def clock(at: datetime) -> str:

@@ -29,7 +29,7 @@ class Topology:
         self.callers: Mapping[str, Sequence[str]] = callers
         self.links: Mapping[tuple[str, str], Dependency] = links
 
-    def rewired(self, cut: Iterable[tuple[str, str]], added: Iterable[tuple[str, str]]) -> Self:
+    def rewired(self, cut: Iterable[tuple[str, str]], added: Iterable[Dependency]) -> Self:
         """Return a copy with a few links cut and added, without building the rest again."""
         other = copy(self)
         vars(other).pop("components", None)
@@ -38,9 +38,10 @@ class Topology:
             if links.pop((caller, callee), None):
                 callees[caller] = [name for name in callees[caller] if name != callee]
                 callers[callee] = [name for name in callers[callee] if name != caller]
-        for caller, callee in added:
+        for link in added:
+            caller, callee = link.caller, link.callee
             if caller != callee and (caller, callee) not in links:
-                links[caller, callee] = Dependency(caller=caller, callee=callee)
+                links[caller, callee] = link
                 callees[caller] = sorted([*callees.get(caller, ()), callee])
                 callers[callee] = sorted([*callers.get(callee, ()), caller])
                 callees.setdefault(callee, [])

@@ -21,7 +21,8 @@ def detect(scene: Scene, name: str) -> list[Finding]:
 
 def weighed(scene: Scene, name: str, change: Change, keeps: float = 1.0) -> Finding:
     """Weigh one change against a service's onset. One that is cleared weighs nothing."""
-    if any(finding.change == change for finding in scene.condition(name).shown):
+    shown = scene.condition(name).shown
+    if any(one.change == change or one.releases == (change.after,) for one in shown):
         strength = w.TREND_START
     elif alibi(scene, name, change):
         strength = 0.0
@@ -41,6 +42,13 @@ def alibi(scene: Scene, name: str, change: Change) -> str | None:
             return f"it came {gap} after the trouble began"
         waited = "the alert's rule had begun to wait" if onset.at < scene.alerted else "the alert"
         return f"it came {gap} after {waited}"
+    shared = [one for one in condition.shown if len(one.releases) > 1]
+    if (
+        shared
+        and change.kind == "deploy"
+        and not any(len(f.releases) == 1 for f in condition.shown)
+    ):
+        return "its old pods have the trouble as much as its new ones"
     lasting = [finding for finding in condition.shown if not finding.warm_up]
     if name in scene.warmed_up and not lasting and change.kind != "flag":
         if not condition.shown:

@@ -1,0 +1,142 @@
+"""Spans as visits: one request as one service handled it, with the calls that it made."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from graph.ranking.samples import Array
+from graph.records.services import Dependency
+from graph.records.spans import Spans
+from graph.records.topology import Topology
+
+NOBODY = -1
+
+
+def coded[T: Hashable](values: Iterable[T], codes: dict[T, int]) -> Array:
+    """Number the values, adding those that are new to `codes`."""
+    return np.array([codes.setdefault(value, len(codes)) for value in values], int)
+
+
+def grouped(keys: Array, members: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each key with its members, in the order given."""
+    order = np.argsort(keys, kind="stable")
+    found, firsts = np.unique(keys[order], return_index=True)
+    yield from zip(found.tolist(), np.split(members[order], firsts[1:]), strict=False)
+
+
+class Visits:
+    """Columns by span. A visit is known by the span at which the request entered the service."""
+
+    def __init__(self, spans: Spans, now: float, topology: Topology) -> None:
+        self.spans, size = spans, len(spans)
+        names: dict[str | None, int] = {}
+        operations: dict[str, int] = {}
+        self.service = coded(spans.service, names)
+        self.traced = frozenset(names)
+        self.operation = coded(spans.operation, operations)
+        self.trace = coded(spans.trace, {})
+        self.start, self.duration = np.array(spans.start, float), np.array(spans.duration, float)
+        self.failed = np.array(spans.error, bool) if spans.error else np.zeros(size, bool)
+        self.rows: dict[tuple[object, object], int] = dict(
+            zip(zip(spans.trace, spans.id, strict=True), range(size), strict=True)
+        )
+        parents = zip(spans.trace, spans.parent, strict=True)
+        self.parent = np.array([self.rows.get(key, NOBODY) for key in parents], int)
+        kinds = np.array(spans.kind or [None] * size, object)
+        own = np.arange(size)
+        crosses = (self.parent != NOBODY) & (self.service[self.parent] != self.service)
+        enters = crosses | (self.parent == NOBODY) | (kinds == "consumer")
+        self.visit = _ancestor(np.where(enters, own, self.parent))
+        self.entries = self.in_order(np.flatnonzero(enters & (self.start <= now)))
+
+        peers = [peer or None for peer in spans.peer]
+        self.peer = coded(peers, names) if peers else np.full(size, NOBODY)
+        self.peer[self.peer == names.get(None, NOBODY)] = NOBODY
+        self.peer[self.peer == self.service] = NOBODY
+        self.names = [name or "" for name in names]
+        self.operations = list(operations)
+        self.publishes, self.consumes = kinds == "producer", kinds == "consumer"
+
+        crossings = self.entries[crosses[self.entries]]
+        queued = self.consumes[crossings] | self.publishes[self.parent[crossings]]
+        self.calls = self._awaited(crossings[~queued], topology)
+        """The visits for which a caller waited. The parent of each is the client's span."""
+        self.answered = np.zeros(size, bool)
+        self.answered[self.parent[self.calls]] = True
+        outward = (self.peer != NOBODY) & ~self.answered & ~self.consumes & (kinds != "server")
+        self.peer_calls = self.in_order(np.flatnonzero(outward & (self.start <= now)))
+        """Client spans whose other end is known by name, and sent no span."""
+        childless = np.ones(size, bool)
+        childless[self.parent[self.parent != NOBODY]] = False
+        named = self.service * len(self.operations) + self.operation
+        client = np.isin(named, named[self.answered]) | (kinds == "client")
+        self.unanswered = np.flatnonzero(client & childless & ~outward & ~enters)
+        """Calls that reached nobody, or somebody unknown."""
+
+        versions: dict[str | None, int] = {None: NOBODY, "": NOBODY}
+        self.version = coded(spans.version, versions) if spans.version else np.full(size, NOBODY)
+        self.versions = [name or "" for name in versions]
+        self.longest = np.zeros(size)
+        """By trace: how long its longest span took."""
+        np.maximum.at(self.longest, self.trace, self.duration)
+
+    def in_order(self, rows: Array) -> Array:
+        return np.asarray(rows[np.argsort(self.start[rows], kind="stable")])
+
+    def link(self, calls: Array) -> Array:
+        """Number each call's caller and callee."""
+        return np.asarray(self.service[self.parent[calls]] * len(self.names) + self.service[calls])
+
+    def ends(self, link: int) -> tuple[str, str]:
+        caller, callee = divmod(link, len(self.names))
+        return self.names[caller], self.names[callee]
+
+    def dependencies(self) -> Iterator[Dependency]:
+        """Yield the links that the spans show. A producer needs its queue, not its consumer."""
+        for link in np.unique(self.link(self.calls)).tolist():
+            caller, callee = self.ends(link)
+            yield Dependency(caller=caller, callee=callee)
+        rows = np.union1d(self.peer_calls, np.flatnonzero(self.consumes & (self.peer != NOBODY)))
+        links = self.service[rows] * len(self.names) + self.peer[rows]
+        for link, (row, *_) in grouped(links, rows):
+            caller, callee = self.ends(link)
+            queued = self.consumes[row] or self.publishes[row]
+            kind = "calls" if not queued else "consumes" if self.consumes[row] else "publishes"
+            yield Dependency.model_validate({"caller": caller, "callee": callee, "kind": kind})
+
+    def above(self, marked: Array) -> Array:
+        """Mark the visits that waited for a marked visit, however far below."""
+        found = np.zeros(len(marked), bool)
+        caller = np.full(len(marked), NOBODY)
+        caller[self.calls] = self.visit[self.parent[self.calls]]
+        rows = np.flatnonzero(marked)
+        while len(rows := np.unique(caller[rows])):
+            rows = rows[(rows != NOBODY) & ~found[rows]]
+            found[rows] = True
+        return found
+
+    def rows_of(self, traces: Sequence[object], spans: Sequence[object]) -> Array:
+        return np.array(
+            [self.rows.get(key, NOBODY) for key in zip(traces, spans, strict=True)], int
+        )
+
+    def _awaited(self, crossings: Array, topology: Topology) -> Array:
+        """Leave out the links on which the callee usually outlasts the caller's span."""
+        kept = np.ones(len(self.start), bool)
+        for link, rows in grouped(self.link(crossings), crossings):
+            usual = rows[: max(len(rows) // 4, 1)]
+            client = self.parent[usual]
+            longer = self.duration[usual] > 2 * self.duration[client]
+            # Clocks differ, so starting late tells only where the graph knows of no call.
+            late = self.start[usual] >= self.start[client] + self.duration[client]
+            kept[rows] = (longer | (late & (self.ends(link) not in topology.links))).mean() <= 0.5
+        return np.asarray(crossings[kept[crossings]])
+
+
+def _ancestor(up: Array) -> Array:
+    """Follow pointers to those that point at themselves. Doubling ends even on a cycle."""
+    for _ in range(len(up).bit_length()):
+        if np.array_equal(higher := up[up], up):
+            break
+        up = higher
+    return up
