@@ -264,9 +264,19 @@ def read_case(path: Path) -> CaseFile:
 
 
 def where_alerts_are(recent: Sequence[Change], alerts: Sequence[Alert]) -> list[Change]:
-    """Leave out the changes made in another environment or cluster than every alert's."""
-    places = {place_of(alert) for alert in alerts}
-    return [c for c in recent if not places or any(map(place_of(c).may_affect, places))]
+    """Leave out the changes made in another environment or cluster than the alerts'.
+
+    A storm can span two places, so a change is judged by its own service's alerts if it has any.
+    """
+    places, own = set(), defaultdict(set)
+    for alert in alerts:
+        places.add(place := place_of(alert))
+        own[alert.service].add(place)
+    return [
+        change
+        for change in recent
+        if not places or any(map(place_of(change).may_affect, own[change.target.name] or places))
+    ]
 
 
 def write_case(path: Path, recorded: CaseFile) -> None:

@@ -17,15 +17,15 @@ from graph.store.damage import refuse_unrestored
 from integrations.embeddings import Embedder, installed_embedder
 from integrations.executors.interface import Executor
 from integrations.http import shared_client
+from integrations.kubernetes.client import ClusterOptions
 from integrations.kubernetes.proxy import proxy_mounts
-from integrations.logs.files import LogFiles
-from integrations.logs.interface import LogSource
-from integrations.logs.loki import Loki
+from integrations.kubernetes.reader import ClusterReader
 from integrations.pagerduty import PagerDuty
 from integrations.prometheus import Prometheus
 from integrations.rotas.reader import RotaReader
 from integrations.telemetry.interface import Telemetry
 from integrations.telemetry.scraper import Scraper
+from integrations.traces.store import TraceClient, TraceEndpoint, TraceStore
 from playbooks.checks import Checker, Prober
 from playbooks.context import FixContext
 
@@ -57,10 +57,16 @@ async def open_bot(
         executors = {name: executor_named(name, settings, http, environ, clock) for name in names}
         server = settings.telemetry.prometheus
         prometheus = Prometheus(server, http, environ, "telemetry.prometheus") if server else None
-        logs: list[LogSource] = [LogFiles(settings.logs.files, settings.logs.timezone)]
-        if loki := settings.logs.loki:
-            client = Prometheus(loki, http, environ, "logs.loki")
-            logs.append(Loki(client, clock, loki.label, loki.match, settings.environments))
+        clusters = _clusters(settings, environ, clock)
+        logs = settings.logs.open(
+            http,
+            environ,
+            clock,
+            settings.folder,
+            settings.environments,
+            [one.options() for one in settings.sources.values() if one.type == "kubernetes"],
+        )
+        traces = _trace_store(settings, http, environ)
         scraper = Scraper(http, clock, interval=settings.health.interval)
         async with store_for(settings) as store:
             catalogue = CatalogueCache(store)
@@ -97,6 +103,8 @@ async def open_bot(
                 scraper=scraper,
                 telemetry=telemetry,
                 logs=logs,
+                traces=traces,
+                clusters=clusters,
                 fixes=fixes,
                 rotas=RotaReader(http, environ, pagerduty),
                 pagerduty=None if shadow else pagerduty,
@@ -128,6 +136,43 @@ def without_fixes(settings: Settings) -> Settings:
     """Return the settings with fixes off, so that no executor, or secret of one, is needed."""
     actions = settings.actions.model_copy(update={"enabled": False})
     return settings.model_copy(update={"actions": actions})
+
+
+def _trace_store(
+    settings: Settings, http: httpx.AsyncClient, environ: Mapping[str, str]
+) -> TraceStore | None:
+    """Return the store under `traces`, or else the Jaeger from which dependencies are read."""
+    traces = settings.traces
+    endpoints = {"traces.tempo": traces.tempo, "traces.jaeger": traces.jaeger}
+    for name, source in settings.sources.items():
+        if source.type == "jaeger":
+            given = source.options().model_dump(include={"url", "token_env"})
+            # A source whose token is missing fails alone, and does not stop the bot.
+            if not given["token_env"] or environ.get(given["token_env"], "").strip():
+                endpoints[f"sources.{name}"] = TraceEndpoint(**given)
+    for where, endpoint in endpoints.items():
+        if endpoint and traces.enabled:
+            from integrations.traces.jaeger import Jaeger
+            from integrations.traces.tempo import Tempo  # It loads the importers.
+
+            client = TraceClient(endpoint, http, environ, where)
+            return Tempo(client) if traces.tempo else Jaeger(client)
+    return None
+
+
+def _clusters(settings: Settings, environ: Mapping[str, str], clock: Clock) -> list[ClusterReader]:
+    return [
+        ClusterReader(
+            name,
+            options.relative_to(settings.folder),
+            getattr(options, "namespaces", ()),
+            environ,
+            clock,
+        )
+        for name, source in settings.sources.items()
+        if settings.cluster_objects and source.type == "kubernetes"
+        if isinstance(options := source.options(), ClusterOptions)
+    ]
 
 
 def _in_shadow(settings: Settings) -> Settings:

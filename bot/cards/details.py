@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bot.cards.card import Block, Bold, Card, Divider, Line, Link, Time, linked, section
 from bot.cards.incident import IncidentCardData, check_lines
-from bot.cards.phrases import channel_phrase, mentions
+from bot.cards.phrases import channel_phrase
+from bot.cards.suspects import example_trace
 from bot.views.incident import (
     MOST_CLEARED,
     MOST_DETAILED,
@@ -14,17 +15,15 @@ from bot.views.incident import (
     cleared_changes,
     separate_faults,
     suspect_views,
+    undeclared_links,
 )
 from bot.views.phrases import change_summary, heading, mechanism_label, phase
-from graph.records.catalogue import Catalogue
-from graph.records.incidents import Event, IncidentState
+from graph.records.incidents import IncidentState
 from graph.records.signals import distinct, tally
-from graph.records.time import ago
 from graph.records.work import CardPlacement
-from graph.text import format_list, shorten
+from graph.text import shorten
 
 MOST_ALERTS = 10
-MOST_EVENTS = 30
 
 
 def why_card(data: IncidentCardData) -> Card:
@@ -56,43 +55,18 @@ def why_card(data: IncidentCardData) -> Card:
         for c in diagnosis.off_path[:5]
     ]
     parts: Mapping[str, Sequence[str | Line]] = {
+        "Links": undeclared_links(diagnosis, state.incident.hints),
         "Checks": list(check_lines(diagnosis.observations)),
         "Ruled out as the cause": [*ruled_out.values(), *changes],
         "Check next": diagnosis.next_checks,
         "Missing": state.investigation.gaps + state.investigation.log_gaps,
         "Alerts": list(_alerts(state)),
-        "Dry run": [s.preview for p in state.proposals_in("proposed") for s in p.steps],
+        "The fix would": [s.preview for p in state.proposals_in("proposed") for s in p.steps],
         "Authority": [f"{p.summary}: {p.authority}" for p in state.proposals if p.authority],
     }
     blocks.append(Divider())
     blocks += [section((Bold(title),), *lines) for title, lines in parts.items() if lines]
     return Card(tuple(blocks), f"Why · {heading(state)}")
-
-
-def timeline_card(
-    state: IncidentState, events: Sequence[Event], catalogue: Catalogue | None = None
-) -> Card:
-    lines: list[Line] = [
-        (Time(e.at), "  ", _event_text(e, catalogue or Catalogue())) for e in events
-    ]
-    if len(lines) > MOST_EVENTS:
-        lines[3 : 3 - MOST_EVENTS] = [(f"… {len(lines) - MOST_EVENTS:,} more …",)]
-    parts = [section(*lines[start : start + 8]) for start in range(0, len(lines), 8)]
-    return Card(tuple(parts), f"Timeline · {heading(state)}")
-
-
-def catch_up_card(data: IncidentCardData) -> Card:
-    """Tell someone who has just arrived what broke, why, and what comes next."""
-    state = data.state
-    opened = ago(state.incident.opened_at, data.now)
-    what: Line = (Bold(heading(state)), f" · {phase(state)} · opened {opened}")
-    why = "There is no suspect yet."
-    suspects = suspect_views(state.suspects, data.catalogue)
-    for top in suspects[:1]:
-        why = f"The first suspect is {top.name}: {top.headline} ({top.strength} evidence)."
-    if faults := separate_faults(suspects):
-        why = f"{faults} {why}"
-    return Card((section(what, why, _next_step(data)),))
 
 
 def list_card(
@@ -124,6 +98,8 @@ def _evidence(suspect: SuspectView) -> Iterator[str | Line]:
     yield from (f"for: {reason}" for reason in suspect.evidence)
     yield from (f"against: {reason}" for reason in suspect.against)
     yield from (("change: ", *_dated(change)) for change in suspect.changes)
+    yield from (f"new pods: {difference}" for difference in suspect.differences)
+    yield example_trace(suspect)
 
 
 def _dated(change: ChangeLine) -> Line:
@@ -146,24 +122,3 @@ def _alerts(state: IncidentState) -> Iterator[Line]:
         )
     if more := tally(alerts) - len(alerts[:MOST_ALERTS]):
         yield (f"and {more:,} more",)
-
-
-def _event_text(event: Event, catalogue: Catalogue) -> str:
-    """Word an event. Of a message to someone, it says only that they got it."""
-    people = [catalogue.name_of(person) for person in event.direct]
-    if event.kind == "paged":
-        return f"Paged {format_list(people)}."
-    if event.kind == "told":
-        return f"Told {format_list([*(f'team {team}' for team in event.teams), *people])}."
-    return shorten(event.text, 250)
-
-
-def _next_step(data: IncidentCardData) -> str | Line:
-    state = data.state
-    for proposal in state.proposals_in("proposed"):
-        who = mentions(proposal.deciders, data.catalogue) or (f"team {proposal.team}",)
-        return ("Waiting for ", *who, f" to decide: {proposal.summary}.")
-    for proposal in [p for p in state.proposals if p.state != "superseded"][-1:]:
-        return f"Last fix: {proposal.summary} ({proposal.state.replace('_', ' ')})."
-    advice = state.incident.advice
-    return f"Suggested, by hand: {advice.summary}." if advice else "No fix has been proposed."

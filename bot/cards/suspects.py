@@ -10,6 +10,7 @@ from bot.views.incident import (
     cleared_changes,
     separate_faults,
     suspect_views,
+    undeclared_links,
 )
 from bot.views.phrases import MECHANISM_WORDS
 from graph.records.catalogue import Catalogue
@@ -60,6 +61,8 @@ def suspect_blocks(
             *memory_lines(state, catalogue, suspect.service),
             reading and ("• ", *reading),
         )
+    if links := undeclared_links(diagnosis, state.incident.hints):
+        yield section(*links[:MOST_REASONS], small=True)
     if picture:
         yield picture
     others: list[str | Line] = []
@@ -122,6 +125,13 @@ def documents_line(state: IncidentState, catalogue: Catalogue, service: str) -> 
     return tuple(span for part in parts for span in (" · ", *part))[1:]
 
 
+def example_trace(suspect: SuspectView) -> Line:
+    """Link a trace that shows the suspect's trouble, or give its id where there is no address."""
+    if suspect.trace_url:
+        return (Link("an example trace", suspect.trace_url),)
+    return (f"example trace: {suspect.trace}",) if suspect.trace else ()
+
+
 def _headline(suspect: SuspectView) -> Line:
     """Say who, what broke, and how sure that is."""
     strength = f"{suspect.strength} evidence"
@@ -150,6 +160,10 @@ def _evidence(suspect: SuspectView) -> Iterator[str | Line]:
         if change.url or change.by or unsaid:
             made = linked("the change", change.url)
             yield ("• ", made, f"{unsaid} was made{change.by} at ", Time(change.at))
+    if suspect.differences:
+        yield f"• new pods: {format_list(suspect.differences, MOST_REASONS)}"
+    if suspect.trace:
+        yield ("• ", *example_trace(suspect))
 
 
 def _cleared_lines(cleared: Sequence[ClearedChangeView]) -> Iterator[str | Line]:

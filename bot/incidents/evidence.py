@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import takewhile
 
 from bot.incidents.changes import with_catalogue_target
@@ -15,12 +14,9 @@ from bot.tenant import Tenant
 from graph.queries import changes
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Case
-from graph.records.incidents import IncidentState, Investigation
+from graph.records.incidents import IncidentState
 from graph.records.signals import Alert, Change
-from graph.text import hide
 from integrations.cases import where_alerts_are
-from integrations.logs.interface import LogSource
-from integrations.logs.patterns import NewLogPatterns, find_new
 from integrations.telemetry.interface import SEEN_IN_METRICS, Readings, Telemetry, gather
 from integrations.telemetry.neighbourhood import neighbourhood
 from playbooks.checks import Checker
@@ -41,8 +37,6 @@ BARE_ECHO = timedelta(minutes=1)
 """A report with no version is taken for an echo only this close to a fix of its own kind."""
 ECHO_AFTER = timedelta(minutes=15)
 METRICS_TIMEOUT = timedelta(seconds=10)
-LOGS_TIMEOUT = timedelta(seconds=5)
-LOGGED_SUSPECTS = 3
 _COMMIT = re.compile(r"(?=\d*[a-f])[0-9a-f]{7,}")
 
 
@@ -99,6 +93,7 @@ async def case_for(
         ruled_out=frozenset(state.incident.ruled_out),
         limits=tenant.settings.health,
         observations=await observations_for(tenant, checker, state),
+        hints=state.incident.hints,
     )
     return with_readings(case, readings)
 
@@ -142,23 +137,6 @@ def with_rollouts(stored: Sequence[Change], seen: Sequence[Change]) -> list[Chan
     merged = [refined.get(change.id, change) for change in reported]
     merged += [change for change in rollouts if change.id not in told]
     return sorted(merged, key=lambda change: (change.at, change.id))
-
-
-async def new_logs(
-    tenant: Tenant, logs: Sequence[LogSource], secrets: Sequence[str], investigation: Investigation
-) -> NewLogPatterns:
-    """Find the log patterns that are new, since the onset, in the first suspects."""
-    services, diagnosis = (await tenant.catalogue()).services, investigation.diagnosis
-    suspects = [s.service for s in diagnosis.suspects[:LOGGED_SUSPECTS] if s.service in services]
-    return await find_new(
-        logs,
-        [services[name] for name in suspects],
-        diagnosis.onset,
-        # Without metrics the onset is only the first alert's time, and alerts come late.
-        timedelta(minutes=1 if investigation.measured_at else 3),
-        LOGS_TIMEOUT,
-        partial(hide, secrets=secrets),
-    )
 
 
 def candidate_changes(

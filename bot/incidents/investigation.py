@@ -1,7 +1,7 @@
 """The ranking of an incident's suspects, redone as evidence arrives and kept from flapping."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -10,17 +10,20 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from bot.history.recall import recall
-from bot.incidents.evidence import case_for, new_logs, read_telemetry
+from bot.incidents.deep_evidence import DeepEvidence, DeepSources, EarlierReadings
+from bot.incidents.evidence import case_for, read_telemetry
 from bot.incidents.replay import keep_case
 from bot.tenant import Tenant
 from graph.queries import chat, incidents, investigations, tasks
 from graph.ranking.ranker import rank
 from graph.records.diagnosis import Diagnosis, Suspect
 from graph.records.incidents import Challenge, Event, IncidentState, Investigation
+from graph.records.services import Dependency
 from graph.records.work import Task, TaskKind, Transition
+from graph.text import format_list
 from integrations.embeddings import Embedder
-from integrations.logs.interface import LogSource
 from integrations.telemetry.interface import Readings, Telemetry
+from integrations.traces.calls import calls_among
 from playbooks.checks import Checker
 
 CLEAR_LEAD = 1.2
@@ -33,8 +36,10 @@ FIRST_CARD_SECONDS = 0.05
 """How long the first card waits for telemetry. A slower source refines it afterwards."""
 SLOWEST_REFRESH = timedelta(minutes=5)
 REFRESH_FOR = timedelta(hours=6)
+MOST_REMEMBERED = 10
+"""Incidents whose earlier readings are held in memory."""
 
-_NOT_YET = Readings(gaps=("metrics are on their way",))
+_NO_DEEP_EVIDENCE = DeepEvidence()
 
 
 @dataclass(frozen=True)
@@ -43,47 +48,93 @@ class Investigator:
 
     tenant: Tenant
     telemetry: Sequence[Telemetry]
-    logs: Sequence[LogSource]
+    deep_sources: DeepSources
     checker: Checker
     embedder: Embedder | None
     platforms: Collection[str]
-    secrets: Sequence[str] = field(repr=False)
+    record_calls: Callable[[Collection[Dependency]], Awaitable[None]]
+    """Adds to the graph the calls that traces showed."""
+    _earlier: dict[str, EarlierReadings] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:  # TRANSITION
+        if isinstance(self.deep_sources, list):
+            object.__setattr__(self, "deep_sources", self.tenant.deep_sources)
+            object.__setattr__(self, "record_calls", lambda calls: asyncio.sleep(0))
 
     async def investigate(self, incident: str) -> datetime | None:
         """Rank an incident's suspects, and return when to look at the measurements again."""
         state = await incidents.load_state(self.tenant.store, incident)
         if not state or not _needs_ranking(state):
+            self._earlier.pop(incident, None)
             return None
+        state, readings = await self._measure(state)
+        deep = DeepEvidence()
+        if self.deep_sources.kinds and _needs_ranking(state):
+            deep = await self._read_deep(state, readings)
+            state = await self._reloaded(state)
+        if _needs_ranking(state) and (await self._rank(state, readings, deep)).challenge:
+            return self.tenant.clock() + self.tenant.settings.health.interval
+        now = self.tenant.clock()
+        age = now - state.incident.opened_at
+        if age > REFRESH_FOR or not (readings.series or readings.gaps or self.deep_sources.kinds):
+            self._earlier.pop(incident, None)
+            return None
+        return now + min(max(age / 3, self.tenant.settings.health.interval), SLOWEST_REFRESH)
+
+    async def _measure(self, state: IncidentState) -> tuple[IncidentState, Readings]:
+        """Read the metrics. If they are slow to come, the first card goes out without them."""
+        awaited = ["metrics", *self.deep_sources.kinds]
         if not state.investigation and self.tenant.settings.telemetry.prometheus:
             # Reading Prometheus takes the event loop's time, so the first card goes out first.
-            await self._rank(state, _NOT_YET)
+            await self._rank(state, Readings(), awaited=awaited)
             await asyncio.sleep(FIRST_CARD_SECONDS)
-            state = await incidents.load_state(self.tenant.store, incident) or state
+            state = await self._reloaded(state)
         measuring = asyncio.create_task(read_telemetry(self.tenant, self.telemetry, state))
         try:
             if not (await asyncio.wait([measuring], timeout=FIRST_CARD_SECONDS))[0]:
                 if not state.investigation:
-                    await self._rank(state, _NOT_YET)
+                    await self._rank(state, Readings(), awaited=awaited)
                 await measuring
-                state = await incidents.load_state(self.tenant.store, incident) or state
-            readings = measuring.result()
+                state = await self._reloaded(state)
+            return state, measuring.result()
         finally:
             measuring.cancel()
-        logged = False
-        if _needs_ranking(state):
-            investigation = await self._rank(state, readings)
-            logged = await self._read_logs(state, investigation)
-            if investigation.challenge:
-                return self.tenant.clock() + self.tenant.settings.health.interval
-        now = self.tenant.clock()
-        age = now - state.incident.opened_at
-        if age > REFRESH_FOR or not (readings.series or readings.gaps or logged):
-            return None
-        return now + min(max(age / 3, self.tenant.settings.health.interval), SLOWEST_REFRESH)
 
-    async def _rank(self, state: IncidentState, readings: Readings) -> Investigation:
-        store = self.tenant.store
+    async def _read_deep(self, state: IncidentState, readings: Readings) -> DeepEvidence:
+        """Read spans, logs and cluster objects. A first ranking shows the metrics meanwhile."""
+        last = state.investigation
+        if not last or last.provisional:
+            last = await self._rank(state, readings, awaited=self.deep_sources.kinds)
+            await asyncio.sleep(FIRST_CARD_SECONDS)
+        earlier = self._earlier[state.id] = self._earlier.pop(state.id, None) or EarlierReadings()
+        if len(self._earlier) > MOST_REMEMBERED:
+            del self._earlier[next(iter(self._earlier))]
+        settings, question = self.tenant.settings, (state.services, state.incident.rechecks)
+        # Each alert of a storm asks for a ranking, and the stores are not asked that often.
+        if recent := earlier.answer_to(question, self.tenant.clock() - settings.health.interval):
+            return recent
         case = await case_for(self.tenant, self.checker, state, readings)
+        deep = await self.deep_sources.read(
+            self.tenant, case, last.diagnosis, settings.telemetry.patience, earlier
+        )
+        earlier.answered = question, case.now, deep
+        return deep
+
+    async def _reloaded(self, state: IncidentState) -> IncidentState:
+        return await incidents.load_state(self.tenant.store, state.id) or state
+
+    async def _rank(
+        self,
+        state: IncidentState,
+        readings: Readings,
+        deep: DeepEvidence = _NO_DEEP_EVIDENCE,
+        awaited: Sequence[str] = (),
+    ) -> Investigation:
+        """Rank and save. While some evidence is `awaited`, nobody is to act on the result."""
+        store = self.tenant.store
+        case = deep.added_to(await case_for(self.tenant, self.checker, state, readings))
+        gaps = (*readings.gaps, *deep.gaps)
+        gaps += (f"{format_list(awaited)} are on their way",) if awaited else ()
         steadied = partial(
             stabilise_ranking,
             state=state,
@@ -99,9 +150,10 @@ class Investigator:
             case = replace(case, precedents=precedents)
             fresh = await asyncio.to_thread(rank, case)
             diagnosis, challenge = steadied(fresh)
-        if readings is _NOT_YET:
+        if awaited:
             diagnosis = _provisional(diagnosis)
-        last = state.investigation
+        if last := state.investigation:
+            diagnosis = _still_observed(diagnosis, last.diagnosis)
         same = last is not None and _fingerprint(last.diagnosis) == _fingerprint(diagnosis)
         investigation = Investigation(
             id=last.id if last and same else uuid4().hex,
@@ -109,37 +161,27 @@ class Investigator:
             diagnosis=diagnosis,
             rechecks=state.incident.rechecks,
             measured_at=readings.newest,
-            measured=bool(readings.series or (last and last.measured)),
-            provisional=readings is _NOT_YET,
+            measured=bool(readings.series or deep.spans or (last and last.measured)),
+            provisional=bool(awaited),
             challenge=challenge,
-            gaps=readings.gaps,
-            # Until they have been read again, so that the card does not flicker.
-            logs=last.logs if last else (),
-            log_gaps=last.log_gaps if last else (),
+            gaps=gaps,
             recalled=recalled,
         )
         events = []
-        if diagnosis.suspects and (
-            not last or _fingerprint(last.diagnosis)[:1] != _fingerprint(diagnosis)[:1]
-        ):
-            top = diagnosis.suspects[0]
-            text = f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
+        if (text := _first_suspect(diagnosis)) and not (last and _leads_alike(last, diagnosis)):
             events.append(Event(at=investigation.at, kind="ranked", text=text))
         # The first card does not wait for `show` to pass the word on.
         cards = [] if last else [chat.sync(platform, state.id) for platform in self.platforms]
         await investigations.save_investigation(store, state.id, investigation, events, cards)
         if self.checker.checks:
             await tasks.enqueue(store, Task(kind=TaskKind.CHECK, subject=state.id))
-        await keep_case(store, state, case, fresh, readings.gaps)
+        await keep_case(store, state, case, fresh, gaps)
+        known = case.catalogue.services
+        if fresh.observed and (
+            calls := await asyncio.to_thread(calls_among, case.spans, fresh.observed, known)
+        ):
+            await self.record_calls(calls)
         return investigation
-
-    async def _read_logs(self, state: IncidentState, investigation: Investigation) -> bool:
-        """Add new log patterns to a saved ranking, and return whether any source applies."""
-        found = await new_logs(self.tenant, self.logs, self.secrets, investigation)
-        refined = investigation.model_copy(update={"logs": found.patterns, "log_gaps": found.gaps})
-        if refined != investigation:
-            await investigations.save_investigation(self.tenant.store, state.id, refined, [])
-        return found.read or bool(found.gaps)
 
 
 async def revisit_open_incidents(tenant: Tenant, _: str = "") -> None:
@@ -163,9 +205,30 @@ def _needs_ranking(state: IncidentState) -> bool:
 
 
 def _provisional(diagnosis: Diagnosis) -> Diagnosis:
-    """Mark no suspect as a cause, so that no fix is offered before the metrics arrive."""
+    """Mark no suspect as a cause, so that no fix is offered before all the evidence is in."""
     suspects = [suspect.model_copy(update={"cause": False}) for suspect in diagnosis.suspects]
     return diagnosis.model_copy(update={"suspects": tuple(suspects)})
+
+
+def _still_observed(diagnosis: Diagnosis, last: Diagnosis) -> Diagnosis:
+    """Go on marking a link as observed once the graph has learnt it, while it is on a path."""
+    links = {link for suspect in diagnosis.suspects for link in pairwise(suspect.path)}
+    kept = (link for link in last.observed if link in links or link[::-1] in links)
+    observed = tuple(dict.fromkeys((*diagnosis.observed, *kept)))
+    return diagnosis.model_copy(update={"observed": observed})
+
+
+def _first_suspect(diagnosis: Diagnosis) -> str | None:
+    for top in diagnosis.suspects[:1]:
+        return f"The first suspect is {top.service}: {top.headline} ({top.strength} evidence)."
+    return None
+
+
+def _leads_alike(last: Investigation, diagnosis: Diagnosis) -> bool:
+    """Return whether the timeline has already said what leads this ranking."""
+    if last.provisional and _first_suspect(last.diagnosis) == _first_suspect(diagnosis):
+        return True
+    return _fingerprint(last.diagnosis)[:1] == _fingerprint(diagnosis)[:1]
 
 
 def _fingerprint(diagnosis: Diagnosis) -> list[tuple[object, ...]]:
@@ -227,10 +290,13 @@ def stabilise_ranking(
 def _starts_afresh(state: IncidentState) -> bool:
     """Return whether the last ranking no longer holds the new one back.
 
-    That is after a responder's word or a fix's outcome. With no measurements there is no noise.
+    That is after a responder's word, a fix's outcome, or a ranking that awaited evidence. With no
+    measurements there is no noise.
     """
     last = state.investigation
-    if not last or not last.measured or last.rechecks != state.incident.rechecks:
+    if not last or last.provisional or not last.measured:
+        return True
+    if last.rechecks != state.incident.rechecks:
         return True
     judged = state.proposals_in("recovered", "not_recovered", "cannot_verify")
     return any(proposal.ended_at and proposal.ended_at >= last.at for proposal in judged)

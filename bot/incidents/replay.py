@@ -1,4 +1,4 @@
-"""Cases to rank again: one kept from each incident, or one built from Prometheus's history."""
+"""Cases to rank again: one kept from each incident, or one built from the stores' history."""
 
 import asyncio
 import base64
@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
+from bot.incidents.deep_evidence import DeepSources
 from bot.incidents.evidence import (
     candidate_changes,
     read_around,
@@ -27,19 +28,24 @@ from graph.ranking.ranker import rank
 from graph.records.base import BadInput, Record, digest
 from graph.records.catalogue import Catalogue
 from graph.records.checks import Observation
-from graph.records.diagnosis import Case, Diagnosis
+from graph.records.diagnosis import Case, Diagnosis, Hint
 from graph.records.incidents import IncidentState
+from graph.records.logs import Logs
 from graph.records.services import Dependency, Flag, Service
 from graph.records.signals import Alert, Change, HealthLimits, Metrics, NamedSeries, Series
+from graph.records.spans import Spans
 from graph.records.time import Instant
 from graph.store.connection import Store
 from graph.text import count, format_list
+from integrations.case_evidence import table_body
 from integrations.cases import CaseFile
 from integrations.telemetry.interface import Telemetry
 
 MOST_SAMPLES = 800_000
 """A case with more keeps the series of the services nearest to the alerts and suspects."""
 REPLAY_TIMEOUT = timedelta(minutes=2)
+STILL_CURRENT = timedelta(minutes=10)
+"""A cluster keeps no history, so its objects are evidence only for a time this recent."""
 
 type RankingSummary = tuple[tuple[str, str, tuple[str, ...]], ...]
 type _Packed = dict[str, dict[str, tuple[int, tuple[float | None, ...]]]]
@@ -74,6 +80,10 @@ class _Evidence(Record):
     seasons: dict[str, _Packed] = Field(default_factory=dict)
     nodes: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     named: dict[str, NamedSeries] = Field(default_factory=dict)
+    hints: tuple[Hint, ...] = ()
+    spans: dict[str, Any] = Field(default_factory=dict)
+    logs: dict[str, Any] = Field(default_factory=dict)
+    kubernetes: tuple[Any, ...] = ()
 
 
 async def keep_case(
@@ -83,8 +93,14 @@ async def keep_case(
     fixed = any(p.decided_at and p.state != "rejected" for p in state.proposals)
     if state.investigation and (fixed or not state.firing):
         return
+    # A headline's counts move at every refresh, which is no reason to write megabytes again.
+    bulky = [bool(case.spans), bool(case.logs), bool(case.kubernetes)]
     gist = digest(
-        [(s.service, s.strength, s.path, s.headline) for s in diagnosis.suspects],
+        [
+            (s.service, s.strength, s.path, s.mechanism if any(bulky) else s.headline)
+            for s in diagnosis.suspects
+        ],
+        [bulky, *case.hints, *sorted(case.ruled_out)],
         [record.id for record in case.alerts] + [record.id for record in case.changes],
         [diagnosis.verdict, len(case.series), *gaps],
         [(one.check, one.outcome, one.stale) for one in case.observations],
@@ -132,6 +148,7 @@ async def recorded_replay(store: Store, incident: str) -> Replay:
 async def replay_from_history(
     tenant: Tenant,
     telemetry: Sequence[Telemetry],
+    deep_sources: DeepSources,
     services: Sequence[str],
     at: datetime,
     after: timedelta,
@@ -140,7 +157,8 @@ async def replay_from_history(
 
     A node's name may stand among them. Raises BadInput.
     """
-    if not tenant.settings.telemetry.prometheus:
+    measured = bool(tenant.settings.telemetry.prometheus)
+    if not measured and not deep_sources.kinds:
         raise BadInput("No Prometheus is set. Give telemetry.prometheus.url: see docs/setup.md.")
     if at > tenant.clock():
         raise BadInput(f"--at: {at:%Y-%m-%d %H:%M} UTC is in the future. Give the time's zone.")
@@ -154,16 +172,24 @@ async def replay_from_history(
     for name in names:
         if name not in catalogue.services and name not in readings.nodes:
             raise BadInput(_unknown(name, catalogue))
-    if not readings.series and not readings.ambiguous:
-        why = "; ".join(readings.gaps) or "Prometheus has none on these services"
-        raise BadInput(f"No metrics for {at:%Y-%m-%d %H:%M} UTC: {why}.")
-    notes = list(readings.gaps)
-    if unmeasured := [n for n in names if n not in readings.series and n not in readings.ambiguous]:
-        notes.append(f"Prometheus has no metrics for {format_list(unmeasured)}")
     changes = candidate_changes(with_rollouts(stored, readings.changes), at)
     case = Case(catalogue, alerts, now, changes, limits=tenant.settings.health)
     case = with_readings(case, readings)
-    diagnosis = await asyncio.to_thread(rank, case)
+    diagnosis, notes = await asyncio.to_thread(rank, case), list(readings.gaps)
+    if deep_sources.clusters and tenant.clock() - now > STILL_CURRENT:
+        deep_sources = replace(deep_sources, clusters=())
+        notes.append("the cluster's objects were not read, since it keeps none from that time")
+    if deep_sources.kinds:
+        deep = await deep_sources.read(tenant, case, diagnosis, REPLAY_TIMEOUT)
+        case, notes = deep.added_to(case), [*notes, *deep.gaps]
+        diagnosis = await asyncio.to_thread(rank, case)
+    if not (readings.series or readings.ambiguous or case.spans or case.logs or case.kubernetes):
+        why = "; ".join(notes) or "nothing was recorded on these services"
+        what = "metrics" if measured else "evidence"
+        raise BadInput(f"No {what} for {at:%Y-%m-%d %H:%M} UTC: {why}.")
+    unmeasured = [n for n in names if n not in readings.series and n not in readings.ambiguous]
+    if measured and unmeasured:
+        notes.append(f"Prometheus has no metrics for {format_list(unmeasured)}")
     kept, left_out = _bounded(case, diagnosis)
     name = re.sub(r"[^\w.-]+", "-", f"{names[0]}-{at:%Y%m%dT%H%M%SZ}")
     return Replay(CaseFile(name, kept), diagnosis, (*notes, *left_out))
@@ -244,6 +270,10 @@ def _evidence(whole: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> _Eviden
         seasons=seasons,
         nodes=dict(case.nodes),
         named=dict(case.named),
+        hints=tuple(case.hints),
+        spans=table_body(case.spans),
+        logs=table_body(case.logs),
+        kubernetes=tuple(case.kubernetes),
         ranking=_ranking(diagnosis),
         notes=(*gaps, *left_out),
     )
@@ -251,10 +281,12 @@ def _evidence(whole: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> _Eviden
 
 def _topology(catalogue: Catalogue) -> tuple[bytes, str]:
     """Serialise and hash only what the ranker reads: an address can hold a password."""
-    links = catalogue.topology.links
+    links, services = catalogue.topology.links, catalogue.services
     text = to_json(
         {
-            "kinds": {name: service.kind for name, service in catalogue.services.items()},
+            "kinds": {name: service.kind for name, service in services.items()},
+            "aliases": {name: one.aliases for name, one in services.items() if one.aliases},
+            "namespaces": {name: one.namespace for name, one in services.items() if one.namespace},
             "edges": list(links),
             "forms": [link.kind for link in links.values()],
             "optional": [link.optional for link in links.values()],
@@ -274,9 +306,15 @@ def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay
         }
 
     links = zip(topology["edges"], topology["forms"], topology["optional"], strict=True)
+    aliases, namespaces = topology.get("aliases", {}), topology.get("namespaces", {})
     case = Case(
         catalogue=Catalogue(
-            services={n: Service(name=n, kind=kind) for n, kind in topology["kinds"].items()},
+            services={
+                n: Service(
+                    name=n, kind=kind, aliases=aliases.get(n, ()), namespace=namespaces.get(n)
+                )
+                for n, kind in topology["kinds"].items()
+            },
             dependencies=[
                 Dependency(caller=caller, callee=callee, kind=kind, optional=optional)
                 for (caller, callee), kind, optional in links
@@ -295,6 +333,10 @@ def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay
         precedents=evidence.precedents,
         limits=evidence.limits,
         observations=evidence.observations,
+        hints=evidence.hints,
+        spans=Spans(**evidence.spans),
+        logs=Logs(**evidence.logs),
+        kubernetes=evidence.kubernetes,
     )
     diagnosis, notes = rank(case), evidence.notes
     if _ranking(diagnosis) != evidence.ranking:

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from bot.settings.digest import DigestSettings
 from bot.settings.telemetry import LogSettings, TelemetrySettings
+from bot.settings.traces import TraceSettings
 from graph.records.base import BadInput, Record, digest
 from graph.records.places import Location
 from graph.records.signals import Alert, AlertSeverity, HealthLimits
@@ -346,6 +347,7 @@ class Settings(Record):
     health: HealthSettings = HealthSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     logs: LogSettings = LogSettings()
+    traces: TraceSettings = TraceSettings()
     cluster_objects: bool = True
     """During an incident, read the pods and Events of each source of type `kubernetes`."""
     service_proxy: ClusterOptions | None = None

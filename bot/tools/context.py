@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from bot.incidents.deep_evidence import DeepSources
 from bot.tenant import Tenant
+from graph.text import secrets_in
 from integrations.embeddings import Embedder
+from integrations.kubernetes.reader import ClusterReader
 from integrations.logs.interface import LogSource
 from integrations.rotas.reader import RotaReader
 from integrations.telemetry.interface import Telemetry
+from integrations.traces.store import TraceStore
 from playbooks.context import FixContext
 
 
@@ -21,6 +25,12 @@ class ToolContext(Tenant):
     http: httpx.AsyncClient
     telemetry: Sequence[Telemetry]
     logs: Sequence[LogSource]
+    traces: TraceStore | None
+    clusters: Sequence[ClusterReader]
     rotas: RotaReader
     fixes: FixContext
     embedder: Embedder | None
+
+    @property
+    def deep_sources(self) -> DeepSources:
+        return DeepSources(self.traces, self.logs, self.clusters, secrets_in(self.environ))

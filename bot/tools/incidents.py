@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bot.history.memories import fixes_that_worked
 from bot.history.recall import RecallQuery, compare_memory, read_query, search
-from bot.incidents.evidence import case_for
+from bot.incidents.evidence import METRICS_TIMEOUT, case_for
 from bot.reports.postmortem import describe_event
 from bot.tenant import Tenant
 from bot.tools.changes import ChangeView, touched_by
@@ -241,6 +241,9 @@ async def rank_suspects(
         readings = await readings_now(context, services)
         case = await case_for(context, context.fixes.checker, state, readings)
         diagnosis, lead = await asyncio.to_thread(rank, case), f"{state.id}, as ranked just now:"
+        if (sources := context.deep_sources).kinds:
+            deep = await sources.read(context, case, diagnosis, METRICS_TIMEOUT)
+            diagnosis = await asyncio.to_thread(rank, deep.added_to(case))
     else:
         raise BadInput(f"{state.id} was closed before it was ranked.")
     if supposed:
@@ -408,6 +411,8 @@ def _findings(diagnosis: Diagnosis, catalogue: Catalogue) -> list[str]:
             said += [f"   {one.route}"] if one.route else []
             said += [f"   • {reason}" for reason in one.evidence[:MOST_REASONS]]
             said += [f"   • against: {reason}" for reason in one.against[:MOST_REASONS]]
+            said += [f"   • new pods: {change}" for change in one.differences[:MOST_REASONS]]
+            said += [f"   • example trace: {one.trace_url or one.trace}"] if one.trace else []
     for cleared in cleared_changes(diagnosis, catalogue)[:3]:
         said.append(f"Not the cause: {cleared.change}: {cleared.why}")
     if diagnosis.off_path:

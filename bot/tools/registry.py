@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from bot.tools import (
     changes,
+    cluster,
     documents,
     fixes,
     health,
@@ -15,6 +16,7 @@ from bot.tools import (
     ownership,
     risk,
     topology,
+    traces,
     whatif,
 )
 from bot.tools.context import ToolContext
@@ -32,6 +34,8 @@ TOOLS: Mapping[str, Tool] = {
         Tool(topology.find_service),
         Tool(health.get_service_health),
         Tool(health.get_logs),
+        Tool(traces.get_traces),
+        Tool(cluster.get_cluster_state),
         Tool(health.get_checks),
         Tool(topology.get_dependencies),
         Tool(topology.get_blast_radius),

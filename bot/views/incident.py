@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Literal, Self
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from bot.views.redaction import without_secrets
 from graph.queries.alerts import without_texts
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
-from graph.records.diagnosis import Diagnosis, Mechanism, Strength, Suspect
+from graph.records.diagnosis import Diagnosis, Hint, Mechanism, Strength, Suspect
 from graph.records.incidents import IncidentState
 from graph.records.signals import Change
 from graph.store.connection import Store
@@ -75,6 +76,11 @@ class SuspectView(Record):
     against: tuple[str, ...]
     changes: tuple[ChangeLine, ...]
     """The changes that are blamed, likeliest first."""
+    differences: tuple[str, ...]
+    """How the blamed rollout's pods differ from those before."""
+    trace: str | None
+    """The id of one trace that shows its trouble."""
+    trace_url: str | None
 
     @property
     def name(self) -> str:
@@ -94,7 +100,11 @@ class SuspectView(Record):
             return tuple(reason.removeprefix(f"{self.headline}, ") for reason in fresh)
 
         return self.model_copy(
-            update={"evidence": unsaid(self.evidence), "against": unsaid(self.against)}
+            update={
+                "evidence": unsaid(self.evidence),
+                "against": unsaid(self.against),
+                "differences": tuple(one for one in self.differences if one not in self.headline),
+            }
         )
 
 
@@ -137,6 +147,8 @@ class IncidentView(Record):
     suspects: tuple[SuspectView, ...]
     changes_cleared: tuple[ClearedChangeView, ...]
     changes_off_path: tuple[str, ...]
+    undeclared_links: tuple[str, ...]
+    """In words, the links on the suspects' paths that the graph lacked, and who vouches."""
     proposals: tuple[ProposalView, ...]
 
     @classmethod
@@ -164,6 +176,7 @@ class IncidentView(Record):
             changes_off_path=tuple(
                 map(phrases.change_words, diagnosis.off_path if diagnosis else ())
             ),
+            undeclared_links=undeclared_links(diagnosis, incident.hints) if diagnosis else (),
             proposals=tuple(
                 ProposalView(
                     **{name: getattr(proposal, name) for name in ProposalView.model_fields}
@@ -189,6 +202,7 @@ async def full_incident_view(
 def suspect_views(suspects: Sequence[Suspect], catalogue: Catalogue) -> tuple[SuspectView, ...]:
     """Return the view of each suspect of a ranking, best first."""
     same = {"service", "place", "strength", "cause", "mechanism", "since", "headline", "path"}
+    same |= {"differences", "trace", "trace_url"}
     return tuple(
         SuspectView(
             **{name: getattr(one, name) for name in same},
@@ -231,6 +245,16 @@ def cleared_changes(diagnosis: Diagnosis, catalogue: Catalogue) -> tuple[Cleared
         )
         for one in diagnosis.cleared_changes
     )
+
+
+def undeclared_links(diagnosis: Diagnosis, hints: Iterable[Hint]) -> tuple[str, ...]:
+    """Word the links on the suspects' paths that nothing declares: observed, or told by someone."""
+    used = {link for one in diagnosis.suspects for link in pairwise(one.path)}
+    used.update(diagnosis.observed)
+    told = {(h.caller, h.service): h.by for h in hints if (h.caller, h.service) in used}
+    seen = [f"{a} → {b}" for a, b in diagnosis.observed if (a, b) not in told]
+    said = [f"Observed, and not declared: {format_list(seen, MOST_SHOWN)}"] if seen else []
+    return (*said, *(f"Told by {by}: {a} → {b}" for (a, b), by in told.items()))
 
 
 def separate_faults(suspects: Sequence[SuspectView]) -> str | None:

@@ -1,4 +1,4 @@
-"""Commands that rank an outage again: from a case file, an incident, or Prometheus's history."""
+"""Commands that rank an outage again: from a case file, an incident, or the stores' history."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from bot.adapters.cli.shell import (
     tell,
     warn,
 )
-from bot.views.incident import cleared_changes, suspect_views
+from bot.views.incident import cleared_changes, suspect_views, undeclared_links
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Case, Diagnosis
@@ -47,7 +47,7 @@ def diagnose(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Rank recorded cases, or a past outage from your Prometheus."""
+    """Rank recorded cases, or a past outage from your metrics, traces and logs."""
 
     async def work() -> None:
         if cases and not (service or at or save):
@@ -60,7 +60,9 @@ def diagnose(
 
         when, span = _parsed("--at", parse_instant, at), _parsed("--after", parse_duration, after)
         async with open_bot(settings_from(config), os.environ) as bot:
-            replay = await replay_from_history(bot, bot.telemetry, service, when, span)
+            replay = await replay_from_history(
+                bot, bot.telemetry, bot.deep_sources, service, when, span
+            )
             fix = _fix_for(replay.file.case, replay.diagnosis, bot.fixes.playbooks)
         if save:
             write_case(save, replay.file)
@@ -129,7 +131,9 @@ def _write_case(replay: "Replay", path: Path, as_json: bool) -> None:
         return
     holds = [count(len(case.alerts), "alert"), count(len(case.changes), "change")]
     holds.append(f"the series of {count(len(case.series), 'service')}")
-    tell(f"Wrote {path}, as of {case.now:%Y-%m-%d %H:%M:%S} UTC: {format_list(holds)}.")
+    sizes = {"span": case.spans, "log line": case.logs, "cluster object": case.kubernetes}
+    holds += [count(len(found), noun) for noun, found in sizes.items() if found]
+    tell(f"Wrote {path}, as of {case.now:%Y-%m-%d %H:%M:%S} UTC: {format_list(holds, 6)}.")
     tell(f"Rank it anywhere with: firstcause diagnose {path}")
 
 
@@ -213,8 +217,13 @@ def _show(file: "CaseFile", diagnosis: Diagnosis, fix: "IntendedFix | None", as_
             details = [f"mechanism: {one.mechanism}" if one.likely_mechanism else "", one.route]
             details += [f"for: {reason}" for reason in one.evidence]
             details += [f"against: {reason}" for reason in one.against]
+            details += [f"new pods: {difference}" for difference in one.differences]
+            details += [str(log) for log in diagnosis.logs if log.service == one.service]
+            details += [f"example trace: {one.trace_url or one.trace}"] if one.trace else []
             for line in filter(None, details):
                 tell(f"   {line}")
+    for link in undeclared_links(diagnosis, case.hints):
+        tell(link)
     if others := [one.service for one in suspects if one.prominence == "hidden"]:
         tell(f"Also considered: {format_list(others, 7)}")
     for cleared in cleared_changes(diagnosis, case.catalogue):

@@ -1,11 +1,12 @@
 import pytest
 
-from bot.cards.details import catch_up_card, why_card
+from bot.cards.catch_up import catch_up_card
+from bot.cards.details import why_card
 from bot.cards.incident import IncidentCardData, incident_card
 from bot.history.memories import memory_of
 from bot.reports.postmortem import CAUSE, SUMMARY, PostmortemFacts, draft_postmortem
 from bot.views.incident import IncidentView
-from graph.records.diagnosis import Reason
+from graph.records.diagnosis import Hint, Reason
 from graph.records.logs import NewLog
 from graph.records.memory import Postmortem, RecalledIncident
 from tests.bot.cards.faults import (
@@ -101,6 +102,27 @@ def test_the_evidence_does_not_repeat_the_headline():
     reason = Reason(term="health", text=f"{LEAK.headline}, errors 0% → 40%")
     shown = card(incident_state(LEAK.model_copy(update={"reasons": (reason,)})))
     assert shown.count(LEAK.headline) == 1 and "• errors 0% → 40%" in shown
+
+
+@pytest.mark.parametrize("render", [incident_card, why_card])
+def test_a_trace_the_pods_differences_and_undeclared_links_are_shown(render):
+    found = {"trace": "ab12", "differences": ("memory limit 512Mi → 64Mi",)}
+    state = incident_state(LEAK.model_copy(update=found))
+    seen = {"observed": (("orders", "ledger"), ("web", "orders"))}
+    diagnosis = state.investigation.diagnosis.model_copy(update=seen)
+    hints = (Hint(service="orders", caller="web", by="Ann"),)
+    shown = card(
+        state.model_copy(
+            update={
+                "investigation": state.investigation.model_copy(update={"diagnosis": diagnosis}),
+                "incident": state.incident.model_copy(update={"hints": hints}),
+            }
+        ),
+        render,
+    )
+    assert "new pods: memory limit 512Mi → 64Mi" in shown and "example trace: ab12" in shown
+    assert "Observed, and not declared: orders → ledger\n" in shown
+    assert "Told by Ann: web → orders" in shown
 
 
 def test_each_gap_has_a_line():

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bot.incidents import replay
+from bot.incidents.deep_evidence import DeepSources
 from demo.slack.stage import SlackStage
 from graph.queries import changes, investigations
 from graph.ranking.ranker import rank
@@ -48,8 +49,8 @@ async def test_a_record_after_a_fix_and_a_restart_ranks_as_the_card_did(world, t
 
 async def test_dead_sources_are_named_and_new_log_lines_are_shown_without_secrets(world, tmp_path):
     now, log = world.clock(), tmp_path / "fraud-check.log"
-    lines = [(-600, "ERROR cache miss 1"), (5, "ERROR cache miss 2")]
-    lines += [(5, f"ERROR model {n} refused key hunter2hunter2 password=abc") for n in range(4)]
+    lines = [(-600, "ERROR cache miss 1"), (-1, "ERROR cache miss 2")]
+    lines += [(0, "ERROR model 3 refused key hunter2hunter2 password=abc")] * 4
     log.write_text("".join(f"{(now + timedelta(seconds=s)).isoformat()} {t}\n" for s, t in lines))
     world.environ["MODEL_TOKEN"] = "hunter2hunter2"
     dead = {"url": f"http://127.0.0.1:{free_port()}"}
@@ -74,7 +75,7 @@ async def test_dead_sources_are_named_and_new_log_lines_are_shown_without_secret
     ):
         with pytest.raises(BadInput, match=fault):
             await replay.replay_from_history(
-                world.bot, world.bot.telemetry, [service], at, timedelta(0)
+                world.bot, world.bot.telemetry, DeepSources(), [service], at, timedelta(0)
             )
 
 

@@ -61,6 +61,8 @@ function suspectItem(suspect, index, ranking, chosen, href) {
         ...suspect.evidence,
         ...suspect.against.map((text) => [h("strong", {}, "Against: "), text]),
         ...suspect.changes.map(changeLine),
+        ...suspect.differences.map((text) => `New pods: ${text}`),
+        ...(suspect.trace ? [outside(`Example trace ${suspect.trace}`, suspect.trace_url)] : []),
       ]),
     ],
   );

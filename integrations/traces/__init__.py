@@ -1,0 +1,1 @@
+"""Spans from trace stores, sampled around an incident."""
