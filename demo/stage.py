@@ -11,7 +11,7 @@ from bot.settings import Settings
 
 @dataclass(frozen=True)
 class Post:
-    """One of the bot's messages, as it reads at this moment."""
+    """A message, as it reads at this moment."""
 
     id: str
     channel: str
@@ -75,7 +75,22 @@ class Stage(Protocol):
     async def mention(self, person: str, text: str, thread: Post | None = None) -> None:
         """Write to the bot in the main channel, or in a message's thread."""
 
+    async def write(self, person: str, text: str, where: str | Post) -> Post:
+        """Say something to the people in a channel, or in a message's thread."""
+
+    async def edit(self, person: str, post: Post, text: str) -> None:
+        """Change what that person wrote."""
+
     async def delete(self, post: Post) -> None: ...
+
+    async def join(self, person: str, channel: str) -> None:
+        """Arrive in a channel. On Discord, where nobody joins one, that is to say hello."""
+
+    def whispers(self, person: str) -> Sequence[Private]:
+        """Return what the bot showed that person alone, by any means that outlasts a reply."""
+
+    def withhold_messages(self) -> None:
+        """Take away the bot's leave to read channels' messages, before it connects."""
 
 
 async def until[T](found: Callable[[], T | None], what: str, timeout: float = 15) -> T:
@@ -92,6 +107,8 @@ def card_of(stage: Stage, incident: str) -> Post | None:
     cards = [
         post
         for post in stage.posts()
-        if f"{incident} · SEV" in post.text.partition("\n")[0] and " · opened " in post.text
+        if f"{incident} · SEV" in post.text.partition("\n")[0]
+        and " · opened " in post.text
+        and not post.channel.startswith("@")  # A catch-up begins in the same way.
     ]
     return cards[-1] if cards else None

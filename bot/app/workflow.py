@@ -13,7 +13,6 @@ from typing import NamedTuple
 from bot.app.context import Bot
 from bot.app.worker import DEADLINE, TaskHandler, Worker
 from graph.records.work import FollowUps, TaskKind, Transition
-from graph.text import secrets_in
 
 FOLLOW_UPS: FollowUps = {
     # From an alert to a card.
@@ -23,6 +22,8 @@ FOLLOW_UPS: FollowUps = {
     Transition.INCIDENT_CHANGED: [TaskKind.SHOW],
     Transition.INCIDENT_REVIEWED: [TaskKind.PLAN],
     Transition.REVIEW_DUE: [TaskKind.REVIEW],
+    Transition.RESPONSE_CHANGED: [TaskKind.REVIEW, TaskKind.REMIND],
+    Transition.REOPENED: [TaskKind.INVESTIGATE, TaskKind.REVIEW, TaskKind.REMIND],
     Transition.EVIDENCE_CHANGED: [TaskKind.INVESTIGATE],
     # From a proposal to a recovery.
     Transition.FIX_PROPOSED: [TaskKind.ESCALATE],
@@ -32,7 +33,7 @@ FOLLOW_UPS: FollowUps = {
     Transition.FIX_DROPPED: [TaskKind.PLAN],
     # Questions, and afterwards.
     Transition.QUESTION_ASKED: [TaskKind.ANSWER],
-    Transition.POSTMORTEM_DUE: [TaskKind.POSTMORTEM],
+    Transition.POSTMORTEM_DUE: [TaskKind.POSTMORTEM, TaskKind.OFFER_DEPENDENCIES],
     Transition.POSTMORTEM_WRITTEN: [TaskKind.FILE_ISSUE],
     Transition.REMEMBERED: [TaskKind.EMBED],
     # A deploy, an import, a freeze or a shift makes every open incident stale.
@@ -42,7 +43,12 @@ FOLLOW_UPS: FollowUps = {
         TaskKind.FIND_ACCOUNTS,
     ],
     Transition.SURROUNDINGS_CHANGED: [TaskKind.REVISIT],
-    Transition.INCIDENT_STALE: [TaskKind.INVESTIGATE, TaskKind.PLAN, TaskKind.SHOW],
+    Transition.INCIDENT_STALE: [
+        TaskKind.INVESTIGATE,
+        TaskKind.PLAN,
+        TaskKind.SHOW,
+        TaskKind.REMIND,
+    ],
     Transition.STARTED: [
         *(TaskKind.REFRESH_ROTAS, TaskKind.DROP_OLD_TRACES, TaskKind.REFRESH_SOURCES),
         *(TaskKind.DIGEST, TaskKind.GROUP, TaskKind.REVISIT, TaskKind.FIND_ACCOUNTS),
@@ -65,16 +71,19 @@ def task_table(bot: Bot) -> Mapping[str, TaskSpec]:
     from bot.app.maintenance import prune_store, snapshot
     from bot.assistant.questions import answer_in_chat
     from bot.assistant.second_opinion import give_second_opinion
+    from bot.catalogue.observed import record_observed_calls
     from bot.catalogue.rotas import refresh_rota
     from bot.catalogue.sources import SourceRefresher, drop_old_traces, find_accounts
     from bot.chat.publisher import Publisher
     from bot.history.memories import embed_memories
     from bot.history.retention import apply_retention
     from bot.incidents.checks import check_suspects, register_checks
+    from bot.incidents.dependencies import offer_dependencies
     from bot.incidents.grouping import group_alerts
     from bot.incidents.investigation import Investigator, revisit_open_incidents
     from bot.incidents.lifecycle import plan_and_notify, review_incident
     from bot.incidents.pager import Pager
+    from bot.incidents.reminders import remind_lead
     from bot.incidents.stand_down import stand_down
     from bot.reports.digest import send_digest
     from bot.reports.publication import IssueFiler, write_postmortem
@@ -85,7 +94,13 @@ def task_table(bot: Bot) -> Mapping[str, TaskSpec]:
 
     fixes, checker, platforms = bot.fixes, bot.fixes.checker, frozenset(bot.chats)
     investigator = Investigator(
-        bot, bot.telemetry, bot.logs, checker, bot.embedder, platforms, secrets_in(bot.environ)
+        bot,
+        bot.telemetry,
+        bot.deep_sources,
+        checker,
+        bot.embedder,
+        platforms,
+        partial(record_observed_calls, bot),
     )
     publisher = Publisher(bot, fixes, platforms)
     pager = Pager(bot, fixes, bot.pagerduty) if bot.pagerduty else None
@@ -114,12 +129,14 @@ def task_table(bot: Bot) -> Mapping[str, TaskSpec]:
         TaskKind.ESCALATE: TaskSpec(partial(page, fixes), HOUR),
         TaskKind.SYNC_PAGER: TaskSpec(pager.sync if pager else _skip, urgent=True),
         TaskKind.STAND_DOWN: TaskSpec(partial(stand_down, bot)),
+        TaskKind.REMIND: TaskSpec(partial(remind_lead, bot)),
         # Only `run` knows what a call that is cut off means for a fix, so it bounds its own.
         TaskKind.RUN: TaskSpec(partial(run, fixes), None),
         TaskKind.VERIFY: TaskSpec(partial(verify, fixes), HOUR),
         TaskKind.SECOND_OPINION: TaskSpec(partial(give_second_opinion, bot), thinking),
         TaskKind.ANSWER: TaskSpec(partial(answer_in_chat, bot, bot.chats), thinking),
         TaskKind.POSTMORTEM: TaskSpec(partial(write_postmortem, bot, bot.embedder, platforms)),
+        TaskKind.OFFER_DEPENDENCIES: TaskSpec(partial(offer_dependencies, bot, platforms)),
         TaskKind.FILE_ISSUE: TaskSpec(filer.file_issue, HOUR / 2),
         TaskKind.DIGEST: TaskSpec(partial(send_digest, bot, platforms), HOUR / 2),
         # It also asks for REGISTER_CHECKS.

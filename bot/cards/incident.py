@@ -21,10 +21,11 @@ from bot.cards.card import (
 )
 from bot.cards.fixes import fix_blocks
 from bot.cards.suspects import memory_lines, suspect_blocks
-from bot.views.phrases import change_summary, heading, phase
+from bot.views.phrases import change_summary, heading, phase, responder_phrases
 from graph.records.catalogue import Catalogue
 from graph.records.checks import Observation
 from graph.records.incidents import IncidentState, Investigation
+from graph.records.places import environments_of
 from graph.records.proposals import Freeze
 from graph.records.signals import distinct, stale_among, tally
 from graph.records.time import ago, format_duration
@@ -70,9 +71,9 @@ def incident_card(
         blocks += [Divider(), *fixes]
     why = Button("Why?", "why", state.id)
     others = [why] if state.suspects else []
-    if state.is_open and (state.recovered or not state.firing):
+    if state.is_open and (state.recovered or not _is_live(state) or incident.mitigated_at):
         others.insert(0, Button("Resolve", "resolve", state.id, "primary"))
-    elif state.is_open and not incident.acknowledged_at and not state.proposals:
+    elif state.is_open and not (state.proposals_in("proposed") or state.fixes_under_way):
         others.insert(0, Button("I'm on it", "ack", state.id))
     elif not state.is_open and not (incident.cause or incident.cause_note):
         others.insert(0, Button("Confirm the cause", "resolve", state.id))
@@ -120,21 +121,28 @@ def _worst_first(observations: Sequence[Observation]) -> list[Observation]:
 def _tone(state: IncidentState) -> Literal["alarm", "warning", "good"]:
     if not state.is_open or state.recovered:
         return "good"
-    if not state.firing:
+    if not _is_live(state):
         return "warning" if stale_among(state.alerts) else "good"
-    return "alarm" if state.incident.severity <= 2 else "warning"
+    calmer = state.incident.severity > 2 or state.incident.mitigated_at
+    return "warning" if calmer else "alarm"
+
+
+def _is_live(state: IncidentState) -> bool:
+    """Tell whether alerts fire. A flapping one counts as firing between its firings too."""
+    return bool(state.firing) or state.incident.flapping
 
 
 def _status_line(state: IncidentState) -> Line:
     incident = state.incident
     real = [alert for alert in distinct(state.alerts) if alert.source != "person"]
     every, firing = tally(real), tally(alert for alert in real if alert.status == "firing")
-    parts = [count(every, "alert") + (f", {firing:,} firing" if firing < every else "")]
-    parts = parts if real else [f"reported by {incident.opened_by}"]
-    if incident.lead:
-        parts.append(f"lead: {incident.lead}")
-    elif incident.acknowledged_by:
-        parts.append(f"{incident.acknowledged_by} is on it")
+    partly = firing < every and not incident.flapping
+    parts = [count(every, "alert") + (f", {firing:,} firing" if partly else "")]
+    if not real and state.alerts:  # A report's name says whose it is.
+        parts = [state.alerts[0].name.replace("Reported", "reported", 1)]
+    if places := environments_of(state.alerts):
+        parts.insert(0, shorten(format_list(places, 3), 80))
+    parts += responder_phrases(incident)
     return (Bold(phase(state)), f" · {' · '.join(parts)} · opened ", Time(incident.opened_at))
 
 
@@ -145,6 +153,11 @@ def _console_link(data: IncidentCardData) -> Line:
 
 def _ending(state: IncidentState) -> Iterator[Block]:
     incident = state.incident
+    if incident.mitigated_at and state.is_open:
+        how = f": {incident.mitigation}" if incident.mitigation else "."
+        yield section(
+            ("Mitigated at ", Time(incident.mitigated_at), f", says {incident.mitigated_by}{how}")
+        )
     if incident.resolved_at:
         took = format_duration(incident.resolved_at - incident.opened_at)
         who = f"Resolved by {incident.resolved_by}" if incident.resolved_by else "Closed"
@@ -167,7 +180,7 @@ def _findings(data: IncidentCardData, picture: Picture | None) -> Iterator[Block
         return
     confirmed = state.incident.cause or state.incident.cause_note
     if diagnosis.verdict == "insufficient_evidence" and not confirmed:
-        live = state.is_open and state.firing
+        live = state.is_open and _is_live(state)
         checks = [f"• {check}" for check in diagnosis.next_checks[:3]] if live else []
         yield section(
             (Bold("Not enough evidence to name a cause."), " Check next:" if checks else ""),
@@ -176,7 +189,7 @@ def _findings(data: IncidentCardData, picture: Picture | None) -> Iterator[Block
     if not state.suspects:
         yield section(*_alert_lines(state), *memory_lines(state, data.catalogue))
     else:
-        if state.recovered or not state.firing:
+        if state.recovered or not _is_live(state):
             yield section("As it was found during the incident:", small=True)
         yield from suspect_blocks(state, state.investigation, data.catalogue, picture)
     if gaps := (*state.investigation.gaps, *state.investigation.log_gaps):

@@ -63,6 +63,7 @@ class Channels:
                 channel = await self.chat.open_channel(placement.name, heading(state))
             except ChatRefused as refusal:
                 return await self.use_main_channel(placement, refusal)
+            placement = await self.update(placement, {"topic": heading(state)})
             return await self._move(state, placement, channel)
         return await self.default_to_main(placement)
 
@@ -96,6 +97,16 @@ class Channels:
         if placement.channel != main:
             values |= {"channel": main, **unposted(placement)}
         return await self.update(placement, values)
+
+    async def update_topic(self, state: IncidentState, placement: CardPlacement) -> CardPlacement:
+        """Keep the topic of an incident's own channel true to its severity and title."""
+        if not (placement.own_channel and state.is_open) or placement.topic == heading(state):
+            return placement
+        try:
+            await self.chat.set_topic(str(placement.channel), heading(state), f"{state.id} · SEV")
+        except ChatRefused as refusal:
+            log.warning("could not set the topic", incident=state.id, reason=str(refusal))
+        return await self.update(placement, {"topic": heading(state)})
 
     async def announce(self, state: IncidentState, placement: CardPlacement) -> CardPlacement:
         """Keep one line in the main channel true: the incident, its channel, and if it is over."""
@@ -136,6 +147,8 @@ class Channels:
         for team, service in list(reversed(by_team.items()))[:MOST_INVITED_SERVICES]:
             if team:
                 people += await fixes.first_on_call(service, state.id)
+        for team in state.incident.summoned:
+            people += await on_call_for_team(fixes, team, state.id)
         accounts = [catalogue.accounts_of(person).get(self.chat.platform) for person in people]
         accounts.append(placement.opener)
         new = [a for a in dict.fromkeys(accounts) if a and a not in placement.invited]
@@ -161,6 +174,8 @@ class Channels:
         shared = False
         with suppress(ChatRefused):
             shared = channel == await self.chat.find_channel(self.chat.main_channel)
+        if channel != placement.channel:
+            placement = await self.update(placement, {"adopted": True})
         return await self._move(state, placement, channel, shared=shared)
 
     async def _move(
@@ -194,6 +209,15 @@ class Channels:
             card=to_text(say(text)),
         )
         await queries.queue(self.tenant.store, [message])
+
+
+async def on_call_for_team(fixes: FixContext, team: str, incident: str) -> list[str]:
+    """Return a team's first on-call. Where it owns a service, handovers are followed."""
+    catalogue = await fixes.catalogue()
+    if service := next((s for s in catalogue.services if catalogue.team_of(s) == team), None):
+        return await fixes.first_on_call(service, incident)
+    shifts = catalogue.on_call(team, fixes.clock())
+    return [shift.person for shift in shifts if shift.level == shifts[0].level]
 
 
 def cards_can_move(tenant: Tenant) -> bool:

@@ -9,6 +9,8 @@ STILL_WORKING = "Still working on it. If no answer follows, it may not have coun
 STILL_WORKING_CARD = say(STILL_WORKING)
 """Shown before a slow click is acknowledged, after which the platform would report no failure."""
 
+UNHEARD = "so what people say in an incident's channel does not reach its timeline"
+
 QUESTION_MEMORY = timedelta(days=1)
 """How long a question is sure to be remembered as answered. The store keeps ids for longer."""
 

@@ -54,6 +54,9 @@ class Chat(Protocol):
     async def open_channel(self, name: str, topic: str) -> str:
         """Create the channel, or join it if it exists, and return its id."""
 
+    async def set_topic(self, channel: str, topic: str, replacing: str) -> None:
+        """Change a channel's topic if it starts with `replacing`, and so is not a person's."""
+
     async def invite(self, channel: str, accounts: Sequence[str]) -> None:
         """Bring people in. Those who are there already, or cannot be found, are skipped."""
 

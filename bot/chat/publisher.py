@@ -21,15 +21,18 @@ from bot.chat.pages import is_critical, is_page_lane, page_lane, send_pages, unf
 from bot.chat.platform import Chat, ChatDown, ChatLocation, ChatRefused, MessageGone
 from bot.chat.rate_limits import giving_way
 from bot.tenant import Tenant
+from bot.views.phrases import phase
 from graph.queries import authority, incidents, tasks
 from graph.queries import chat as queries
 from graph.queries.tasks import GENERAL_LANE
 from graph.records.base import digest
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Event, IncidentState
+from graph.records.signals import tally
 from graph.records.work import (
     PAGE_KINDS,
     STAND_DOWN,
+    SUMMONED,
     CardPlacement,
     Message,
     Task,
@@ -70,7 +73,7 @@ class Publisher:
         events = await queries.unsent_events(store, lane)
         needless: set[str] = set()
         repeats = any(event.kind in REPEATED_KINDS for event in events)
-        needs_state = repeats or any(event.direct for event in events)
+        needs_state = repeats or any(event.direct or event.teams for event in events)
         state = await incidents.load_state(store, lane) if needs_state else None
         if state and repeats:
             needless = repeated_events(state, await incidents.timeline(store, lane))
@@ -171,6 +174,10 @@ class Publisher:
                     placement = await _show_card(channels, data, picture, placement)
             except ChatDown as down:
                 again = retry_time(tenant, chat, down)
+            try:
+                placement = await channels.update_topic(state, placement)
+            except ChatDown as down:
+                again = min(filter(None, (again, retry_time(tenant, chat, down))))
         except ChatRefused as refusal:
             # Even the main channel refuses. Direct messages can still reach people.
             log.error("the card cannot be shown", incident=state.id, reason=str(refusal))
@@ -232,6 +239,14 @@ def _messages(
         fields = {"key": key, "platform": platform, "lane": lane, "to": to, "address": address}
         return Message.model_validate({**fields, "card": to_text(card)})
 
+    def page(to: str, address: str) -> Message:
+        sent = message(to, text, address)
+        if not state or event.kind not in (*PAGE_KINDS, STAND_DOWN):
+            return sent
+        own = page_lane(state, address, by_hand=event.kind == SUMMONED)
+        fields = {"lane": own, "incident": state.id, "stands_down": event.kind == STAND_DOWN}
+        return sent.model_copy(update=fields)
+
     text = say(event.text)
     if event.in_thread and lane != GENERAL_LANE:
         called = () if shadow else mentions(event.mention, catalogue, last=", ")
@@ -242,14 +257,10 @@ def _messages(
         return
     for person in event.direct:
         if account := catalogue.accounts_of(person).get(platform):
-            direct = message("direct", text, account)
-            if state and event.kind in (*PAGE_KINDS, STAND_DOWN):
-                page = {"lane": page_lane(state, account), "incident": state.id}
-                direct = direct.model_copy(update=page | {"stands_down": event.kind == STAND_DOWN})
-            yield direct
+            yield page("direct", account)
     for team in filter(None, map(catalogue.teams.get, event.teams)):
         if channel := team.channel_on(platform):
-            yield message("channel", text, channel)
+            yield page("channel", channel)
 
 
 def _worth_showing(state: IncidentState, placement: CardPlacement) -> bool:
@@ -276,11 +287,26 @@ async def _show_card(
     return await _put(channels, data, picture, placement)
 
 
+def _essentials(data: IncidentCardData, placement: CardPlacement) -> object:
+    """Return what must change for a flapping incident's card to be edited."""
+    state = data.state
+    return (
+        state.incident.model_dump(exclude={"quiet_since", "investigation", "rechecks", "told"}),
+        [(cause.service, cause.strength) for cause in state.causes],
+        [proposal for proposal in state.proposals if proposal.state != "superseded"],
+        tally(state.alerts),
+        state.investigation and state.investigation.rechecks,
+        data.freeze,
+        placement.notice,
+    )
+
+
 async def _put(
     channels: Channels, data: IncidentCardData, picture: Picture | None, placement: CardPlacement
 ) -> CardPlacement:
     card = incident_card(data, picture if placement.message else None, placement.notice)
-    shown, place = digest(to_text(card)), ChatLocation(str(placement.channel))
+    place, flapping = ChatLocation(str(placement.channel)), phase(data.state) == "flapping"
+    shown = digest(_essentials(data, placement) if flapping else to_text(card))
     if not placement.message:
         tried_at = placement.tried_at
         if not tried_at:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from bot.cards.card import Card, Form
@@ -18,6 +18,21 @@ class CommandRequest:
     """The platform's id for the event. A redelivery has the same one, and gets no reply."""
     actor: Actor
     place: ChatLocation
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The platform's names for the accounts that the text mentions."""
+
+
+@dataclass(frozen=True)
+class ChatMessage:
+    """Something that a person wrote for other people, in a channel or thread."""
+
+    id: str
+    """The same for each edit of it, and unique across platforms."""
+    text: str
+    url: str | None = None
+    private: bool = False
+    """Not every member can read its channel."""
+    edited: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,15 @@ class Commands(Protocol):
 
     async def joined(self, request: CommandRequest, *, bot: bool = False) -> CommandReply | None:
         """Greet an actor who joined a channel or, with `bot`, invited the bot to one."""
+
+    async def listens(self, platform: str, place: ChatLocation, message: str) -> bool:
+        """Tell whether `said` has any use for a message, before its author is looked up."""
+
+    async def said(self, request: CommandRequest, message: ChatMessage) -> CommandReply | None:
+        """Take a new or edited message that is not for the bot. Any reply is private."""
+
+    async def unsaid(self, platform: str, message: str) -> None:
+        """Forget the `ChatMessage` with this id, which was deleted."""
 
     async def deleted(self, platform: str, message: str) -> None:
         """Note that a message was deleted, in case it was a card."""

@@ -24,7 +24,7 @@ _SPELT_OUT = re.compile(
     r"(?i)(?<!\S)(\d+) ?(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)eek)s?"
     r"(?!\S| ago)"
 )
-_MENTION = re.compile(r"<@!?([^>|]+)(?:\|[^>]*)?>")
+MENTION = re.compile(r"<@!?([^>|]+)(?:\|[^>]*)?>")
 
 
 class CommandError(Exception):
@@ -63,7 +63,7 @@ class Invocation:
     @property
     def prose(self) -> str:
         """Return the text, with mentions turned into names."""
-        return _MENTION.sub(lambda found: self.name_for(found[0]), self.text)
+        return MENTION.sub(lambda found: self.name_for(found[0]), self.text)
 
     @property
     def slash(self) -> str:
@@ -142,13 +142,20 @@ class Invocation:
 
     def person_for(self, word: str) -> str | None:
         """Return the person meant by a mention, an id, a name or an email address."""
-        if found := _MENTION.fullmatch(word.strip()):
+        if found := MENTION.fullmatch(word.strip()):
             return self.catalogue.person_behind(self.request.actor.platform, found[1])
         return self.catalogue.person_named(word)
 
     def name_for(self, word: str) -> str:
         person = self.person_for(word)
-        return self.catalogue.name_of(person) if person else _MENTION.sub(r"\1", word)
+        if person:
+            return self.catalogue.name_of(person)
+        return MENTION.sub(lambda found: self.request.names.get(found[1], found[1]), word)
+
+    def can_name(self, word: str) -> bool:
+        """Tell whether a word is a mention of someone whose name the platform gave."""
+        found = MENTION.fullmatch(word.strip())
+        return found is not None and found[1] in self.request.names
 
 
 @dataclass(frozen=True)

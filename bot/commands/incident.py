@@ -1,9 +1,9 @@
 """Commands that open, work on, reshape and end an incident, and mute its alerts."""
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from difflib import get_close_matches
 from uuid import uuid4
 
@@ -12,6 +12,7 @@ from bot.cards.card import Block, Button, Buttons, Card, Form, FormField, say, s
 from bot.cards.fixes import LONGEST_LABEL
 from bot.chat.channels import cards_can_move
 from bot.chat.requests import CommandReply
+from bot.commands import hints
 from bot.commands.call import (
     CommandError,
     Invocation,
@@ -21,13 +22,14 @@ from bot.commands.call import (
     reply,
     take_duration,
 )
+from bot.commands.roles import record
 from bot.history.memories import fixes_that_worked
 from bot.incidents.grouping import wait_for_grouping
 from bot.incidents.lifecycle import LONGEST_TITLE, severity_of, title_for
 from bot.views.incident import MOST_DETAILED, suspect_views
 from graph.queries import alerts, chat, incidents
 from graph.records.base import digest
-from graph.records.incidents import Event, IncidentState, Mute
+from graph.records.incidents import IncidentState, Mute
 from graph.records.signals import Alert, tally
 from graph.records.time import format_duration
 from graph.records.work import CardPlacement, Transition
@@ -36,7 +38,7 @@ from graph.text import count, format_list, shorten
 _OTHER_CAUSE = "-"
 _NO_FIX = "none"
 MOST_FIXES_ASKED = 4
-LONGEST_NOTE = 2000
+CAUSE_FORM_WAIT = timedelta(minutes=5)
 DEFAULT_MUTE = timedelta(hours=1)
 LONGEST_MUTE = timedelta(days=30)
 
@@ -68,17 +70,19 @@ async def open_incident(call: Invocation) -> CommandReply:
 
 
 async def open_from_form(call: Invocation) -> CommandReply:
-    name = call.answers.get("service", "").strip()
-    service = call.service(name) if name else _service_named_in(call.answers.get("title", ""), call)
+    name, title = call.answers.get("service", "").strip(), call.answers.get("title", "")
+    # A form cannot be shown again with its text, so a mistyped service must not refuse it.
+    known = call.catalogue.service_named(name)
+    service = known or _service_named_in(title, call)
     # A submitted form may not say which channel it was opened in, so its value does.
     there = replace(
         call, request=replace(call.request, place=replace(call.request.place, channel=call.value))
     )
-    return reply(
-        await _open(
-            there, service, call.answers.get("title", ""), call.answers.get("where") == "here"
-        )
-    )
+    opened = await _open(there, service, title, call.answers.get("where") == "here")
+    if name and not known:
+        near = did_you_mean(call.catalogue.services_like(name))
+        opened += f" I know no service called {shorten(name, 80)}.{near}"
+    return reply(opened)
 
 
 @command("here [incident]", "Make this channel an incident's channel", aliases=("adopt",))
@@ -122,7 +126,8 @@ async def resolve_with_cause(call: Invocation, *, replacing: bool) -> CommandRep
         return await _close(
             call, state, kept, " ".join(words), perhaps=named or state.incident.cause
         )
-    done = await _store_cause(call, state, None, "") + " " if state.is_open else ""
+    due = call.now + CAUSE_FORM_WAIT
+    done = await _store_cause(call, state, None, "", due) + " " if state.is_open else ""
     suspects = suspect_views(state.suspects, call.catalogue)[:MOST_DETAILED]
     offer = f" The suspects were {format_list([s.service for s in suspects])}." if suspects else ""
     how = f"{call.slash} resolve {state.id} SERVICE: WHAT HAPPENED"
@@ -153,9 +158,12 @@ async def confirm_cause(call: Invocation) -> CommandReply:
         raise CommandError(f"{state.id} has been reopened meanwhile.")
     fix = call.answers.get("fix", "")
     if fix in dict(_fixes_run(state)):
-        said = [await _store_cause(call, state, cause, note)] if cause or note else []
+        due = state.incident.cause_due  # The postmortem waits for the second write too.
+        said = [await _store_cause(call, state, cause, note, due), " "] if cause or note else []
         return reply(*said, await _store_fix(call, state, fix))
     if not cause and not note:
+        write = call.store.after(Transition.POSTMORTEM_DUE, state.id)
+        await incidents.update(call.store, state.id, {"cause_due": None}, [], write, status=None)
         return reply(f"The cause of {state.id} stays unconfirmed.")
     return await _close(call, state, cause, note)
 
@@ -224,15 +232,6 @@ async def split(call: Invocation) -> CommandReply:
     return reply(told.text)
 
 
-@command("ack [incident]", "Say that you are on it", aliases=("acknowledge",))
-async def acknowledge(call: Invocation) -> CommandReply:
-    state = await call.open_state()
-    if state.incident.acknowledged_by:
-        return reply(f"{state.incident.acknowledged_by} is already on {state.id}.")
-    values = {"acknowledged_at": call.now, "acknowledged_by": call.who}
-    return await _record(call, state, values, call.event("ack", f"{call.who} is on it."))
-
-
 @command("severity level [incident]", "Set the severity, from 1 (worst) to 4", aliases=("sev",))
 async def severity(call: Invocation) -> CommandReply:
     state = await call.open_state()
@@ -240,34 +239,7 @@ async def severity(call: Invocation) -> CommandReply:
     if not found:
         raise CommandError(f"Give a severity from 1 (worst) to 4: {call.slash} severity 2")
     event = call.event("severity", f"{call.who} set the severity to SEV{found[1]}.")
-    return await _record(call, state, {"severity": int(found[1]), "severity_by": call.who}, event)
-
-
-@command("lead [person] [incident]", "Lead the incident, or name who does", aliases=("commander",))
-async def lead(call: Invocation) -> CommandReply:
-    state = await call.open_state()
-    myself = call.text.lower() in ("", "me")
-    name = call.who if myself else shorten(call.name_for(call.text), 80)
-    person = None if myself else call.person_for(call.text)
-    if not person and call.text.startswith("<@"):
-        raise CommandError(f"They are not in the catalogue. Ask them to type: {call.slash} lead")
-    text = f"{name} is leading." if myself else f"{call.who} made {name} the lead."
-    event = call.event("lead", text, mention=(person,) if person else ())
-    return await _record(call, state, {"lead": name}, event)
-
-
-@command("note text [incident]", "Add a line to the timeline")
-async def note(call: Invocation) -> CommandReply:
-    words = _required_text(call, "note restarted the cache by hand")
-    state = await call.state()
-    return await _record(call, state, {}, call.event("note", f"Note from {call.who}: {words}"))
-
-
-@command("update text [incident]", "Post a status update, in the main channel too")
-async def update(call: Invocation) -> CommandReply:
-    words = _required_text(call, "update checkout is recovering; next update in 30 min")
-    event = call.event("update", f"Update from {call.who}: {words}", in_main=True)
-    return await _record(call, await call.state(), {}, event)
+    return await record(call, state, {"severity": int(found[1]), "severity_by": call.who}, event)
 
 
 @command(
@@ -299,6 +271,8 @@ async def rule_out(call: Invocation) -> CommandReply:
     suspects = [suspect.service for suspect in state.suspects]
     service = name if name in suspects else call.service(name.rstrip(":,"))
     text = f"{call.who} ruled out {service}" + (f": {shorten(reason, 300)}" if reason else ".")
+    if named := [one for one in state.incident.hints if one.service == service and not one.caller]:
+        await hints.withdraw(call, state, named, call.who)
     await incidents.recheck(call.store, state.id, call.event("ruled_out", text), out=service)
     return reply(f"Ruled out {service} for {state.id}. To undo: {call.slash} recheck {service}")
 
@@ -467,11 +441,18 @@ async def _store_fix(call: Invocation, state: IncidentState, fix: str) -> str:
     what = "none of my fixes" if fix == _NO_FIX else state.proposal(fix).summary
     event = call.event("fixed_by", f"{call.who} said what cured {state.id}: {what}.")
     remember = call.store.after(Transition.POSTMORTEM_DUE, state.id)
-    await incidents.update(call.store, state.id, {"fixed_by": fix}, [event], remember, status=None)
+    values = {"fixed_by": fix, "cause_due": None}
+    await incidents.update(call.store, state.id, values, [event], remember, status=None)
     return event.text
 
 
-async def _store_cause(call: Invocation, state: IncidentState, cause: str | None, note: str) -> str:
+async def _store_cause(
+    call: Invocation,
+    state: IncidentState,
+    cause: str | None,
+    note: str,
+    cause_due: datetime | None = None,
+) -> str:
     earlier = state.incident
     if earlier.fixed_by and (state.is_open or earlier.cause not in (None, cause)):
         # That was said of another cause.
@@ -494,23 +475,10 @@ async def _store_cause(call: Invocation, state: IncidentState, cause: str | None
         cause=cause,
         note=note or None,
         blamed=next(iter(undone), None),
+        cause_due=cause_due,
     ):
         raise CommandError(f"Someone has just changed {state.id}. Look again.")
     return text
-
-
-def _required_text(call: Invocation, example: str) -> str:
-    if not call.text:
-        raise CommandError(f"Add what you want to say. For example: {call.slash} {example}")
-    return shorten(call.prose, LONGEST_NOTE)
-
-
-async def _record(
-    call: Invocation, state: IncidentState, values: Mapping[str, object], event: Event
-) -> CommandReply:
-    review = call.store.after(Transition.REVIEW_DUE, state.id)
-    await incidents.update(call.store, state.id, values, [event], review, status=None)
-    return CommandReply(say(f"{state.id}: {event.text}"), echoes=state.id)
 
 
 def _alert_and_service(

@@ -7,14 +7,15 @@ from bot.assistant.answers import Question, answer_card
 from bot.assistant.models import endpoints
 from bot.assistant.questions import ask_now, asked_by, new_run
 from bot.cards.card import Bold, Card, section
-from bot.cards.details import list_card, timeline_card, why_card
+from bot.cards.details import list_card, why_card
 from bot.cards.incident import incident_card
+from bot.cards.timeline import MOST_REMARKS, timeline_card
 from bot.chat.publisher import card_data, repeated_events
 from bot.chat.requests import CommandReply
 from bot.commands.call import CommandError, Invocation, command, reply, take_duration
 from bot.reports.digest import digest_up_to_now, render_digest
 from bot.tools.whatif import simulate
-from graph.queries import chat, incidents, runs
+from graph.queries import chat, incidents, remarks, runs
 from graph.records.base import BadInput
 from graph.records.runs import Run
 from graph.records.work import Transition
@@ -48,7 +49,12 @@ async def timeline(call: Invocation) -> CommandReply:
     events = await incidents.timeline(call.store, state.id)
     repeats = repeated_events(state, events)
     shown = [event for event in events if event.id not in repeats]
-    return CommandReply(timeline_card(state, shown, call.catalogue))
+    here, guest = call.request.place.channel, call.request.actor.guest
+    said = await remarks.remarks_of(
+        call.store, state.id, channel=here, guest=guest, most=MOST_REMARKS
+    )
+    total = await remarks.count_remarks(call.store, state.id, channel=here, guest=guest)
+    return CommandReply(timeline_card(state, shown, call.catalogue, said, total - len(said)))
 
 
 @command("list [all]", "Open incidents; add 'all' for past ones", reads_only=True, aliases=("ls",))

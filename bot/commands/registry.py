@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from bot.chat.requests import CommandReply
-from bot.commands import fix, incident, oncall, postmortem, query
+from bot.commands import fix, hints, incident, oncall, postmortem, query, roles
 from bot.commands.call import Command, Invocation
 
 type CommandHandler = Callable[[Invocation], Awaitable[CommandReply | None]]
@@ -20,11 +20,19 @@ GROUPS: Mapping[str, Sequence[Command]] = {
         query.whatif,
     ),
     "Respond": (
-        incident.acknowledge,
+        roles.acknowledge,
+        roles.lead,
+        roles.role,
+        roles.page,
         incident.severity,
-        incident.lead,
-        incident.note,
-        incident.update,
+        roles.title,
+        roles.note,
+        roles.update,
+        roles.mitigated,
+    ),
+    "Find and fix": (
+        hints.hint,
+        hints.retract,
         incident.rule_out,
         incident.recheck,
         fix.propose,
@@ -66,7 +74,9 @@ VERDICTS: Mapping[str, CommandHandler] = {
 }
 BUTTONS: Mapping[str, CommandHandler] = {
     "why": query.why,
-    "ack": incident.acknowledge,
+    "ack": roles.acknowledge,
+    "take-back": hints.take_back,
+    "keep-dependency": hints.keep_dependency,
     "resolve": incident.resolve,
     "cause": incident.confirm_cause,
     "cause-was": incident.confirm_service,

@@ -1,27 +1,27 @@
 """The command router: reads typed words or a click, and runs the command that they name."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from difflib import get_close_matches
+from functools import partial
 
 import structlog
 
 from bot.app.quotas import QuotaCounter, QuotaExceeded
 from bot.cards.card import Bold, Button, Buttons, Card, Code, Line, section
-from bot.cards.details import catch_up_card
 from bot.cards.wire import to_text
 from bot.chat.channels import cards_can_move, unposted
-from bot.chat.publisher import card_data
-from bot.chat.requests import CommandReply, CommandRequest, CommandUsage
-from bot.commands import query
+from bot.chat.platform import ChatLocation
+from bot.chat.requests import ChatMessage, CommandReply, CommandRequest, CommandUsage
+from bot.commands import hints, query, room
 from bot.commands.call import Command, CommandError, Invocation, did_you_mean, incident_id, reply
 from bot.commands.registry import BUTTONS, BY_NAME, COMMANDS, GROUPS, VERDICTS, CommandHandler
+from bot.commands.statements import read_statement
 from bot.tools.context import ToolContext
 from bot.tools.tool import UnknownService
-from graph.queries import alerts, chat, incidents, tasks
+from graph.queries import alerts, chat, incidents, remarks, tasks
 from graph.records.catalogue import normalise_name
 from graph.records.people import Actor
 from graph.records.work import Message
@@ -34,7 +34,6 @@ _NOT_AN_ARGUMENT = frozenset(
 )
 _FREE_TEXT = frozenset(("title", "text", "cause", "reason", "question"))
 LONGEST_TEXT = 8000
-CATCH_UP_AFTER = timedelta(minutes=2)
 MOST_SUGGESTIONS = 25
 
 log = structlog.get_logger()
@@ -75,8 +74,7 @@ class CommandRouter:
     async def mention(self, request: CommandRequest, text: str) -> None:
         """Answer a question, or run a command: Slack's threads have no slash commands."""
         text = _sanitise(text)
-        act: CommandHandler = _run_command if is_command(text, BY_NAME) else _ask
-        if request.actor.bot or not (answer := await self._handle(request, act, text)):
+        if request.actor.bot or not (answer := await self._handle(request, _answer, text)):
             return
         place, platform, store = request.place, request.actor.platform, self._context.store
         message = Message(
@@ -97,7 +95,24 @@ class CommandRouter:
     async def joined(self, request: CommandRequest, *, bot: bool = False) -> CommandReply | None:
         if request.actor.outsider or request.actor.bot:
             return None
-        return await self._handle(request, _offer_incidents if bot else _catch_up)
+        return await self._handle(request, _offer_incidents if bot else room.catch_up)
+
+    async def listens(self, platform: str, place: ChatLocation, message: str) -> bool:
+        try:
+            listening = await room.incident_listening(self._context, platform, place)
+            return bool(listening or await remarks.load(self._context.store, message))
+        except StoreDown as down:
+            log.error("a message met a store that is down", reason=str(down))
+            return False
+
+    async def said(self, request: CommandRequest, message: ChatMessage) -> CommandReply | None:
+        act = partial(room.reword if message.edited else room.hear, message=message)
+        return await self._overhear(request, act)
+
+    async def unsaid(self, platform: str, message: str) -> None:
+        # A platform does not say who deleted a message.
+        request = CommandRequest(message, Actor(platform=platform, id=""), ChatLocation(""))
+        await self._overhear(request, partial(room.forget, message=message))
 
     async def deleted(self, platform: str, message: str) -> None:
         store = self._context.store
@@ -131,6 +146,15 @@ class CommandRouter:
             "level": ["1", "2", "3", "4"],
             "duration": ["30m", "1h", "4h", "12h", "1d"],
         }.get(argument, [])
+
+    async def _overhear(self, request: CommandRequest, act: CommandHandler) -> CommandReply | None:
+        """Act on what was not said to the bot, and so must get no word of a failure."""
+        try:
+            catalogue = await self._context.catalogue()
+            return await act(Invocation(self._context, self._quotas, request, catalogue))
+        except Exception:
+            log.exception("a message could not be followed")
+            return None
 
     async def _handle(
         self, request: CommandRequest, act: CommandHandler, text: str = ""
@@ -185,7 +209,9 @@ def is_command(text: str, commands: Mapping[str, Command]) -> bool:
     if verb != command.usage.name and verb != "sev":
         return False
     if words[0] in _NOT_AN_ARGUMENT and not (verb == "note" or (verb, *words) == ("lead", "me")):
-        return verb == "update" and words[0] not in ("me", "us")
+        return verb in ("hint", "retract") or (verb == "update" and words[0] not in ("me", "us"))
+    if verb in ("mitigated", "role", "title") and words[0] in ("yet", "or", "when", "of", "for"):
+        return False
     arguments = [name.strip("[]") for name in command.usage.arguments if name != "[incident]"]
     if command.reads_only:
         return words[0] in ("handover", "take") or len(words) <= len(arguments)
@@ -220,6 +246,8 @@ async def _run_command(call: Invocation) -> CommandReply:
         about = BY_NAME.get(rest.lower())
         return reply(*_usage_line(about.usage, f"{call.slash} ")) if about else _help(call.slash)
     if not (command := BY_NAME.get(name)):
+        if taught := await _teach(call, call.service):
+            return taught
         near = get_close_matches(name[:40], [*BY_NAME, "help"], 1)
         hint = did_you_mean([BY_NAME[n].usage.name if n in BY_NAME else n for n in near])
         raise CommandError(
@@ -230,10 +258,25 @@ async def _run_command(call: Invocation) -> CommandReply:
     return await command.run(replace(call, text=text, named=named))
 
 
-async def _ask(call: Invocation) -> None:
+async def _answer(call: Invocation) -> CommandReply | None:
+    """Take a mention as a command, a hint, or else a question."""
+    if is_command(call.text, BY_NAME):
+        return await _run_command(call)
     _admit(call.request.actor, reads_only=True)
+    if taught := await _teach(call, call.catalogue.service_named):
+        return taught
     verb, rest = first_word(call.text)
     await query.ask_in_chat(replace(call, text=rest) if verb.lower() == "ask" else call)
+    return None
+
+
+async def _teach(call: Invocation, known: Callable[[str], str | None]) -> CommandReply | None:
+    """Run `hint` if the words are one, about services that are `known`."""
+    named, text = take_incident(hints.hint.usage, call.text)
+    if not read_statement(text, known):
+        return None
+    _admit(call.request.actor, reads_only=False)
+    return await hints.hint(replace(call, text=text, named=named))
 
 
 def _admit(actor: Actor, *, reads_only: bool) -> None:
@@ -259,18 +302,6 @@ def _usage_line(usage: CommandUsage, before: str = "") -> Line:
     literal = {"[all]": "[all]", "[into]": "[into INCIDENT]"}
     shown = [literal.get(a, a.upper()) for a in usage.arguments if a != "[incident]"]
     return (Code(before + " ".join([usage.name, *shown])), f"  {usage.summary}")
-
-
-async def _catch_up(call: Invocation) -> CommandReply | None:
-    incident = await call.here()
-    state = await call.incident(incident) if incident else None
-    if not state or not state.is_open:
-        return None
-    # Those on call are brought in at the start, right under the card. They are not late.
-    on_call = any(s.person == call.person and s.covers(call.now) for s in call.catalogue.shifts)
-    if on_call and call.now - state.incident.opened_at < CATCH_UP_AFTER:
-        return None
-    return CommandReply(catch_up_card(await card_data(call.context, state)))
 
 
 async def _offer_incidents(call: Invocation) -> CommandReply | None:

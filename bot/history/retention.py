@@ -54,9 +54,11 @@ async def apply_retention(tenant: Tenant, _: str = "") -> datetime | None:
     for kind, before in cutoffs.items():
         while batch := await retention.due(store, kind, before, in_use, now, _BATCH):
             # On disk first: a crash between the two leaves a copy too many, never too few.
-            path = await asyncio.to_thread(_archive, _folder(tenant), kind, now, batch.values())
+            # Messages get no copy, since their authors could not delete them from it.
+            if kind != "messages":
+                path = await asyncio.to_thread(_archive, _folder(tenant), kind, now, batch.values())
+                log.info("archived", kind=kind, count=len(batch), file=str(path))
             await retention.remove(store, kind, before, in_use, [*batch])
-            log.info("archived", kind=kind, count=len(batch), file=str(path))
     await retention.unmark(store, now)
     for kind, before in cutoffs.items():
         await retention.mark(store, kind, before, in_use, now + GRACE_PERIOD)
@@ -68,7 +70,12 @@ async def apply_retention(tenant: Tenant, _: str = "") -> datetime | None:
 
 def _cutoffs(tenant: Tenant) -> dict[Aging, datetime]:
     kept, now = tenant.settings.memory.retention, tenant.clock()
-    return {"alerts": now - kept.alerts, "runs": now - kept.steps, "memories": now - kept.memories}
+    return {
+        "alerts": now - kept.alerts,
+        "runs": now - kept.steps,
+        "memories": now - kept.memories,
+        "messages": now - kept.messages,
+    }
 
 
 async def _in_use(tenant: Tenant) -> list[str]:

@@ -1,9 +1,10 @@
 """An incident's title, severity and status, kept true to its alerts and told to its owner."""
 
 import asyncio
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from bot.tenant import Tenant
 from graph.queries import incidents, tasks
@@ -21,7 +22,7 @@ from graph.records.alert_rules import (
 )
 from graph.records.base import digest
 from graph.records.catalogue import Catalogue
-from graph.records.incidents import Event, IncidentState
+from graph.records.incidents import Event, Incident, IncidentState
 from graph.records.signals import Alert, distinct, stale_among, tally
 from graph.records.time import format_duration
 from graph.records.work import Transition
@@ -31,9 +32,24 @@ from playbooks.planning import plan
 
 _WIDESPREAD_SERVICES = 5
 """Services with critical alerts, from which a failure that users see counts as an outage."""
-
-
 LONGEST_TITLE = 200
+FLAPS = 3
+FLAP_WINDOW = timedelta(hours=1)
+"""An alert flaps once it has begun `FLAPS` times in this long."""
+STEADY_AFTER = timedelta(minutes=15)
+
+_NUMBER = r"(?<![\w.:-])\d[\d,]*(?:\.\d+)?"
+_FIGURE = rf"{_NUMBER} ?(?:%|(?:m?s|sec|seconds|[KMG]i?B|rps)\b)"
+_SAMPLE = re.compile(
+    rf"(?i) ?\((?:(?:current|value|now)[^()]{{0,30}}\d[^()]{{0,20}}|{_FIGURE})\)"
+    rf"|(?: (?:is|are))?(?: (?:now|currently))? (?:at|reached|hit) (?:{_FIGURE}|{_NUMBER}$)"
+    rf"|(?: (?:is|are)|:| =)(?: (?:now|currently))? {_FIGURE}(?=$|[,.;]| (?:on|in|for|over) )"
+    rf"|^{_NUMBER} ?% of "
+)
+_LIMIT = re.compile(
+    rf"(?i)(?:\b(?:above|over|below|under|than|exceed\w*|for|in|last|within|threshold:?)"
+    rf"|[<>]=?) ?{_FIGURE}"
+)
 
 
 async def review_incident(tenant: Tenant, incident_id: str) -> datetime | None:
@@ -46,9 +62,17 @@ async def review_incident(tenant: Tenant, incident_id: str) -> datetime | None:
     quiet_since = None if state.firing else incident.quiet_since or now
     values: dict[str, object] = {"quiet_since": quiet_since}
     events = []
-    if is_storm(state):
+    steady_at = flaps_until(state.alerts, now)
+    values["flapping"] = steady_at is not None
+    if steady_at:
+        text = "Its alerts keep coming and going. The card holds still while they flap."
+        said = Event(
+            id=f"{incident.id}-flapping", at=now, kind="flapping", text=text, in_thread=True
+        )
+        events.append(said)
+    if is_storm(state) and not incident.titled_by:
         values["title"] = storm_title(state.alerts, catalogue)
-    elif not incident.opened_by:
+    elif not (incident.opened_by or incident.titled_by):
         values["title"] = await asyncio.to_thread(title_for, state.alerts, catalogue)
     if not incident.severity_by:
         values["severity"] = severity = await asyncio.to_thread(
@@ -71,14 +95,21 @@ async def review_incident(tenant: Tenant, incident_id: str) -> datetime | None:
         text += f" If none fires for {span}, I will close this."
         events.append(Event(id=mark, at=now, kind="quiet", text=text, in_thread=True))
     replan = tenant.store.after(Transition.INCIDENT_REVIEWED, incident.id)
+
+    def undisputed(current: Incident) -> dict[str, object] | None:
+        """Leave alone what a person has chosen since the state was read."""
+        chosen = {"title": current.titled_by, "severity": current.severity_by}
+        mine = {name: value for name, value in values.items() if not chosen.get(name)}
+        return mine if current.is_open else None
+
     if doubts or any(getattr(incident, name) != value for name, value in values.items()):
-        await incidents.update(tenant.store, incident.id, values, events, replan)
+        await incidents.revise(tenant.store, incident.id, undisputed, events, replan)
     elif len(state.causes) > 1:  # One fault's alerts may have cleared, and its fix with them.
         await tasks.enqueue(tenant.store, *replan)
     if quiet_since is None:
-        return None
+        return steady_at
     if now < quiet_since + wait:
-        return quiet_since + wait
+        return min(filter(None, (steady_at, quiet_since + wait)))
     if state.fixes_under_way:
         return now + wait
     text = f"Closed after {format_duration(wait)} without an alert. The cause is unconfirmed."
@@ -98,6 +129,16 @@ async def plan_and_notify(fixes: FixContext, incident: str) -> datetime | None:
     if state.investigation and not state.investigation.provisional:
         await _tell_owners(fixes, state)
     return again
+
+
+def flaps_until(alerts: Sequence[Alert], now: datetime) -> datetime | None:
+    """Return when the alerts will count as steady, or None unless all that fire are flapping."""
+    starts = Counter(a.fingerprint for a in alerts if now - a.started_at < FLAP_WINDOW)
+    flapping = [alert for alert in alerts if starts[alert.fingerprint] >= FLAPS]
+    if not flapping or any(a.status == "firing" and starts[a.fingerprint] < FLAPS for a in alerts):
+        return None
+    steady_at = max(alert.ended_at or alert.started_at for alert in flapping) + STEADY_AFTER
+    return steady_at if steady_at > now else None
 
 
 def severity_of(alerts: Iterable[Alert], catalogue: Catalogue) -> int:
@@ -126,7 +167,7 @@ def severity_of(alerts: Iterable[Alert], catalogue: Catalogue) -> int:
 
 
 def title_for(alerts: Sequence[Alert], catalogue: Catalogue) -> str:
-    """Return the symptom nearest to users, like "frontend errors at 48%"."""
+    """Return the symptom nearest to users, like "frontend errors"."""
     names = sorted({alert.service for alert in alerts if alert.service})
     reach = Reach(catalogue.topology, names if len(names) > 1 else ())
 
@@ -147,10 +188,21 @@ def title_for(alerts: Sequence[Alert], catalogue: Catalogue) -> str:
 
     alert = min(alerts, key=nearness)
     words = " ".join((alert.summary or alert.name).split())
+    if alert.source != "person":
+        words = without_samples(words) or " ".join(alert.name.split())
     subject = _subject(alert)
     if subject and subject.casefold() not in words.casefold():
         words = f"{subject} {words}" if words[:1].islower() else f"{subject}: {words}"
     return shorten(words, LONGEST_TITLE)
+
+
+def without_samples(summary: str) -> str | None:
+    """Drop the measured figures, which go stale, from a summary. A rule's limits stay.
+
+    Return None if a figure is so much part of the sentence that it cannot go.
+    """
+    words = _SAMPLE.sub("", summary[: 5 * LONGEST_TITLE]).strip()
+    return None if re.search(_FIGURE, _LIMIT.sub("", words)) else words
 
 
 def is_storm(state: IncidentState) -> bool:

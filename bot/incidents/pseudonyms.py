@@ -1,4 +1,4 @@
-"""Pseudonyms for the authors of changes that are sent, once a source asks for them."""
+"""Pseudonyms for the authors of changes and messages, once a source asks for them."""
 
 import json
 import re
@@ -15,13 +15,19 @@ _TARGETS = ("kind", "service", "flag")
 _FORK = re.compile(r"(?<=^Merge pull request #)(\d+) from [^/\s]+/\S+")
 
 
-def with_pseudonyms(settings: Settings, environ: Mapping[str, str], delivery: Delivery) -> Delivery:
-    """Return a delivery of changes with no author's name left in its body. Raises BadInput."""
+def pseudonym_key(settings: Settings, environ: Mapping[str, str]) -> str | None:
+    """Return the key for pseudonyms, which may be empty, or None if no source asks for them."""
     options = (source.options() for source in settings.sources.values())
     asking = next((o for o in options if isinstance(o, GitHubPollerOptions) and o.pseudonyms), None)
     if not asking:
+        return None
+    return environ.get(asking.pseudonym_key_env or asking.token_env or "", "").strip()
+
+
+def with_pseudonyms(settings: Settings, environ: Mapping[str, str], delivery: Delivery) -> Delivery:
+    """Return a delivery of changes with no author's name left in its body. Raises BadInput."""
+    if (key := pseudonym_key(settings, environ)) is None:
         return delivery
-    key = environ.get(asking.pseudonym_key_env or asking.token_env or "", "").strip()
     authors = {change.author for change in read_changes(delivery) if change.author}
     body = parse_json(decode(delivery.body, "change body"), "change body")
     return replace(delivery, body=json.dumps(_replaced(body, authors, key)).encode())

@@ -24,7 +24,7 @@ from graph.records.work import STAND_DOWN
 from graph.text import count, format_list
 
 SUMMARY, CAUSE, TIMELINE = "Summary", "Cause", "Timeline (UTC)"
-_LEFT_OUT = ("refused", "told", STAND_DOWN, "follow_up", "lesson", "issue")
+_LEFT_OUT = ("refused", "told", STAND_DOWN, "follow_up", "lesson", "issue", "reminder")
 _OUTCOMES = {
     "recovered": "telemetry showed recovery",
     "not_recovered": "it did not help",
@@ -127,8 +127,8 @@ def describe_event(event: Event, catalogue: Catalogue) -> str:
     """Word an event for later readers, since some speak to whoever was there at the time."""
     people = [catalogue.name_of(person) for person in event.direct or event.mention]
     if event.kind == "paged" and people:
-        return f"Paged {format_list(people)}."
-    return "Every alert has resolved." if event.kind == "quiet" else event.text
+        return event.marked(f"Paged {format_list(people)}.")
+    return event.marked("Every alert has resolved." if event.kind == "quiet" else event.text)
 
 
 def correction_hint(tenant: Tenant, incident: str) -> str:

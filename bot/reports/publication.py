@@ -56,7 +56,7 @@ async def write_postmortem(
 ) -> datetime | None:
     """Remember a resolved incident, and post its postmortem.
 
-    Returns when to look again, if it was resolved before a fix's outcome was known.
+    Returns when to look again, if it was resolved before its cause or a fix's outcome was known.
     """
     store = context.store
     state = await incidents.load_state(store, incident)
@@ -66,6 +66,8 @@ async def write_postmortem(
     await remember(store, embedder, state, facts.postmortem.lesson)
     if not (_attended(state) or facts.postmortem.lesson or facts.follow_ups):
         return None
+    if (due := state.incident.cause_due) and context.clock() < due:
+        return due
     plain = summary(facts)
     if facts.postmortem.prose_of != digest(plain):
         prose = None

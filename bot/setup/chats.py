@@ -20,6 +20,8 @@ class PlatformChecks(Protocol):
 
     async def token(self) -> str: ...
 
+    async def messages(self) -> str: ...
+
     async def channel(self, name: str) -> None: ...
 
 
@@ -76,6 +78,11 @@ async def check_platform(
     if token.status != "ok":
         return
     yield await _tried(chat.platform, rights())
+    if settings.incidents.keep_messages:
+        try:
+            yield ok(chat.platform, await checks.messages())
+        except (ChatDown, ChatRefused) as error:
+            yield warning(chat.platform, str(error), "Everything else works without it.")
     for name in _channels(chat, settings, catalogue):
         yield await _tried(chat.platform, _channel(checks, name))
     if test_card:

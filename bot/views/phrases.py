@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from graph.records.diagnosis import Mechanism, Suspect
-from graph.records.incidents import IncidentState
+from graph.records.incidents import Incident, IncidentState
 from graph.records.signals import Change, stale_among
-from graph.text import REDACTED, mentions_a_secret, shorten
+from graph.text import REDACTED, format_list, mentions_a_secret, shorten
 
 LONGEST_PATH = 7
 LONGEST_VALUE = 60
@@ -50,9 +50,23 @@ def phase(state: IncidentState) -> str:
         return "checking recovery"
     if state.recovered:
         return "recovered"
+    if state.incident.flapping:
+        return "flapping"
+    if state.incident.mitigated_at:
+        return "mitigated"
     if state.firing:
         return "investigating"
     return "alerts stale" if stale_among(state.alerts) else "alerts resolved"
+
+
+def responder_phrases(incident: Incident) -> list[str]:
+    """Say who does what, as in "lead: Ana", "comms: Ben" and "Cy and Di are on it"."""
+    held = [("lead", incident.lead)] if incident.lead else []
+    held += [(role.name, role.holder) for role in incident.roles]
+    phrases = [f"{role}: {holder}" for role, holder in held]
+    if others := [name for name in incident.on_it if all(name != holder for _, holder in held)]:
+        phrases.append(f"{format_list(others, 3)} {'are' if others[1:] else 'is'} on it")
+    return phrases
 
 
 def heading(state: IncidentState) -> str:

@@ -288,7 +288,9 @@ def _event(event: Event, state: IncidentState, catalogue: Catalogue) -> Moment:
     names = tuple(dict.fromkeys(touched))[:WHOLE_UP_TO]
     told = format_list([catalogue.name_of(person) for person in event.direct])
     text = f"To {told}: {event.text}" if event.kind == "paged" and told else event.text
-    return Moment(at=event.at, kind=event.kind, text=shorten(text, 1000), touched=names)
+    return Moment(
+        at=event.at, kind=event.kind, text=event.marked(shorten(text, 1000)), touched=names
+    )
 
 
 def _ranking(ranking: RankingView) -> Moment:

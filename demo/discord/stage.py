@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self, cast
 
@@ -37,6 +38,8 @@ class DiscordSimulation:
         self.env = simcord.Env(_idle(), settle_timeout=15)
         self.turn = asyncio.Lock()
         """simcord does one thing at a time."""
+        self.content_intent = True
+        """Whether the application's Message Content intent is turned on."""
         self._swaps: asyncio.Queue[tuple[discord.Client, asyncio.Event]] = asyncio.Queue()
         self._started = asyncio.Event()
 
@@ -52,6 +55,8 @@ class DiscordSimulation:
 
     async def gateway(self, client: discord.Client, token: str) -> None:
         """Connect a client to the simulation, in place of `Client.start`."""
+        if client.intents.message_content and not self.content_intent:
+            raise discord.PrivilegedIntentsRequired(shard_id=None)
         try:
             await self._swap(client)
             await asyncio.Event().wait()
@@ -255,6 +260,27 @@ class DiscordStage:
     async def say(self, person: str, text: str, where: ChannelHandle) -> None:
         async with self.simulation.turn:
             await self.people[person].send(where, text)
+
+    async def write(self, person: str, text: str, where: str | Post) -> Post:
+        channel = self.guild.channels[where] if isinstance(where, str) else self.thread_of(where)
+        async with self.simulation.turn:
+            sent = await self.people[person].send(channel, text)
+        stored = self.env.backend.get_message(channel.id, sent.id)
+        return replace(self._post(stored), text=text)
+
+    async def edit(self, person: str, post: Post, text: str) -> None:
+        async with self.simulation.turn:
+            await self.people[person].edit(cast(ResponseMessage, post.handle), text)
+
+    async def join(self, person: str, channel: str) -> None:
+        await self.write(person, "hello", channel)
+
+    def whispers(self, person: str) -> Sequence[Private]:
+        direct = [post for post in self.posts() if post.channel == f"@{person}"]
+        return [Private(post.text, post.buttons, handle=post.handle) for post in direct]
+
+    def withhold_messages(self) -> None:
+        self.simulation.content_intent = False
 
     async def delete(self, post: Post) -> None:
         message = cast(ResponseMessage, post.handle)

@@ -82,7 +82,13 @@ class Methods:
 
     def _identify(self, _: SlackJson) -> SlackJson:
         team = self.workspace.team
-        return {"team": "Stand-in", "team_id": team, "user_id": BOT_USER, "bot_id": BOT_ID}
+        return {
+            "team": "Stand-in",
+            "team_id": team,
+            "user_id": BOT_USER,
+            "bot_id": BOT_ID,
+            "url": "https://stand-in.slack.example/",
+        }
 
     def _post(self, given: SlackJson) -> SlackJson:
         channel = self._joined(given)

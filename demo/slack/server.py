@@ -170,7 +170,10 @@ class SlackStandIn:
         self.workspace.changed()
 
     def revoke(self, scope: str) -> None:
+        """Take a scope away, and with a history scope the events that need it."""
         self.methods.scopes.remove(scope)
+        if scope.endswith(":history"):
+            self.events.subscribed.discard(f"message.{scope.partition(':')[0]}")
 
     def fail(self, method: str, error: str, times: int = 1) -> None:
         """Answer the next calls of a method with this error, such as `restricted_action`."""

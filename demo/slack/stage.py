@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Self, cast
 
+from bot.adapters.slack.manifest import MESSAGE_SCOPES
 from bot.app.tenants import ChatAdapter, chat_adapters
 from bot.settings import Settings
 from demo.slack.member import Member, MemberReply
@@ -70,6 +71,26 @@ class SlackStage:
 
     async def delete(self, post: Post) -> None:
         self.slack.delete(cast(SlackMessage, post.handle))
+
+    async def write(self, person: str, text: str, where: str | Post) -> Post:
+        member = self.people[person]
+        if isinstance(where, str):
+            return self._post(await member.say(text, where))
+        return self._post(await member.say(text, thread=cast(SlackMessage, where.handle)))
+
+    async def edit(self, person: str, post: Post, text: str) -> None:
+        await self.people[person].edit(cast(SlackMessage, post.handle), text)
+
+    async def join(self, person: str, channel: str) -> None:
+        await self.people[person].join(channel)
+
+    def whispers(self, person: str) -> Sequence[Private]:
+        member = self.people[person]
+        return [_private(one) for one in (*member.direct_messages, *member.ephemerals)]
+
+    def withhold_messages(self) -> None:
+        for scope in MESSAGE_SCOPES:
+            self.slack.revoke(scope)
 
     def _post(self, message: SlackMessage) -> Post:
         ids = {member.id: person for person, member in self.people.items()}

@@ -118,6 +118,19 @@ async def queue(
     )
 
 
+async def post_offers(
+    store: Store, incident: str, offered: Sequence[str], messages: Sequence[Message]
+) -> None:
+    """Put offers in the outbox, and note on the incident that they were made."""
+    await store.write(
+        f"""MATCH (i:Incident {{id: $id}}) SET i.offered = $offered
+            WITH i MATCH (m:Meta) {POST}""",
+        id=incident,
+        offered=offered,
+        **post_parameters(messages),
+    )
+
+
 async def outbox(store: Store, platform: str, lane: str) -> list[Message]:
     return await store.records(
         Message,

@@ -7,13 +7,13 @@ from datetime import datetime
 from graph.queries.alerts import FIRST, invalidate_sample, sample
 from graph.queries.changes import about
 from graph.queries.tasks import FOLLOW, SUPERSEDE, follow_parameters, transition_parameters
-from graph.records.incidents import Event, Incident, IncidentState, Investigation
+from graph.records.incidents import MOST_HINTS, Event, Incident, IncidentState, Investigation
 from graph.records.proposals import Proposal
 from graph.records.services import Target
 from graph.records.signals import Alert
 from graph.records.work import CardPlacement, Task, Transition
 from graph.store.connection import Rows, Store
-from graph.store.properties import decode, encode_fields
+from graph.store.properties import Properties, decode, encode_fields
 
 # With `alerts` null, it may hold too many to read at every turn.
 _STATE = f"""
@@ -109,23 +109,71 @@ async def add_alerts(store: Store, incident: str, alerts: Sequence[Alert], event
 async def merge(store: Store, absorbed: str, into: str, event: Event) -> bool:
     """Move one open incident's alerts and proposals to another. Waiting fixes are superseded.
 
-    The survivor keeps the worse severity, and takes the other's lead if it has none.
+    The survivor keeps the worse severity and the earlier start, and gains the other's responders,
+    its hints, and the roles that it has not filled.
     """
     tasks = [
         *store.after(Transition.ALERTS_GROUPED, into),
+        *store.after(Transition.RESPONSE_CHANGED, into),
         *store.after(Transition.INCIDENT_CHANGED, absorbed),
     ]
+    while True:
+        read = await store.read(
+            """MATCH (i:Incident {id: $into}), (old:Incident {id: $absorbed})
+               WHERE i.status = 'open' AND old.status = 'open' AND i <> old
+               RETURN properties(i), properties(old)""",
+            into=into,
+            absorbed=absorbed,
+        )
+        if not read:
+            return False
+        if await _merge(store, *read[0], event, tasks):
+            return True
+
+
+def _combined(survivor: Incident, old: Incident) -> dict[str, object]:
+    """Return the survivor's fields once another incident is merged into it."""
+    pair = (survivor, old)
+    worst = min(pair, key=lambda one: one.severity)
+    leading = survivor if survivor.lead else old
+    first = min(pair, key=lambda one: (not one.acknowledged_at, one.acknowledged_at))
+    filled = {role.name for role in survivor.roles}
+    values: dict[str, object] = {
+        name: tuple(dict.fromkeys((*getattr(survivor, name), *getattr(old, name))))
+        for name in ("told", "summoned")
+    }
+    if old.titled_by and not survivor.titled_by:
+        values |= {"title": old.title, "titled_by": old.titled_by}
+    if not old.mitigated_at:
+        values |= dict.fromkeys(("mitigated_at", "mitigated_by", "mitigation"))
+    return values | {
+        "opened_at": min(one.opened_at for one in pair),
+        "severity": worst.severity,
+        "severity_by": worst.severity_by,
+        "lead": leading.lead,
+        "lead_term": leading.lead_term,
+        "update_due": leading.update_due,
+        "acknowledged_at": first.acknowledged_at,
+        "acknowledged_by": first.acknowledged_by,
+        "responders": tuple(dict.fromkeys((*survivor.on_it, *old.on_it))),
+        "roles": (*survivor.roles, *(role for role in old.roles if role.name not in filled)),
+        "hints": tuple(dict.fromkeys((*old.hints, *survivor.hints)))[-MOST_HINTS:],
+        "rechecks": survivor.rechecks + 1,
+        "quiet_since": None,
+    }
+
+
+async def _merge(
+    store: Store, survivor: Properties, old: Properties, event: Event, tasks: Sequence[Task]
+) -> bool:
+    """Merge two incidents, unless either has changed since it was read."""
+    values = _combined(decode(Incident, survivor), decode(Incident, old))
     rows = await store.write(
         f"""MATCH (i:Incident {{id: $into}}), (old:Incident {{id: $absorbed}})
-            WHERE i.status = 'open' AND old.status = 'open' AND i <> old
+            WHERE i.status = 'open' AND old.status = 'open'
+                AND [i.revision, old.revision] = $revisions
             SET old.status = 'merged', old.merged_into = i.id, old.resolved_at = $now,
-                i.rechecks = i.rechecks + 1, i.quiet_since = NULL,
-                i.lead = coalesce(i.lead, old.lead),
-                i.acknowledged_at = coalesce(i.acknowledged_at, old.acknowledged_at),
-                i.acknowledged_by = coalesce(i.acknowledged_by, old.acknowledged_by),
-                i.told = i.told + [team IN old.told WHERE NOT team IN i.told]
-            FOREACH (_ IN CASE WHEN old.severity < i.severity THEN [1] ELSE [] END |
-                SET i.severity = old.severity, i.severity_by = old.severity_by)
+                old.revision = old.revision + 1, i += $values
             CREATE (old)-[:MERGED_INTO]->(i)
             {invalidate_sample("i")} {invalidate_sample("old")}
             {FOLLOW}
@@ -135,11 +183,13 @@ async def merge(store: Store, absorbed: str, into: str, event: Event) -> bool:
             DELETE held WITH DISTINCT i
             {SUPERSEDE}
             RETURN count(i)""",
-        into=into,
-        absorbed=absorbed,
+        into=survivor["id"],
+        absorbed=old["id"],
+        revisions=[survivor["revision"], old["revision"]],
+        values=encode_fields(Incident, values),
         now=event.at,
         superseded="the incident was merged",
-        **follow_parameters(store, into, [event], tasks),
+        **follow_parameters(store, survivor["id"], [event], tasks),
     )
     return bool(rows[0][0])
 
@@ -218,6 +268,7 @@ async def close(
     cause: str | None = None,
     note: str | None = None,
     blamed: str | None = None,
+    cause_due: datetime | None = None,
     only_if_quiet: bool = False,
 ) -> bool:
     """Resolve an incident, or correct a resolved one's cause. `blamed` is a change's id."""
@@ -227,6 +278,7 @@ async def close(
         "resolved_by": event.by if incident.status == "open" else incident.resolved_by,
         "cause": cause,
         "cause_note": note,
+        "cause_due": cause_due,
         "advice": None,
     }
     rows = await store.write(
@@ -237,10 +289,7 @@ async def close(
             WITH DISTINCT i OPTIONAL MATCH (i)-[earlier:CAUSED_BY|RESOLVED_BY]->() DELETE earlier
             WITH DISTINCT i
             OPTIONAL MATCH (s:Service {{name: $cause}}) OPTIONAL MATCH (c:Change {{id: $blamed}})
-            OPTIONAL MATCH (i)-[:HAS]->(p:Proposal {{state: 'recovered'}})
-            WITH i, [x IN [s, c] WHERE x IS NOT NULL] AS causes, collect(p) AS fixes
-            FOREACH (x IN causes | CREATE (i)-[:CAUSED_BY]->(x))
-            FOREACH (x IN fixes | CREATE (i)-[:RESOLVED_BY]->(x))
+            FOREACH (x IN [one IN [s, c] WHERE one IS NOT NULL] | CREATE (i)-[:CAUSED_BY]->(x))
             RETURN 1""",
         id=incident.id,
         status=incident.status,
@@ -259,6 +308,7 @@ async def reopen(store: Store, incident: str, event: Event) -> bool:
         f"""MATCH (i:Incident {{id: $id}}) WHERE i.status = 'resolved'
             SET i.status = 'open', i.resolved_at = NULL, i.resolved_by = NULL, i.cause = NULL,
                 i.cause_note = NULL, i.rechecks = i.rechecks + 1,
+                i.mitigated_at = NULL, i.mitigated_by = NULL, i.mitigation = NULL,
                 i.quiet_since = CASE WHEN i.quiet_since IS NOT NULL THEN $now END
             {FOLLOW}
             WITH i OPTIONAL MATCH (i)-[earlier:CAUSED_BY|RESOLVED_BY]->() DELETE earlier
@@ -266,9 +316,20 @@ async def reopen(store: Store, incident: str, event: Event) -> bool:
             RETURN 1""",
         id=incident,
         now=event.at,
-        **transition_parameters(store, incident, event, Transition.ALERTS_GROUPED),
+        **transition_parameters(store, incident, event, Transition.REOPENED),
     )
     return bool(rows)
+
+
+async def surviving(store: Store, incident: str) -> Incident:
+    """Return an incident or, if it was merged, the one that it ended up in."""
+    [found] = await store.records(
+        Incident,
+        """MATCH (part:Incident {id: $id}) WITH part MATCH (part)-[:MERGED_INTO*0..]->(i:Incident)
+           WITH i WHERE i.merged_into IS NULL RETURN properties(i)""",
+        id=incident,
+    )
+    return found
 
 
 async def load_state(store: Store, incident: str) -> IncidentState | None:

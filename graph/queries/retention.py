@@ -11,7 +11,12 @@ from graph.records.memory import Aging, RetentionCandidate
 from graph.store.connection import Store
 from graph.store.properties import decode
 
-_LABELS: dict[Aging, str] = {"alerts": "Alert", "runs": "Run", "memories": "Memory"}
+_LABELS: dict[Aging, str] = {
+    "alerts": "Alert",
+    "runs": "Run",
+    "memories": "Memory",
+    "messages": "Remark",
+}
 _AGED: dict[Aging, str] = {
     # Whatever points at an alert, an incident above all, cites it.
     "alerts": """MATCH (x:Alert) WHERE x.status = 'resolved' AND x.stage IS NULL
@@ -21,6 +26,7 @@ _AGED: dict[Aging, str] = {
         AND (x.kind <> 'dig' OR x.answer IS NULL) AND NOT coalesce(x.incident, '') IN $in_use""",
     "memories": """MATCH (x:Memory) WHERE x.at < $before
         AND indegree(x, 'CITES') = 0 AND NOT x.incident IN $in_use""",
+    "messages": "MATCH (x:Remark) WHERE x.at < $before",
 }
 
 

@@ -16,6 +16,9 @@ from graph.records.people import Account, Ownership, Person, Shift, Team
 from graph.records.services import Dependency, Flag, Service, Target
 from graph.records.topology import Topology
 
+RESPONDER_SOURCE = "responder"
+"""The kind of source of a dependency that a responder chose to keep. It is never read again."""
+
 
 def normalise_name(name: str) -> str:
     """Return the form in which names are compared: `Fraud_Check` is `fraud-check`."""
@@ -72,7 +75,7 @@ class Catalogue:
         times = (
             checked.get(source.feed or "") or source.seen_at
             for source in self.sources
-            if source.places != ("directory",)
+            if source.places != ("directory",) and source.kind != RESPONDER_SOURCE
         )
         return min(filter(None, times), default=None)
 

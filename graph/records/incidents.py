@@ -14,6 +14,8 @@ from graph.records.proposals import Advice, Proposal
 from graph.records.signals import Alert
 from graph.records.time import Instant
 
+MOST_HINTS = 20
+
 
 class Role(Record):
     """A job in one incident, such as comms. It never gives the right to approve."""
@@ -96,6 +98,10 @@ class Incident(Record):
     """For each further fault that has no buttons."""
 
     @property
+    def is_open(self) -> bool:
+        return self.status == "open"
+
+    @property
     def on_it(self) -> list[str]:
         """The names of everyone who responded, by a word, a role or the first decision."""
         return list(dict.fromkeys(filter(None, (self.acknowledged_by, *self.responders))))
@@ -130,7 +136,10 @@ class Event(Record):
     @property
     def line(self) -> str:
         """Its text for a timeline, marked if it comes from a merged incident."""
-        return f"[{self.origin}] {self.text}" if self.origin else self.text
+        return self.marked(self.text)
+
+    def marked(self, words: str) -> str:
+        return f"[{self.origin}] {words}" if self.origin else words
 
     @property
     def is_news(self) -> bool:
@@ -162,11 +171,15 @@ class Investigation(Record):
     recalled: tuple[RecalledIncident, ...] = ()
     """The past incidents that the card cites."""
     logs: tuple[NewLog, ...] = ()
-    """For the first suspects, worst first. They are shown, and do not rank."""
+    """Only in rankings that were stored before logs ranked. Read `new_logs`."""
     log_gaps: tuple[str, ...] = ()
 
+    @property
+    def new_logs(self) -> tuple[NewLog, ...]:
+        return self.diagnosis.logs or self.logs
+
     def logs_of(self, service: str) -> list[NewLog]:
-        return [one for one in self.logs if one.service == service]
+        return [one for one in self.new_logs if one.service == service]
 
 
 class IncidentState(Record):
@@ -185,7 +198,7 @@ class IncidentState(Record):
 
     @property
     def is_open(self) -> bool:
-        return self.incident.status == "open"
+        return self.incident.is_open
 
     @property
     def firing(self) -> list[Alert]:

@@ -139,7 +139,7 @@ def track_record(recalled: Sequence[RecalledIncident], playbook: str, service: s
     )
 
 
-type Aging = Literal["alerts", "runs", "memories"]
+type Aging = Literal["alerts", "runs", "memories", "messages"]
 
 
 class RetentionCandidate(Record):

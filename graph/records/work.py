@@ -9,7 +9,9 @@ from graph.records.time import Instant
 
 MAJOR_SEVERITY = 2
 """Work for an incident that is less severe than this leaves room for the rest."""
-PAGE_KINDS = ("paged", "told", "summoned")
+SUMMONED = "summoned"
+"""The kind of event by which a person pages a team."""
+PAGE_KINDS = ("paged", "told", SUMMONED)
 """The kinds of event that call on someone."""
 STAND_DOWN = "stand_down"
 """The kind of event that ends those. One that names a proposal ends only pages for a decision."""
@@ -62,6 +64,7 @@ class Transition(Enum):
     INCIDENT_REVIEWED = auto()
     INCIDENT_STALE = auto()
     RESPONSE_CHANGED = auto()
+    REOPENED = auto()
     RANKED = auto()
     EVIDENCE_CHANGED = auto()
     FIX_PROPOSED = auto()

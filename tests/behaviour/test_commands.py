@@ -26,7 +26,7 @@ async def test_responders_share_the_work(world, stage, say, heard):
 
     await say("risk-2", "ack", room)
     assert "Risk Two is on it" in world.card().text
-    assert "Risk Two is already on INC-1" in (await say("risk-3", "ack")).text
+    assert "You are already on INC-1" in (await say("risk-2", "ack")).text
     await say("risk-2", f"lead {stage.at('payments-2')}", room)
     await say("risk-2", "severity 1", room)
     await say("risk-2", f"note asked {stage.at('risk-3')} about the model", room)

@@ -147,7 +147,7 @@ async def test_a_flapping_alert_counts_once(world, stage, say):
         await world.advance(minutes=1)
     await world.fire("payment")
 
-    assert "2 alerts, 1 firing" in world.card().text and "of 2 alerts" in world.card().text
+    assert "flapping · 2 alerts · " in world.card().text and "of 2 alerts" in world.card().text
     why = (await say("risk-3", "why")).text
     assert "on payment, firing (fired 3 times)" in why
     assert "on frontend, resolved (fired 2 times)" in why

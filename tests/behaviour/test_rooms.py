@@ -51,17 +51,12 @@ async def test_the_owner_is_told_once_even_with_no_fix_to_offer(world, stage, he
     assert heard("@fulfilment-2") == heard("team-storefront") == ""
 
 
-async def test_a_latecomer_is_caught_up_in_three_private_lines(world, stage, heard):
+async def test_a_latecomer_is_caught_up_in_three_private_lines(world, stage):
     await world.open(stage)
     await world.flag_incident()
-    room, person = world.card().channel, stage.people["platform-3"]
 
-    if stage.platform == "slack":
-        await person.join(room)
-        text = (await until(lambda: person.ephemerals, "a catch-up"))[0].text
-    else:  # Discord tells of no joining, so a first message stands for it.
-        await stage.say("platform-3", "hello", stage.guild.channels[room])
-        text = await until(lambda: heard("@platform-3"), "a catch-up")
+    await stage.join("platform-3", world.card().channel)
+    text = (await until(lambda: stage.whispers("platform-3"), "a catch-up"))[0].text
 
     what, why, waiting = text.splitlines()
     assert "INC-1" in what and "fraud-check" in why and "Waiting for @Risk One" in waiting

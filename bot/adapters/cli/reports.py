@@ -16,6 +16,7 @@ _NAMES = {
     "alerts": "Alerts that no incident holds",
     "runs": "Runs of the assistant, with their steps",
     "memories": "Memories that no card has cited",
+    "messages": "Chat messages, which are deleted and not archived",
 }
 
 

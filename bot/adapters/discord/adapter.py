@@ -10,7 +10,7 @@ from typing import Any
 import discord
 import structlog
 
-from bot.adapters.discord.api import BAD_TOKEN, DiscordApi, is_bad_token
+from bot.adapters.discord.api import BAD_TOKEN, GRANT_INTENT, DiscordApi, is_bad_token
 from bot.adapters.discord.chat import DiscordChat
 from bot.adapters.discord.listeners import (
     DiscordListeners,
@@ -22,7 +22,7 @@ from bot.adapters.discord.markup import CardButton, read_submission
 from bot.adapters.discord.slash import declaration, hint_rewriter
 from bot.adapters.discord.transport import configure_http
 from bot.cards.card import say
-from bot.chat.interactions import QUESTION_MEMORY
+from bot.chat.interactions import QUESTION_MEMORY, UNHEARD
 from bot.chat.platform import ChatDown, ChatRefused
 from bot.chat.requests import CommandReply, Commands, drain_events
 from bot.chat.shared_apps import SharedConnection, split_tag
@@ -93,7 +93,11 @@ class DiscordAdapter:
         while True:
             began = time.monotonic()
             try:
-                await self._listen(tenants)
+                try:
+                    await self._listen(tenants, content=True)
+                except discord.PrivilegedIntentsRequired:
+                    log.warning(f"Discord withholds messages' words, {UNHEARD}", fix=GRANT_INTENT)
+                    await self._listen(tenants, content=False)
                 log.info("The connection to Discord ended; connecting again")
             except Exception as error:
                 if is_bad_token(error):
@@ -106,9 +110,9 @@ class DiscordAdapter:
             await asyncio.sleep(max(pause * self._pace, 0.05))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    async def _listen(self, tenants: Sequence[DiscordListeners]) -> None:
+    async def _listen(self, tenants: Sequence[DiscordListeners], *, content: bool) -> None:
         # A client that has closed cannot be used again.
-        client = EventRouter(tenants)
+        client = EventRouter(tenants, content=content)
         for tenant in tenants:
             tenant.api.current = client
         try:
@@ -153,12 +157,14 @@ class DiscordAdapter:
 
 
 class EventRouter(discord.Client):
-    """One connection, which hands each event to its tenant. It asks for no privileged intent."""
+    """One connection, which hands each event to its tenant. `content` is a privileged intent."""
 
-    def __init__(self, tenants: Sequence[DiscordListeners]) -> None:
+    def __init__(self, tenants: Sequence[DiscordListeners], *, content: bool = False) -> None:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
         super().__init__(
-            intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
+            intents=discord.Intents(
+                guilds=True, guild_messages=True, dm_messages=True, message_content=content
+            ),
             allowed_mentions=discord.AllowedMentions.none(),
             max_messages=None,
         )
@@ -229,8 +235,13 @@ class EventRouter(discord.Client):
     async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
         # Discord does not say what the words were, and also reports a pin or a preview this way.
         message = event.message
+        if message.guild and not message.author.bot and (tenant := self._serving(message.guild.id)):
+            with self._tracked():
+                await tenant.overhear(message, edited=True)
         recent = discord.utils.utcnow() - message.created_at < QUESTION_MEMORY
-        if message.edited_at and recent and (not message.guild or self.user in message.mentions):
+        # A reply to a card also counts among `mentions`, and was just dealt with.
+        asked = not message.guild or (self.user and self.user.id in message.raw_mentions)
+        if message.edited_at and recent and asked:
             await self.on_message(message)
 
     async def on_raw_message_delete(self, event: discord.RawMessageDeleteEvent) -> None:

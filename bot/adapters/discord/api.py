@@ -28,6 +28,7 @@ PERMISSIONS = {
 
 
 BAD_TOKEN = "DISCORD_TOKEN is wrong. Reset it on the application's Bot page, and start again."
+GRANT_INTENT = "Turn on Message Content Intent on the application's Bot page, and start again."
 UNKNOWN_CHANNEL = 10003
 UNKNOWN_MESSAGE = 10008
 

@@ -87,6 +87,12 @@ class DiscordChat:
             created = await create_channel(guild, category, existing, name, topic)
         return str(created.id)
 
+    async def set_topic(self, channel: str, topic: str, replacing: str) -> None:
+        place, topic = await self._channel(channel), label(topic, 1024)
+        if isinstance(place, discord.TextChannel) and (place.topic or "").startswith(replacing):
+            async with self._api.calling("manage_channels", where=place):
+                await place.edit(topic=topic)
+
     async def invite(self, channel: str, accounts: Sequence[str]) -> None:
         """Mention people in a channel, since nobody joins one in Discord."""
         place, members = await self._channel(channel), []

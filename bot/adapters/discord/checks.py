@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import discord
 
 from bot.adapters.discord.adapter import Gateway
 from bot.adapters.discord.api import (
     BAD_TOKEN,
+    GRANT_INTENT,
     PERMISSIONS,
     DiscordApi,
     is_bad_token,
@@ -16,6 +17,7 @@ from bot.adapters.discord.api import (
 )
 from bot.adapters.discord.chat import DiscordChat
 from bot.adapters.discord.transport import configure_http
+from bot.chat.interactions import UNHEARD
 from bot.chat.platform import ChatDown, ChatRefused
 from bot.settings import Settings
 
@@ -42,6 +44,11 @@ class DiscordChecks:
             raise ChatRefused(f"Grant the bot's Discord role {permission_names(missing)}.")
         return f"The bot's role has all {len(PERMISSIONS)} permissions."
 
+    async def messages(self) -> str:
+        if not self._api.client.intents.message_content:
+            raise ChatRefused(f"Discord withholds messages' words, {UNHEARD}. {GRANT_INTENT}")
+        return "The bot may read what is said in incident channels."
+
     async def channel(self, name: str) -> None:
         """Check the bot's permissions in a channel, which can take away what the role has."""
         home = self._api.home
@@ -63,14 +70,27 @@ async def discord_checks(
     """Connect for the checks. Raises ChatRefused for a wrong token, and ChatDown."""
     discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
     api = DiscordApi(settings.discord.guild, settings.discord.role)
-    client = api.current = discord.Client(
-        intents=discord.Intents(guilds=True), allowed_mentions=discord.AllowedMentions.none()
+    async with AsyncExitStack() as stack:
+        try:
+            api.current = await stack.enter_async_context(_connected(token, gateway, content=True))
+        except discord.PrivilegedIntentsRequired:
+            api.current = await stack.enter_async_context(_connected(token, gateway, content=False))
+        yield DiscordChecks(api, settings)
+
+
+@asynccontextmanager
+async def _connected(
+    token: str, gateway: Gateway, *, content: bool
+) -> AsyncIterator[discord.Client]:
+    client = discord.Client(
+        intents=discord.Intents(guilds=True, message_content=content),
+        allowed_mentions=discord.AllowedMentions.none(),
     )
     configure_http(client.http)
     connection = asyncio.ensure_future(gateway(client, token))
     try:
         await _until_ready(client, connection)
-        yield DiscordChecks(api, settings)
+        yield client
     finally:
         connection.cancel()
         await asyncio.gather(connection, return_exceptions=True)
@@ -84,6 +104,8 @@ async def _until_ready(client: discord.Client, connection: asyncio.Future[None])
             return
         if (await asyncio.wait([connection], timeout=0.05))[0]:
             error = connection.exception()
+            if isinstance(error, discord.PrivilegedIntentsRequired):
+                raise error
             if is_bad_token(error):
                 raise ChatRefused(BAD_TOKEN)
             # Only the kind: the text of an HTTP error can hold the request's headers.

@@ -1,7 +1,6 @@
 """Each kind of Discord event as one call to the command router, and its private reply."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from bot.cards.card import Card, say, section
 from bot.cards.limits import width
 from bot.chat.interactions import STILL_WORKING_CARD, question_id
 from bot.chat.platform import ChatDown, ChatLocation, ChatRefused
-from bot.chat.requests import CommandReply, CommandRequest, Commands
+from bot.chat.requests import ChatMessage, CommandReply, CommandRequest, Commands
 from bot.chat.shared_apps import press_at, tag_value
 from bot.commands.call import CommandError
 from graph.records.people import Actor
@@ -82,6 +81,8 @@ class DiscordListeners:
         self.guilds_changed = asyncio.Event()
         self._commands = commands
         self._seen: set[str] = set()
+        self._in_order = asyncio.Lock()
+        """Keeps an edit or a deletion behind its message."""
 
     async def on_command(self, interaction: discord.Interaction, data: Mapping[str, Any]) -> None:
         await self._serve(interaction, partial(self._command, data, interaction.guild))
@@ -116,8 +117,8 @@ class DiscordListeners:
                 )
 
     async def on_message(self, message: discord.Message) -> None:
-        # A reply to a card also counts among `mentions`, but is meant for the people there.
-        asked = not message.guild or re.search(rf"<@!?{self._me}>", message.content)
+        if not (asked := self._is_for_bot(message)):
+            await self.overhear(message)
         try:
             actor = await self.actor(message.author, message.guild)
         except (ChatDown, ChatRefused) as error:
@@ -127,13 +128,48 @@ class DiscordListeners:
         place = _place(message.channel)
         if asked:
             text = plain_text(message.content, self._me, message.guild)
-            request = CommandRequest(question_id(str(message.id), text), actor, place)
+            request = CommandRequest(
+                question_id(str(message.id), text), actor, place, _names(message)
+            )
             await self._commands.mention(request, text)
         else:
             await self._catch_up(message.author, actor, place)
 
+    async def overhear(self, message: discord.Message, *, edited: bool = False) -> None:
+        """Pass on what a person wrote for other people, if an incident is listening there.
+
+        Without the Message Content intent, a message has no words.
+        """
+        channel, guild, key = message.channel, message.guild, _message_id(message.id)
+        if not guild or (isinstance(channel, discord.Thread) and channel.is_private()):
+            return
+        text = "" if self._is_for_bot(message) else plain_text(message.content, self._me, guild)
+        place, reply = _place(channel), None
+        async with self._in_order:
+            if (text or edited) and await self._commands.listens("discord", place, key):
+                parent = guild.get_channel(int(place.channel))
+                public = parent and parent.permissions_for(guild.default_role).view_channel
+                said = ChatMessage(key, text, message.jump_url, not public, edited)
+                request = CommandRequest(key, await self._author(message), place, _names(message))
+                reply = await self._commands.said(request, said)
+        if reply:
+            await send_direct_message(self.api, message.author, reply.card)
+
+    async def _author(self, message: discord.Message) -> Actor:
+        """Identify an author. One whom Discord cannot tell of counts as an outsider."""
+        try:
+            return await self.actor(message.author, message.guild)
+        except (ChatDown, ChatRefused):
+            return Actor(platform="discord", id=str(message.author.id), outsider=True)
+
+    def _is_for_bot(self, message: discord.Message) -> bool:
+        # A reply to a card also counts among `mentions`, but is meant for the people there.
+        return not message.guild or self._me in message.raw_mentions
+
     async def on_deletion(self, messages: set[int]) -> None:
         for message in messages:
+            async with self._in_order:
+                await self._commands.unsaid("discord", _message_id(message))
             await self._commands.deleted("discord", str(message))
 
     async def _command(
@@ -143,7 +179,9 @@ class DiscordListeners:
             text = plain_text(command_text(data, self._commands.usages), self._me, guild)
         except CommandError as problem:
             return CommandReply(say(str(problem)))
-        reply = await self._commands.command(request, text)
+        users = data.get("resolved", {}).get("users", {})
+        names = {id: clean(u.get("global_name") or u["username"]) for id, u in users.items()}
+        reply = await self._commands.command(replace(request, names=names), text)
         if text == "help" and not request.actor.outsider:
             return _with_note(reply, subcommand_help(data["name"], self._commands.usages))
         return reply
@@ -245,6 +283,14 @@ async def _show(interaction: discord.Interaction, layout: MessageLayout) -> None
     await interaction.edit_original_response(
         view=layout.view, attachments=layout.files(), allowed_mentions=layout.mentions
     )
+
+
+def _message_id(message: int) -> str:
+    return f"discord:{message}"
+
+
+def _names(message: discord.Message) -> dict[str, str]:
+    return {str(user.id): clean(user.display_name) for user in message.mentions}
 
 
 def _place(channel: discord.abc.Snowflake) -> ChatLocation:

@@ -18,11 +18,12 @@ type CommandJson = dict[str, Any]
 
 _MOST_OPTIONS = 25
 _MOST_CHARACTERS = 8000
-_PROSE = {"text", "title", "reason", "cause", "value", "question"}
+_PROSE = {"text", "title", "reason", "cause", "value", "question", "name"}
 # There is no room for all on top. These yield first: they can wait, or there is another way in.
 _CAN_WAIT = (
     *("handover", "here", "unmute", "ask", "postmortem"),
     *("cause", "lesson", "followup", "digest", "whatif"),
+    *("hint", "retract", "title", "role", "split", "reopen"),
 )
 
 

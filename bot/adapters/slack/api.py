@@ -81,6 +81,8 @@ class BotIdentity:
     team: str
     user: str
     bot: str
+    url: str = ""
+    """The workspace's address."""
 
 
 class SlackApi:
@@ -176,7 +178,9 @@ class SlackApi:
                     f"The tenant's SLACK_BOT_TOKEN is for the workspace {found['team_id']}, "
                     f"but the allow-list names {self.workspace}. Correct one of them."
                 )
-            self._identity = BotIdentity(found["team_id"], found["user_id"], found["bot_id"])
+            self._identity = BotIdentity(
+                found["team_id"], found["user_id"], found["bot_id"], found.get("url", "")
+            )
         return self._identity
 
     def _failure(

@@ -138,6 +138,11 @@ class SlackChat:
             self._topics[channel["id"]] = label(topic, 250)
         return str(channel["id"])
 
+    async def set_topic(self, channel: str, topic: str, replacing: str) -> None:
+        present = (await self._directory.info(channel)).get("topic", {}).get("value", "")
+        if present.startswith(replacing) and present != label(topic, 250):
+            await self._api.call("conversations.setTopic", channel=channel, topic=label(topic, 250))
+
     async def invite(self, channel: str, accounts: Sequence[str]) -> None:
         for batch in batched(filter(USER_ID.fullmatch, dict.fromkeys(accounts)), 100):
             try:

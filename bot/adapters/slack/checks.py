@@ -1,12 +1,15 @@
 """What `doctor` asks of Slack. It opens no socket, which would take events from the running bot."""
 
+from collections.abc import Sequence
+
 import aiohttp
 from slack_sdk.errors import SlackApiError
 
 from bot.adapters.slack.api import SlackApi, WrongWorkspace
 from bot.adapters.slack.chat import SlackChat
-from bot.adapters.slack.manifest import SCOPES
+from bot.adapters.slack.manifest import MESSAGE_SCOPES, SCOPES
 from bot.adapters.slack.pictures import PictureUploader
+from bot.chat.interactions import UNHEARD
 from bot.chat.platform import ChatDown, ChatRefused
 from graph.text import format_list
 
@@ -32,6 +35,18 @@ class SlackChecks:
         return "The app token works."
 
     async def scopes(self) -> str:
+        needed = [scope for scope in SCOPES if scope not in MESSAGE_SCOPES]
+        await self._require(needed, "")
+        return f"The app has the {len(needed)} scopes that it needs."
+
+    async def messages(self) -> str:
+        await self._require(MESSAGE_SCOPES, f", {UNHEARD}")
+        return "The app may read what is said in incident channels."
+
+    async def channel(self, name: str) -> None:
+        await self.chat.find_channel(name)
+
+    async def _require(self, scopes: Sequence[str], loss: str) -> None:
         """Check the token's scopes, which Slack lists in a header of its answers."""
         try:
             response = await self._api.client.api_call("auth.test", headers=self._authorization)
@@ -41,12 +56,8 @@ class SlackChecks:
         if "x-oauth-scopes" not in headers:
             raise ChatDown("Slack did not say which scopes the bot token has")
         granted = {scope.strip() for scope in headers["x-oauth-scopes"].split(",")}
-        if missing := [scope for scope in SCOPES if scope not in granted]:
+        if missing := [scope for scope in scopes if scope not in granted]:
             raise ChatRefused(
-                f"The Slack app lacks {format_list(missing, len(missing))}. "
+                f"The Slack app lacks {format_list(missing, len(missing))}{loss}. "
                 "Add each under OAuth & Permissions, then reinstall the app."
             )
-        return f"The app has all {len(SCOPES)} scopes."
-
-    async def channel(self, name: str) -> None:
-        await self.chat.find_channel(name)

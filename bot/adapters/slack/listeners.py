@@ -16,10 +16,11 @@ from bot.adapters.slack.api import BotIdentity, SlackApi
 from bot.adapters.slack.chat import LITERAL, actor_from_user
 from bot.adapters.slack.markup import BlockKitJson, clicked_button, form_answers, modal, plain_text
 from bot.adapters.slack.pictures import PictureUploader
+from bot.adapters.slack.profiles import Profiles
 from bot.cards.card import say
 from bot.chat.interactions import QUESTION_MEMORY, STILL_WORKING_CARD, question_id
 from bot.chat.platform import ChatDown, ChatLocation, ChatRefused
-from bot.chat.requests import CommandReply, CommandRequest, Commands
+from bot.chat.requests import ChatMessage, CommandReply, CommandRequest, Commands
 from bot.chat.shared_apps import press_at, tag_value
 from graph.text import redact
 
@@ -27,6 +28,8 @@ log = structlog.get_logger()
 
 SLOW_SECONDS = 1.5
 
+_SPOKEN = (None, "file_share", "thread_broadcast", "me_message")
+"""The subtypes of a message that a person wrote."""
 _ANY = re.compile("")
 _UNCHECKED = "I could not check with Slack who you are, so I did nothing. Please try again."
 
@@ -116,6 +119,9 @@ class SlackListeners:
         self._me = me
         self._command = command
         self._press = partial(press_at, me.team, commands)
+        self._profiles = Profiles(api, me.team)
+        self._in_order = asyncio.Lock()
+        """Keeps an edit or a deletion behind its message."""
 
     def app(self) -> AsyncApp:
         # Bolt's own would ask Slack again, and drop the event if that failed.
@@ -152,7 +158,9 @@ class SlackListeners:
             body["user_id"], body.get("team_id"), place, body["response_url"], trigger
         )
         text = plain_text(body.get("text", ""), self._me.user)
-        await self._serve(trigger, asker, lambda request: self._commands.command(request, text))
+        await self._serve(
+            trigger, asker, lambda request: self._commands.command(request, text), text=text
+        )
 
     async def _on_click(self, body: BlockKitJson, action: BlockKitJson) -> None:
         user, container = body["user"], body["container"]
@@ -200,19 +208,57 @@ class SlackListeners:
         text = plain_text(event.get("text", ""), self._me.user)
         # One message can raise several events, each with an id of its own.
         message = question_id(f"{event['channel']}:{event['ts']}", text)
-        await self._serve(message, asker, lambda request: self._commands.mention(request, text))
+        await self._serve(
+            message, asker, lambda request: self._commands.mention(request, text), text=text
+        )
 
     async def _on_message(self, event: BlockKitJson) -> None:
         subtype = event.get("subtype")
         if subtype == "message_deleted":
-            await self._commands.deleted("slack", event["deleted_ts"])
+            await self._on_deletion(event["channel"], event["deleted_ts"])
         elif subtype == "message_changed" and event["message"].get("subtype") == "tombstone":
             # A deleted message that has replies stays as a placeholder.
-            await self._commands.deleted("slack", event["message"]["ts"])
+            await self._on_deletion(event["channel"], event["message"]["ts"])
         elif subtype == "message_changed":
+            await self._overhear(event["message"], event)
             await self._on_edit(event)
         elif event.get("channel_type") == "im" and subtype in (None, "file_share"):
             await self._on_mention(event)
+        else:
+            await self._overhear(event, event)
+
+    async def _on_deletion(self, channel: str, ts: str) -> None:
+        async with self._in_order:
+            await self._commands.unsaid("slack", _message_id(channel, ts))
+        await self._commands.deleted("slack", ts)
+
+    async def _overhear(self, message: BlockKitJson, event: BlockKitJson) -> None:
+        """Pass on what a person wrote for other people, if an incident is listening there."""
+        user, edited = message.get("user"), message is not event
+        if not user or user == self._me.user or message.get("bot_id"):
+            return
+        for_bot = self._question(message, event) is not None
+        if message.get("subtype") not in _SPOKEN or (for_bot and not edited):
+            return
+        place, key = _place(event["channel"], message), _message_id(event["channel"], message["ts"])
+        text = "" if for_bot else plain_text(message.get("text", ""), self._me.user)
+        team, private = message.get("user_team"), event.get("channel_type") != "channel"
+        said = ChatMessage(key, text, self._link(place, message["ts"]), private, edited)
+        async with self._in_order:
+            if not await self._commands.listens("slack", place, key):
+                return
+            actor, names = (
+                await self._profiles.actor(user, team),
+                await self._profiles.names_in(text),
+            )
+            reply = await self._commands.said(CommandRequest(key, actor, place, names), said)
+        await self._replies.send(Requester(user, team, place), reply, insist=False)
+
+    def _link(self, place: ChatLocation, ts: str) -> str | None:
+        """Write a message's permalink, which saves a call for each message."""
+        link = f"{self._me.url.rstrip('/')}/archives/{place.channel}/p{ts.replace('.', '')}"
+        in_thread = f"?thread_ts={place.thread}&cid={place.channel}" if place.thread else ""
+        return link + in_thread if self._me.url else None
 
     async def _on_join(self, body: BlockKitJson, event: BlockKitJson) -> None:
         bot = event["user"] == self._me.user
@@ -256,6 +302,7 @@ class SlackListeners:
         handle: Callable[[CommandRequest], Awaitable[CommandReply | None]],
         *,
         asked: bool = True,
+        text: str = "",
     ) -> None:
         # Never from a cache: someone made a guest a moment ago must not decide.
         try:
@@ -267,7 +314,8 @@ class SlackListeners:
                 await self._replies.send(asker, CommandReply(say(_UNCHECKED + advice)))
             return
         actor = actor_from_user(user, self._me.team, asker.team)
-        reply = await handle(CommandRequest(f"slack:{event}", actor, asker.place))
+        names = await self._profiles.names_in(text)
+        reply = await handle(CommandRequest(f"slack:{event}", actor, asker.place, names))
         await self._replies.send(asker, reply, insist=asked)
 
 
@@ -275,6 +323,10 @@ async def log_listener_error(error: Exception) -> None:
     # As text, since a log's own rendering of a traceback may show variables, tokens among them.
     trace = redact("".join(traceback.format_exception(error)))
     log.error("A Slack event could not be handled", trace=trace)
+
+
+def _message_id(channel: str, ts: str) -> str:
+    return f"slack:{channel}:{ts}"
 
 
 def _place(channel: str, message: BlockKitJson) -> ChatLocation:

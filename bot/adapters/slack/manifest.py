@@ -23,6 +23,8 @@ SCOPES = (
     "users:read",
     "users:read.email",
 )
+MESSAGE_SCOPES = ("channels:history", "groups:history")
+"""Without these, Slack sends no channel's messages. The rest of the bot works."""
 EVENTS = (
     "app_mention",
     "member_joined_channel",

@@ -11,7 +11,10 @@ from graph.queries import memory
 async def worked(world):
     await world.settle()
     found = await memory.by_text(world.store, "frontend", 5)
-    return [fix.summary for kept in found for fix in kept.worked]
+    remembered = [fix.summary for kept in found for fix in kept.worked]
+    linked = await world.store.read("MATCH (:Incident)-[:RESOLVED_BY]->(p) RETURN p.summary")
+    assert [summary for [summary] in linked] == remembered
+    return remembered
 
 
 async def test_requested_fixes_are_named_warned_of_and_claim_no_dry_run(world, say):

@@ -32,6 +32,12 @@ class RecordingDesk:
         self.calls.append(("joined", request))
         return self.catch_up
 
+    async def listens(self, platform, place, message):
+        return False
+
+    async def unsaid(self, platform, message):
+        pass
+
     async def deleted(self, platform, message):
         self.calls.append(("deleted", platform, message))
 

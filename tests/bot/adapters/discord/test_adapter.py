@@ -44,7 +44,7 @@ async def test_commands_reach_the_desk_as_text_and_are_answered_privately(stage,
     assert (actor.name, actor.guest, actor.outsider) == ("Ana", False, False)
     assert stage.posts() == []
     intents = stage.env.bot.intents
-    assert not (intents.members or intents.presences or intents.message_content)
+    assert not (intents.members or intents.presences)
 
 
 async def test_arguments_are_completed_by_the_desk(stage, chat):

@@ -37,6 +37,12 @@ class RecordingDesk:
     async def joined(self, request, *, bot=False):
         return await self._hear("joined", request, bot)
 
+    async def listens(self, platform, place, message):
+        return False
+
+    async def unsaid(self, platform, message):
+        pass
+
     async def deleted(self, platform, message):
         await self._hear("deleted", platform, message)
 
