@@ -10,6 +10,7 @@ from bot.app.server import App, run_app
 from bot.catalogue.imports import import_paths
 from bot.settings import Settings
 from demo.shop.catalogue import DOCUMENTS, TEAMS
+from demo.shop.services import SCORING
 from demo.shop.shop import Shop
 from demo.stage import Stage
 
@@ -75,7 +76,7 @@ async def company(
     stages: Sequence[Stage], folder: Path, *, monitor: bool = True
 ) -> AsyncIterator[Company]:
     """Run the shop and the bot, with none of the user's own settings, tokens or store."""
-    async with Shop(monitor=monitor) as shop:
+    async with Shop(monitor=monitor, log_folder=folder / "logs") as shop:
         catalogue = await staff(shop, stages, folder)
         # Cards link to the console, so its port must be known before the bot starts.
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -83,7 +84,12 @@ async def company(
         settings = demo_settings(
             shop,
             folder,
-            {"checks": shop_checks(shop), "listen": listen, "public_url": f"http://{listen}"},
+            {
+                "checks": shop_checks(shop),
+                "logs": {"files": {SCORING: str(folder / "logs" / "{service}.log")}},
+                "listen": listen,
+                "public_url": f"http://{listen}",
+            },
         )
         adapters = [stage.adapter(settings) for stage in stages]
         async with run_app(settings, {"SHOP_SECRET": shop.secret}, adapters) as app:

@@ -151,7 +151,7 @@ class Investigator:
             fresh = await asyncio.to_thread(rank, case)
             diagnosis, challenge = steadied(fresh)
         if awaited:
-            diagnosis = _provisional(diagnosis)
+            diagnosis = _provisional(diagnosis, shallow=bool(self.deep_sources.kinds))
         if last := state.investigation:
             diagnosis = _still_observed(diagnosis, last.diagnosis)
         same = last is not None and _fingerprint(last.diagnosis) == _fingerprint(diagnosis)
@@ -204,9 +204,20 @@ def _needs_ranking(state: IncidentState) -> bool:
     return bool(state.firing) and not state.fix_stands and not state.fixes_under_way
 
 
-def _provisional(diagnosis: Diagnosis) -> Diagnosis:
-    """Mark no suspect as a cause, so that no fix is offered before all the evidence is in."""
-    suspects = [suspect.model_copy(update={"cause": False}) for suspect in diagnosis.suspects]
+def _provisional(diagnosis: Diagnosis, *, shallow: bool) -> Diagnosis:
+    """Mark no suspect as a cause, so that no fix is offered before all the evidence is in.
+
+    A `shallow` ranking may be overturned by what metrics cannot show, so none in it is strong.
+    """
+    suspects = [
+        one.model_copy(
+            update={
+                "cause": False,
+                "strength": "moderate" if shallow and one.strength == "strong" else one.strength,
+            }
+        )
+        for one in diagnosis.suspects
+    ]
     return diagnosis.model_copy(update={"suspects": tuple(suspects)})
 
 

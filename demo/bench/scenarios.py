@@ -155,6 +155,10 @@ class _Recorder:
         recalled = state.investigation.recalled if state.investigation else ()
         precedents = (past.cause for past in recalled if past.cause and past.bearing == "reuse")
         case = await evidence.case_for(self._bot, self._bot.fixes.checker, state, readings)
+        if state.investigation:
+            lead, timeout = state.investigation.diagnosis, evidence.METRICS_TIMEOUT
+            deep = await self._bot.deep_sources.read(self._bot, case, lead, timeout)
+            case = deep.added_to(case)
         return replace(case, precedents=frozenset(precedents))
 
 

@@ -83,6 +83,13 @@ class CorruptPrices(ScenarioStep):
         shop.operations.corrupt_prices()
 
 
+class FailVendor(ScenarioStep):
+    do: Literal["fail-vendor"]
+
+    def play(self, shop: Shop) -> None:
+        shop.operations.fail_vendor()
+
+
 class SendCrowd(ScenarioStep):
     do: Literal["send-crowd"]
     per_second: int = Field(gt=0, le=200)
@@ -91,7 +98,7 @@ class SendCrowd(ScenarioStep):
         shop.operations.send_crowd(self.per_second)
 
 
-AnyStep = Deploy | SetFlag | ExhaustPool | StallQueue | CorruptPrices | SendCrowd
+AnyStep = Deploy | SetFlag | ExhaustPool | StallQueue | CorruptPrices | FailVendor | SendCrowd
 
 
 class ExpectedFix(Record):

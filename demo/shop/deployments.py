@@ -194,6 +194,8 @@ class Deployment:
     """A queue that takes messages and hands none out."""
     corrupt: bool = False
     """It answers promptly, and wrongly. No playbook mends that."""
+    vendor_down: bool = False
+    """Its vendor answers 503. Nothing measures the vendor, so only its log says so."""
     identity: str = field(default_factory=_identity)
     revision: int = 1
     _patches: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))

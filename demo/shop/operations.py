@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from demo.shop.catalogue import FLAG_OWNERS, OWNERS
 from demo.shop.deployments import REPLICAS, Crowd, Deployment, FeatureFlag, Meter, Pool
 from demo.shop.hooks import Hooks
-from demo.shop.services import CONSUMERS, PRICES, QUEUE
+from demo.shop.services import CONSUMERS, PRICES, QUEUE, SCORING
 from graph.records.actions import Action, TargetState
 from graph.records.base import BadInput
 from graph.records.services import Target
@@ -85,6 +85,9 @@ class Operations:
     def corrupt_prices(self) -> None:
         self.deployments[PRICES].corrupt = True
 
+    def fail_vendor(self) -> None:
+        self.deployments[SCORING].vendor_down = True
+
     def send_crowd(self, per_second: int) -> None:
         self.crowd.per_second = per_second
 
@@ -95,7 +98,7 @@ class Operations:
         for pool in self.pools.values():
             pool.leaked = 0
         for deployment in self.deployments.values():
-            deployment.stalled = deployment.corrupt = False
+            deployment.stalled = deployment.corrupt = deployment.vendor_down = False
             if deployment.replicas != REPLICAS:
                 deployment.scale(REPLICAS)
             if deployment.version in deployment.faulty:

@@ -26,6 +26,8 @@ QUEUE = "orders"
 PRICES = "catalog"
 CONSUMERS = ("notify", "accounting")
 SLOW_MODEL_FLAG = "fraud_model_v2"
+SCORING = "fraud-check"
+VENDOR = "api.creditbureau.example"
 VISITS_PER_SECOND = 20
 CHARGING = ("frontend", "checkout", "payment", "fraud-check")
 """Each takes an order's total from the next. The last gives the amount cleared for charging."""
@@ -109,11 +111,13 @@ class Services:
         flags: Mapping[str, FeatureFlag],
         pools: Mapping[str, Pool],
         session: aiohttp.ClientSession,
+        log: Callable[[str, str], None],
     ) -> None:
         self._deployments = deployments
         self._flags = flags
         self._pools = pools
         self._session = session
+        self._log = log
         self._renderers = Turns(longest_wait=0.5)
         self._queues = {name: asyncio.Queue[int](_BACKLOG) for name in CONSUMERS}
         self._work: Mapping[str, Callable[[Visit], Awaitable[bytes | None]]] = {
@@ -255,6 +259,10 @@ class Services:
     async def _fraud_check(self, visit: Visit) -> None:
         slow = self._flags[SLOW_MODEL_FLAG].on and not visit.returning
         await visit.spend(0.75 if slow else 0.015)
+        if self._deployments[SCORING].vendor_down and not visit.returning:
+            call = f"POST https://{VENDOR}/v2/scores"
+            self._log(SCORING, f"ERROR order {visit.number}: {call}: 503 Service Unavailable")
+            raise Failed(500)
 
     async def _inventory(self, visit: Visit) -> None:
         pool = self._pools["inventory"]

@@ -14,7 +14,7 @@ from demo.shop.catalogue import PEOPLE, StaffMember, catalogue_text
 from demo.shop.hooks import Hooks
 from demo.shop.monitor import Monitor
 from demo.shop.operations import Control, Operations
-from demo.shop.services import CONSUMERS, Services
+from demo.shop.services import CONSUMERS, SCORING, Services
 from graph.records.actions import Action
 from graph.records.time import Clock, system_clock
 
@@ -33,11 +33,12 @@ class Shop:
         hooks_token: str | None = None,
         monitor: bool = True,
         customers: bool = True,
+        log_folder: Path | None = None,
         clock: Clock = system_clock,
     ) -> None:
         self.secret = secrets.token_hex(32)
         self.control_url = ""
-        self._customers = customers
+        self._customers, self._log_folder, self._clock = customers, log_folder, clock
         self._hooks = Hooks(hooks_url, hooks_token)
         self.operations = Operations(self._hooks, clock)
         self.monitor = Monitor(self.operations.deployments, self._hooks, clock, enabled=monitor)
@@ -104,9 +105,12 @@ class Shop:
         connector = aiohttp.TCPConnector(limit=0)
         session = await self._stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         operations = self.operations
-        services = Services(operations.deployments, operations.flags, operations.pools, session)
+        services = Services(
+            operations.deployments, operations.flags, operations.pools, session, self._log
+        )
         for name, deployment in operations.deployments.items():
             deployment.url = await self._serve(services.app(name))
+        self._log(SCORING, "INFO ready to score orders")
         self.control_url = await self._serve(self._control.app()) + "/"
         self._run(self._hooks.deliver(session))
         self._run(self.monitor.watch())
@@ -116,6 +120,12 @@ class Shop:
             self._run(services.send_customers())
             self._run(services.send_crowd(operations.crowd))
             await self._settle()
+
+    def _log(self, service: str, text: str) -> None:
+        if self._log_folder:
+            self._log_folder.mkdir(parents=True, exist_ok=True)
+            with (self._log_folder / f"{service}.log").open("a", encoding="utf-8") as log:
+                log.write(f"{self._clock().isoformat(timespec='milliseconds')} {text}\n")
 
     async def _serve(self, app: web.Application) -> str:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)

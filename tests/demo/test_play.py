@@ -17,8 +17,9 @@ def test_each_scenario_ends_in_the_right_fix(name, tmp_path):
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["action"] == (expected.fix and expected.fix.model_dump()), done.stderr
-    if expected.fix:
+    if expected.suspect:
         assert (result["suspect"], result["mechanism"]) == (expected.suspect, expected.mechanism)
+    if expected.fix:
         assert (result["executions"], result["recovered"]) == (1, True)
         assert len(result["refused"]) == 1
         assert result["approved_by"] not in result["refused"]
