@@ -9,14 +9,18 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from graph.queries.alerts import Ending, Firing
+from graph.records.base import digest
+from graph.records.places import place_named
 from graph.records.signals import Alert
+from graph.records.stamps import LATEST_DELIVERY, SKEW
 
-LATEST_DELIVERY = timedelta(hours=1)
-"""Messages overtake one another by less. A larger step back in time is a wrong clock."""
 LATEST_RETRY = timedelta(minutes=10)
 """A sender that repeats its firings has stopped retrying an old message by then."""
 _REPLACED = "it fired anew, and no resolution came between"
 _LEFT_OUT = "its sender no longer lists it, so it has ended or is silenced"
+_WHICH_PLACE = "it fired in several places, and its resolution did not say in which"
+_BEFORE_ITS_END = "stamped before its last resolution, so timed at its arrival"
+_LATE_COPY = "passed over as a late copy of a firing that has ended"
 _CUT_OFF = "its sender truncated the message that would have resolved it"
 
 
@@ -32,6 +36,35 @@ class AlertWrites:
     """Firings that were repeated, each with the time that the repeat gave."""
     raised: list[tuple[str, str]] = field(default_factory=list)
     """Firings that have turned critical, each with its new summary."""
+    notes: list[str] = field(default_factory=list)
+    """What to tell the sender of messages that were not taken at their word."""
+
+
+def addressed(alert: Alert, firing: Sequence[Alert]) -> list[Alert]:
+    """Return a resolution once for each place where it ends a firing of its sender's id.
+
+    One that names less of the place than the firings did ends all that it does not contradict.
+    """
+    if alert.status == "firing" or not alert.sender_id:
+        return [alert]
+    said = place_named(alert.labels)
+    meant = {
+        one.fingerprint
+        for one in firing
+        if (one.source, one.sender_id or one.fingerprint) == (alert.source, alert.sender_id)
+        if all(said.get(part, name) == name for part, name in place_named(one.labels).items())
+    }
+    if alert.fingerprint in meant:
+        meant &= {alert.fingerprint, alert.sender_id}
+    stale = _WHICH_PLACE if len(meant - {alert.sender_id}) > 1 else None
+    return [
+        alert
+        if one == alert.fingerprint
+        else alert.model_copy(
+            update={"id": digest(one, alert.id), "fingerprint": one, "stale": stale}
+        )
+        for one in sorted(meant)
+    ] or [alert]
 
 
 def reconcile(
@@ -113,22 +146,43 @@ def _change_to_firing(
     elif (same and (current or not same.lapsed)) or any(
         _already_over(one, alert, now) for one in earlier
     ):
-        return
+        writes.notes.append(f"{alert.name}: {_LATE_COPY}")
     elif current and not _follows(current, alert, stale_after):
         _repeat(writes, alert, current)
     else:
         writes.retire += [same.id] if same else []
+        if any(_stamped_before_end(one, alert) for one in earlier):
+            alert = alert.model_copy(update={"started_at": now, "caveat": _BEFORE_ITS_END})
+            writes.notes.append(f"{alert.name}: {_BEFORE_ITS_END}")
         _begin(writes, alert, earlier)
 
 
 def _already_over(one: Firing, alert: Alert, now: datetime) -> bool:
-    """Tell whether a firing is stamped before an end that the same sound clock stamped."""
-    stamp, end = alert.start_stamp, one.end_stamp
-    if not stamp or not end or end > one.heard_at:
+    """Tell whether a message belongs to a firing that has ended. An early stamp is no proof.
+
+    It repeats what was heard of that firing, or it is the firing that a resolution overtook.
+    """
+    if not (stamp := alert.start_stamp) or not _stamped_before_end(one, alert):
         return False
-    overtaken = one.started_at == end and now - one.heard_at < LATEST_RETRY
+    overtaken = one.started_at == one.end_stamp
     was_heard = one.started_at < stamp <= one.restated_at
-    return stamp <= end and (overtaken or was_heard or end - stamp <= LATEST_DELIVERY)
+    just_ended = now - one.heard_at < LATEST_RETRY
+    return (was_heard and stamp == one.restated_at) or (just_ended and (overtaken or was_heard))
+
+
+def _stamped_before_end(one: Firing, alert: Alert) -> bool:
+    stamp, end = alert.start_stamp, one.end_stamp
+    return bool(stamp and end and stamp <= end <= one.heard_at)
+
+
+def _fired_since(current: Firing, resolution: Alert) -> bool:
+    """Tell whether a sound clock says that the alert fired after this resolution was written."""
+    if current.start_stamp != current.started_at:
+        return False
+    if seen := resolution.last_seen:
+        return current.restated_at - seen > SKEW
+    end = resolution.end_stamp
+    return bool(end and current.started_at < end < current.restated_at <= end + LATEST_DELIVERY)
 
 
 def _follows(current: Firing, alert: Alert, stale_after: timedelta) -> bool:
@@ -146,6 +200,9 @@ def _change_to_resolved(
     if stamp and any(one.end_stamp == stamp for one in earlier):
         return
     current = next((one for one in earlier if one.is_firing), None)
+    if current and _fired_since(current, alert):
+        writes.notes.append(f"{alert.name}: it has fired since this resolution, so it fires on")
+        return
     if current and not (stamp and stamp < current.started_at):
         writes.end.append(_ending(current, alert, now))
         return

@@ -23,7 +23,10 @@ from graph.ranking.reach import Reach
 from graph.records.alert_rules import is_about_node, rule_of
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Event, IncidentState, Mute
+from graph.records.places import may_be_same, place_of
 from graph.records.signals import Alert
+from graph.records.stamps import FARTHEST_ZONE, LATEST_DELIVERY, SKEW, may_be_behind
+from graph.records.time import format_duration
 from graph.records.topology import Topology
 from integrations.alerts.matching import match_service
 
@@ -40,6 +43,8 @@ from integrations.alerts.matching import match_service
 _CROWD = {"node": 4, "zone": 5}
 # So many incidents in one window whose alerts name no service. More would bury the other cards.
 _MOST_STRAYS = 20
+# Past so many environments or clusters, any two names are two places.
+_MOST_COMPARED = 100
 MOST_MINOR = 3
 """So many incidents without a critical alert open in one window. The rest are one storm."""
 _SMALL_BATCH = 50
@@ -63,7 +68,7 @@ class AlertGroup:
     storm: bool = False
 
 
-async def group_alerts(tenant: Tenant, _: str = "") -> datetime | None:
+async def group_alerts(tenant: Tenant, _: str = "", *, paced: bool = True) -> datetime | None:
     """Put new alerts in incidents. Return when to look again, as when a mute ends."""
     await alerts.pass_on_resolutions(tenant.store)
     now = tenant.clock()
@@ -75,7 +80,7 @@ async def group_alerts(tenant: Tenant, _: str = "") -> datetime | None:
             arrivals = [alert for alert in arrivals if alert.severity == "critical"] or arrivals
         admitted = await _admit(tenant, arrivals, catalogue, mutes)
         stormy = bool(admitted) and await _place(tenant, admitted, catalogue, now)
-        if stormy and len(arrivals) < alerts.BATCH_SIZE:
+        if paced and stormy and len(arrivals) < alerts.BATCH_SIZE:
             await _pause(tenant, for_warnings=not any_critical(admitted))
         if await alerts.at_stage(tenant.store, "new", most=1):
             return now
@@ -147,6 +152,12 @@ async def _place(tenant: Tenant, new: Sequence[Alert], catalogue: Catalogue, now
     }
     # A storm's warnings have nothing in common, so they draw no alert in and tie nothing together.
     storms = {state.id: held.pop(state.id) for state in states if is_storm(state)}
+    over = [state for state in states if state.id in held and _is_over(state, held[state.id], new)]
+    for state in over:
+        del held[state.id]
+    if retimed := await _retime(tenant, new, held, catalogue.topology, now):
+        new = [retimed.get(alert.id, alert) for alert in new]
+        held = {incident: [retimed.get(a.id, a) for a in some] for incident, some in held.items()}
     everything = [*new, *(a for state in states if state.id in held for a in state.firing)]
     chronic = await alerts.chronic(
         tenant.store,
@@ -162,9 +173,13 @@ async def _place(tenant: Tenant, new: Sequence[Alert], catalogue: Catalogue, now
         window=settings.window,
         chronic=chronic,
         pinned={state.id for state in states if state.incident.pinned},
+        stores={s.name for s in catalogue.services.values() if s.kind in ("datastore", "queue")},
     )
     groups = _fold_storm(groups, states, storms, now - settings.window)
+    long_quiet = {s.id for s in states if now - (s.incident.quiet_since or now) > settings.window}
     for found in sorted(groups, key=lambda found: not any_critical(found.alerts)):
+        if found.incident in long_quiet and any_critical(found.alerts):
+            await incidents.update(tenant.store, found.incident, {"told": ()})  # To page again.
         await _apply(tenant, found, catalogue, now)
     return any(found.storm or found.incident in large for found in groups)
 
@@ -177,6 +192,49 @@ def _recovered_before(state: IncidentState, new: Sequence[Alert]) -> bool:
     # A sender's clock may be behind, so an alert that had ended is new whatever its start.
     ended = {a.fingerprint for a in state.alerts} - {a.fingerprint for a in state.firing}
     return any(alert.started_at > max(cured) or alert.fingerprint in ended for alert in new)
+
+
+def _is_over(state: IncidentState, held: Sequence[Alert], new: Sequence[Alert]) -> bool:
+    """Tell whether an incident is quiet and none of its own alerts is back, so these are news."""
+    if state.firing or state.fixes_under_way or state.incident.opened_by:
+        return False
+    firing = {alert.fingerprint for alert in new if alert.status == "firing"}
+    return bool(firing) and firing.isdisjoint(alert.fingerprint for alert in held)
+
+
+async def _retime(
+    tenant: Tenant,
+    new: Sequence[Alert],
+    held: Mapping[str, Sequence[Alert]],
+    topology: Topology,
+    now: datetime,
+) -> dict[str, Alert]:
+    """Time at its arrival each alert whose doubtful start parts it from those that came with it."""
+    window = tenant.settings.incidents.window
+    every = (alert for some in (new, *held.values()) for alert in some)
+    live = [alert for alert in every if alert.status == "firing" and alert.service]
+    fresh = {a.service: a for a in live if a.service and now - a.started_at <= window}
+    old = [a for a in live if LATEST_DELIVERY - SKEW <= now - a.started_at < FARTHEST_ZONE + window]
+    if not (fresh and old):
+        return {}
+    arrived = await alerts.arrivals(tenant.store, [alert.id for alert in old], now - window)
+    refired = {alert.fingerprint for alert in live if now - alert.started_at <= window}
+    reach = Reach(topology, [*fresh, *{alert.service or "" for alert in old}])
+    retimed = {}
+    for alert in old:
+        at, service = arrived.get(alert.id), alert.service or ""
+        if not at or alert.fingerprint in refired:
+            continue
+        related = reach.mask(service) | reach.onward(service)
+        fellows = (one for i, one in enumerate(fresh.values()) if related >> i & 1)
+        if may_be_behind(alert.started_at, at, prompt=alert.transition) and any(
+            place_of(one).may_affect(place_of(alert)) for one in fellows
+        ):
+            lag = format_duration(at - alert.started_at)
+            caveat = f"stamped {lag} before the alerts that came with it, so timed at its arrival"
+            retimed[alert.id] = alert.model_copy(update={"started_at": at, "caveat": caveat})
+    await alerts.retime(tenant.store, list(retimed.values()))
+    return retimed
 
 
 def _long_over(earlier: Alert, again: datetime | None, patience: timedelta) -> bool:
@@ -253,11 +311,13 @@ def cluster(
     window: timedelta,
     chronic: Set[str] = frozenset(),
     pinned: Set[str] = frozenset(),
+    stores: Set[str] = frozenset(),
 ) -> list[AlertGroup]:
     """Place each new alert that no incident holds yet, and return only what changes.
 
     `open_incidents` is oldest first, and the oldest survives a merge. `chronic` holds the
     fingerprints that fire all the time. `pinned` incidents take alerts but are never merged.
+    `stores` are the datastores and queues. No incident takes in two environments or clusters.
     Leave out of `new` whatever should open nothing.
     """
     held = {alert.id: alert for alerts in open_incidents.values() for alert in alerts}
@@ -265,7 +325,7 @@ def cluster(
     if not arrivals:
         return []
     timeline = _Timeline([*held.values(), *arrivals.values()], topology, window, chronic)
-    incidents = _Incidents(timeline)
+    incidents = _Incidents(timeline, _clashes(timeline.alerts, stores))
     for name, members in open_incidents.items():
         incident = incidents.open(name, pinned=name in pinned)
         for alert in members:
@@ -276,6 +336,33 @@ def cluster(
         for first, second in sharing(arrivals.values()):
             incidents.merge(incidents.holding(first), incidents.holding(second))
     return incidents.changes(arrivals.values())
+
+
+def _clashes(ordered: Sequence[Alert], stores: Set[str]) -> list[int]:
+    """Return, for each alert, the mask of those from another environment or cluster."""
+    places = [place_of(alert) for alert in ordered]
+    # A datastore's `cluster` is often its own name, so it counts only if a service runs there.
+    real = {
+        place.cluster
+        for alert, place in zip(ordered, places, strict=True)
+        if alert.service and alert.service not in stores
+    }
+    environments = _apart([place.environment for place in places])
+    clusters = _apart([place.cluster if place.cluster in real else "" for place in places])
+    return [one | other for one, other in zip(environments, clusters, strict=True)]
+
+
+def _apart(names: Sequence[str]) -> list[int]:
+    """Return, for each name, the mask of those that cannot be the same place."""
+    masks = {name: mask for name, mask in _masks(names).items() if name}
+    named = sum(masks.values())
+    apart = {
+        name: named & ~own
+        if len(masks) > _MOST_COMPARED
+        else sum(mask for other, mask in masks.items() if not may_be_same(name, other))
+        for name, own in masks.items()
+    }
+    return [apart.get(name, 0) for name in names]
 
 
 class _Standing(IntEnum):
@@ -391,6 +478,8 @@ class _Incident:
     name: str | None
     pinned: bool
     alerts: int = 0
+    barred: int = 0
+    """The alerts from another place than one of its own."""
     standing: _Standing = _Standing.NO_SERVICE
     """That of its best alert."""
     merged_into: "_Incident | None" = None
@@ -406,8 +495,9 @@ class _Incident:
 class _Incidents:
     """Open and new incidents, as alerts are placed one at a time."""
 
-    def __init__(self, timeline: _Timeline) -> None:
+    def __init__(self, timeline: _Timeline, clashes: Sequence[int]) -> None:
         self._timeline = timeline
+        self._clashes = clashes
         self._all: list[_Incident] = []
         self._homes: dict[int, _Incident] = {}
         self._placed = 0
@@ -424,12 +514,13 @@ class _Incidents:
     def add(self, i: int, incident: _Incident) -> None:
         self._homes[i] = incident
         self._placed |= 1 << i
+        incident.barred |= self._clashes[i]
         self._extend(incident, 1 << i, self._timeline.standings[i])
 
     def place(self, i: int) -> None:
         """Put an alert in the incident that it is most tied to, and merge what it bridges."""
         timeline, alert = self._timeline, self._timeline.alerts[i]
-        close = timeline.close_to(i) & self._placed
+        close = timeline.close_to(i) & self._placed & ~self._elsewhere(i)
         earlier_firings = timeline.by_fingerprint[alert.fingerprint] & self._placed
         same_service = close & timeline.by_service[alert.service]
         same_group = close & timeline.by_group[alert.group]
@@ -457,7 +548,10 @@ class _Incidents:
         older, newer = (one, other) if one.age < other.age else (other, one)
         if older is newer or (newer.name is not None and (older.pinned or newer.pinned)):
             return
+        if older.barred & newer.alerts:
+            return
         newer.merged_into = older
+        older.barred |= newer.barred
         self._extend(older, newer.alerts, newer.standing)
 
     def changes(self, arrivals: Iterable[Alert]) -> list[AlertGroup]:
@@ -472,6 +566,14 @@ class _Incidents:
             for incident in self._all
             if incident in added or incident in absorbed
         ]
+
+    def _elsewhere(self, i: int) -> int:
+        """Return the alerts of the incidents that are in another place than this alert."""
+        found, rest = 0, self._clashes[i] & self._placed
+        while rest:
+            found |= self.holding(rest.bit_length() - 1).alerts
+            rest &= ~found
+        return found
 
     def _flood(self, strays: int) -> int:
         """Return these alerts if they are spread over too many incidents, and else none."""

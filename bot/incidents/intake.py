@@ -7,14 +7,15 @@ from pathlib import Path
 
 import structlog
 
-from bot.incidents.firings import left_out, reconcile
+from bot.incidents.firings import addressed, left_out, reconcile
 from bot.tenant import Tenant
 from graph.queries import alerts
 from graph.queries.alerts import Ending
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
+from graph.records.places import WatchedPlaces, place_of
 from graph.records.signals import Alert
-from graph.text import hide
+from graph.text import hide, shorten
 from integrations.alerts.cloudwatch import confirmation_url
 from integrations.alerts.matching import match_service
 from integrations.alerts.registry import read_alerts
@@ -34,12 +35,13 @@ class Receipt(Record):
 async def receive_alerts(tenant: Tenant, secrets: Sequence[str], delivery: Delivery) -> Receipt:
     """Read a webhook's alerts and store them for grouping. Raises BadInput or StoreDown."""
     found = await asyncio.to_thread(_read, delivery, secrets)
-    ours, elsewhere = (await tenant.watched_places()).sift(a for a in found if not a.inert)
-    await _store(tenant, ours, delivery.received_at)
+    ours, elsewhere = await asyncio.to_thread(_sift, found, await tenant.watched_places())
+    notes = await _store(tenant, ours, delivery.received_at)
     await _mark_left_out(tenant, found, delivery.received_at)
     if not found:
         await asyncio.to_thread(_keep_confirmation, tenant.settings.own_data, delivery)
-    warnings = tuple(dict.fromkeys(f"{a.name}: {a.caveat}" for a in ours if a.caveat))[:20]
+    notes += [f"{alert.name}: {alert.caveat}" for alert in ours if alert.caveat]
+    warnings = tuple(dict.fromkeys(notes))[:20]
     return Receipt(
         accepted=len(ours), set_aside=len(found) - len(ours), warnings=(*elsewhere, *warnings)
     )
@@ -59,8 +61,42 @@ def _read(delivery: Delivery, secrets: Sequence[str]) -> list[Alert]:
     ]
 
 
-async def _store(tenant: Tenant, news: Sequence[Alert], now: datetime) -> None:
+def _sift(found: Sequence[Alert], watched: WatchedPlaces) -> tuple[list[Alert], tuple[str, ...]]:
+    """Return the alerts to keep, and what to say of the rest.
+
+    An outage in a namespace that only sounds like staging is kept, as a warning on no service.
+    """
+    plain, doubted = [], []
+    for alert in (alert for alert in found if not alert.inert):
+        place = place_of(alert)
+        matters = alert.severity == "critical" or alert.status == "resolved"
+        if not (matters and watched.outside(place)) or not watched.in_doubt(
+            alert, match_service(_without_namespace(alert), watched.catalogue)
+        ):
+            plain.append(alert)
+            continue
+        caveat = (
+            f"namespace {shorten(place.namespace, 80)} may be staging, so nobody is paged for its "
+            "critical alerts. If it is real, import its manifests. If not, add it to alerts.ignore"
+        )
+        doubt = {"maybe_rehearsal": True, "severity": "warning", "caveat": caveat}
+        doubted.append(alert.model_copy(update=doubt))
+    ours, elsewhere = watched.sift(plain)
+    return ours + doubted, elsewhere
+
+
+def _without_namespace(alert: Alert) -> Alert:
+    """Return the alert as production's copy would send it, to see which service that is."""
+    labels = {key: value for key, value in alert.labels.items() if "namespace" not in key.lower()}
+    return alert.model_copy(update={"labels": labels})
+
+
+async def _store(tenant: Tenant, news: Sequence[Alert], now: datetime) -> list[str]:
+    """Write what the messages mean, and return what to tell their sender."""
     store = tenant.store
+    if ids := [a.sender_id for a in news if a.sender_id and a.status == "resolved"]:
+        firing = await alerts.firing_with_ids(store, ids)
+        news = [one for alert in news for one in addressed(alert, firing)]
     known = await alerts.firings(store, [alert.fingerprint for alert in news])
     writes = reconcile(news, known, now, tenant.settings.incidents.stale_after)
     if any(alert.status == "resolved" for alert in writes.store):
@@ -71,6 +107,7 @@ async def _store(tenant: Tenant, news: Sequence[Alert], now: datetime) -> None:
     await alerts.restate(store, writes.restated, now)
     await alerts.raise_to_critical(store, writes.raised)
     await alerts.end(store, writes.end, now)
+    return writes.notes
 
 
 def _matched(news: Sequence[Alert], catalogue: Catalogue) -> list[Alert]:

@@ -237,6 +237,36 @@ async def firing_in(store: Store, feeds: Sequence[str], unless: Sequence[str]) -
     return await store.collected(Firing, query, feeds=feeds, unless=unless)
 
 
+async def firing_with_ids(store: Store, ids: Sequence[str]) -> list[Alert]:
+    """Return the firing alerts that have these ids of their senders', in whatever place."""
+    return await store.collected(
+        Alert,
+        """MATCH (a:Alert {status: 'firing'}) WHERE coalesce(a.sender_id, a.fingerprint) IN $ids
+           RETURN collect(properties(a))""",
+        ids=ids,
+    )
+
+
+async def arrivals(store: Store, ids: Sequence[str], since: datetime) -> dict[str, datetime]:
+    """Return when each of these alerts first came, if that was since then."""
+    [[rows]] = await store.read(
+        """UNWIND $ids AS id MATCH (a:Alert {id: id}) WITH a WHERE a.received_at >= $since
+           RETURN collect([a.id, a.received_at])""",
+        ids=ids,
+        since=since,
+    )
+    return {one: instant(at) for one, at in rows}
+
+
+async def retime(store: Store, retimed: Sequence[Alert]) -> None:
+    """Store these alerts' new starts, with the caveats that say why."""
+    await _for_each(
+        store,
+        [{"id": a.id, "at": a.started_at, "caveat": a.caveat} for a in retimed],
+        f"SET a.started_at = row.at, a.caveat = row.caveat, {_TOUCHED}",
+    )
+
+
 async def retire(store: Store, ids: Sequence[str]) -> None:
     """Give ended firings other ids, so that new ones can take theirs."""
     await _for_each(

@@ -6,10 +6,10 @@ A rehearsal is any copy of production that customers do not use: staging, a prev
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-from graph.records.alert_rules import subject_labels
+from graph.records.alert_rules import label_key, subject_labels
 from graph.records.catalogue import Catalogue
 from graph.records.signals import Alert, Change
 from graph.text import format_list, shorten
@@ -27,6 +27,7 @@ PLACE_LABELS = {
         *("kube_namespace", "kubernetes_namespace_name", "namespace_name"),
     ),
 }
+_REGION_LABELS = ("region", "cloud_region", "aws_region", "datacenter", "dc")
 _SPELLINGS = {
     **dict.fromkeys(("production", "prd", "live"), "prod"),
     **dict.fromkeys(("stage", "stag", "stg"), "staging"),
@@ -52,6 +53,12 @@ _DOUBTFUL = frozenset(
     {"review", "feature", "integration", "acceptance", "sit", "perf", "demo", "local", "devtest"}
 )
 """Too often the names of real things to be set aside, but such a place never explains another."""
+_IN_PRODUCTS = _LIKELY | {"staging", "preview"}
+"""Beside a word of its own, each can name a real namespace: `data-staging`, `ab-testing`."""
+_FILLERS = frozenset(
+    {"eu", "us", "uk", "ap", "ca", "sa", "asia", "europe", "east", "west", "north", "south"}
+    | {"central", "env", "environment", "ns", "app", "apps", "blue", "green", "prod"}
+)
 
 
 @lru_cache(maxsize=4096)
@@ -128,6 +135,23 @@ def place_in(labels: Mapping[str, str]) -> Location:
     return Location(environment, cluster, namespace)
 
 
+def place_named(labels: Mapping[str, str]) -> dict[str, list[str]]:
+    """Return each part of a place that labels give, the same however it is spelt."""
+    spelt = {label_key(key): value for key, value in labels.items()}
+    place = place_in(spelt)
+    parts = {part: getattr(place, part) for part in PLACE_LABELS}
+    parts["region"] = next(filter(None, map(spelt.get, _REGION_LABELS)), "")
+    return {part: sorted(_words(name)) for part, name in parts.items() if name}
+
+
+def environments_of(things: Iterable[Alert | Change]) -> list[str]:
+    """Return the environments named, or else production's clusters, each in one spelling."""
+    places = [place_of(thing) for thing in things]
+    names = {place.environment for place in places if place.environment}
+    names = names or {place.cluster for place in places if is_production(place.cluster)}
+    return sorted({_words(name): name for name in sorted(names)}.values())
+
+
 def place_of(thing: Alert | Change) -> Location:
     if isinstance(thing, Change):
         names = thing.environment or "", thing.cluster or "", thing.namespace or ""
@@ -187,6 +211,18 @@ class WatchedPlaces:
                 break  # Staging's namespace may be in production's cluster.
         return None
 
+    def in_doubt(self, alert: Alert, service: str | None) -> bool:
+        """Tell whether only a word in its namespace sets an alert aside, and that may be wrong.
+
+        `service` is the one that it names. If that is known to run elsewhere, this is its copy.
+        """
+        place = place_of(alert)
+        if service and self.catalogue.services[service].namespace:
+            return False
+        if self._own_stages or not self._may_be_product(place.namespace):
+            return False
+        return bool(self.outside(place)) and not self.outside(replace(place, namespace=""))
+
     def sift[T: (Alert, Change)](self, things: Iterable[T]) -> tuple[list[T], tuple[str, ...]]:
         """Return the things that are watched, and what to tell the sender of the others."""
         judged = [(thing, self.outside(place_of(thing))) for thing in things]
@@ -206,11 +242,25 @@ class WatchedPlaces:
 
     def _is_home(self, namespace: str) -> bool:
         """Tell whether the catalogue has services there, and none is a copy of a real one."""
-        if not (held := self._homes.get(namespace)) or _words(namespace) & _SURE:
+        sure = _words(namespace) & _SURE and not self._may_be_product(namespace)
+        if not (held := self._homes.get(namespace)) or sure:
             return namespace in self.catalogue.services  # It is named after its service.
         return all(
             is_rehearsal(home) or held.isdisjoint(names) for home, names in self._homes.items()
         )
+
+    def _may_be_product(self, namespace: str) -> bool:
+        """Tell whether a name has words of its own, which are not those of what it would copy."""
+        words = _words(namespace)
+        own = words - _IN_PRODUCTS - _FILLERS
+        if not own or own & _SURE or any(map(str.isdigit, own)):
+            return False
+        return own not in self._real_names
+
+    @cached_property
+    def _real_names(self) -> set[frozenset[str]]:
+        names = [*self._homes, *self.catalogue.services]
+        return {_words(name) - _FILLERS for name in names if not is_rehearsal(name)}
 
     @cached_property
     def _homes(self) -> Mapping[str, set[str]]:

@@ -21,6 +21,8 @@ class Alert(Record):
     """The same for every delivery about this firing, so repeats are harmless."""
     fingerprint: str
     """The same for every firing of this alert."""
+    sender_id: str | None = None
+    """Its sender's own id for it, where one id may fire in several places."""
     source: str
     name: str
     status: Literal["firing", "resolved"] = "firing"
@@ -44,6 +46,8 @@ class Alert(Record):
     start_stamp: Instant | None = None
     end_stamp: Instant | None = None
     """The times as the sender gave them, right or wrong."""
+    last_seen: Instant | None = None
+    """For a resolution with no time, the latest occurrence that its sender knew of."""
     feed: str = ""
     """Names the series of messages that each list all of one group's alerts."""
     others: Unlisted | None = None
@@ -52,6 +56,8 @@ class Alert(Record):
     """Why its status is in doubt, in words: its sender never said that it had recovered."""
     caveat: str | None = None
     """What was wrong with the message, in words, such as a time that cannot be true."""
+    maybe_rehearsal: bool = False
+    """Its namespace may be staging's or a real one, so it is shown and matched to no service."""
     service: str | None = None
     """Filled in by grouping, from the labels."""
     alike: int | None = None
@@ -91,6 +97,8 @@ class Change(Record):
     before: str | None = None
     """The version or flag value that it replaced. Boolean flags read `on` and `off`."""
     after: str | None = None
+    ref: str | None = None
+    """The tag that was deployed, where `after` is its commit."""
     summary: str = ""
     author: str | None = None
     url: str | None = None

@@ -169,6 +169,8 @@ def _named_after(claim: str) -> Iterator[str]:
 
 def match_service(alert: Alert, catalogue: Catalogue) -> str | None:
     """Return the service that the most specific label names, by its name or an alias."""
+    if alert.maybe_rehearsal:
+        return None
     clues = _Clues(alert, catalogue)
     service = _named_in(alert, clues, catalogue)
     return None if service and clues.is_namesake(service) else service

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from graph.records.base import Record, digest
+from graph.records.places import place_named
 from graph.records.time import Instant
 from integrations.alerts.raw_alert import RawAlert
 from integrations.parsing import validate
@@ -40,13 +41,16 @@ def read(body: object, delivery: Delivery) -> list[RawAlert]:
     alert = validate(_Body, body, "alert body")
     own = {"service": alert.service, "environment": alert.environment}
     labels = {**alert.labels, **{key: value for key, value in own.items() if value}}
+    place = place_named(labels)
+    placed_id = f"{digest(place)}:{alert.id}" if alert.id and place else alert.id
     return [
         RawAlert(
             source="plain",
             name=alert.name,
             labels={"severity": alert.severity, **labels},
             resolved=alert.status == "resolved",
-            fingerprint=alert.id or digest(alert.name, labels),
+            fingerprint=placed_id or digest(alert.name, labels),
+            sender_id=alert.id,
             started_at=alert.at,
             ended_at=alert.at,
             summary=alert.summary,

@@ -56,6 +56,8 @@ class RawAlert:
     transition: bool = False
     """See `Alert` for this field and the rest."""
     fresh: bool = False
+    sender_id: str = ""
+    last_seen: datetime | None = None
     inert: bool = False
     feed: str = ""
     others: Unlisted | None = None
@@ -93,6 +95,7 @@ class RawAlert:
         return Alert(
             id=digest(fingerprint, started_at or (received_at if self.transition else None)),
             fingerprint=fingerprint,
+            sender_id=safe_text(self.sender_id, 200) or None,
             source=self.source,
             name=text(self.name, 200) or _fallback_name(summary, labels),
             status="resolved" if self.resolved else "firing",
@@ -111,6 +114,7 @@ class RawAlert:
             fresh=self.fresh,
             start_stamp=started_at,
             end_stamp=end_stamp,
+            last_seen=_believable(self.last_seen, received_at),
             # Two clusters' senders may be set up alike, down to their own addresses.
             feed=self.feed and digest(self.feed, environment, labels.get("cluster")),
             others=self.others,

@@ -39,6 +39,7 @@ def _issue(issue: object, action: str, delivery: Delivery) -> RawAlert:
         resolved=_ISSUE_ENDS[action],
         fingerprint=required_at(issue, "id", where=_WHERE),
         started_at=stamp_at(issue, "lastSeen" if action == "unresolved" else "firstSeen"),
+        last_seen=stamp_at(issue, "lastSeen") if _ISSUE_ENDS[action] else None,
         description=text_at(issue, "culprit"),
         urls=(text_at(issue, "web_url"), text_at(issue, "permalink")),
         transition=True,

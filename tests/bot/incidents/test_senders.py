@@ -48,7 +48,8 @@ def datadog(name, began, ended=None):
 def sentry(name, began, ended=None):
     body = {"action": "resolved" if ended else "triggered", "installation": {"uuid": "u"}}
     if ended:
-        return body | {"data": {"issue": {"id": name, "title": name, "firstSeen": began}}}
+        issue = {"id": name, "title": name, "firstSeen": began, "lastSeen": began}
+        return body | {"data": {"issue": issue}}
     url = "https://sentry.example/api/0/projects/acme/checkout/events/1/"
     event = {"issue_id": name, "title": name, "timestamp": began, "project": 1, "url": url}
     return body | {"data": {"event": event | {"level": "fatal"}}}
@@ -169,8 +170,7 @@ async def test_every_firing_is_heard_and_every_alert_ends(intake, sample, seed):
 async def test_any_order_of_delivery_leaves_the_last_outage_firing(intake, sample, seed):
     first, second = intake.now - timedelta(minutes=9), intake.now - timedelta(minutes=3)
     sent = [sample("A", first), sample("A", second)] * 2
-    if sample is not sentry:
-        sent += [sample("A", first, first + timedelta(minutes=2))] * 2
+    sent += [sample("A", first, first + timedelta(minutes=2))] * 2
     await intake.send(*random.Random(seed).sample(sent, len(sent)))
     assert await intake.firing("A")
     await intake.send(sample("A", second, intake.now))
@@ -288,3 +288,110 @@ async def test_an_alert_that_had_ended_when_it_first_came_has_its_service(intake
     await intake.send(alertmanager("A", intake.now, intake.now))
     assert await intake.store.read("MATCH (a:Alert) RETURN a.service") == [["checkout"]]
     assert not await alerts.at_stage(intake.store, "new")
+
+
+async def test_a_firing_stamped_before_its_last_resolution_is_heard(intake, sample):
+    began = intake.now - timedelta(minutes=9)
+    await intake.send(sample("A", began), sample("A", began, intake.now))
+    assert not await intake.firing("A")
+    await intake.send(sample("A", again := intake.now - timedelta(minutes=2)))
+    assert await intake.firing("A")
+    await intake.send(sample("A", again, intake.now))
+    assert not await intake.firing("A")
+
+
+async def test_a_late_resolution_does_not_end_the_firing_after_it(intake, sample):
+    first, second = intake.now - timedelta(minutes=9), intake.now - timedelta(minutes=3)
+    late = sample("A", first, first + timedelta(minutes=2))
+    await intake.send(sample("A", first), sample("A", second), late)
+    assert await intake.firing("A")
+
+
+async def test_the_sender_is_told_of_a_firing_that_is_passed_over(intake):
+    firing = plain("A", intake.now)
+    receipt = await intake.send(firing, plain("A", None, intake.now + timedelta(seconds=1)), firing)
+    assert "late copy" in receipt.warnings[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_an_alert_stamped_hours_back_joins_its_fellows_and_says_so(intake, sample, order):
+    for body in [sample("A", intake.now), sample("B", intake.now - 3 * HOUR)][::order]:
+        await intake.send(body)
+        await intake.open()
+    [state] = await intake.open()
+    assert all(intake.now - alert.started_at < HOUR for alert in state.alerts)
+    assert "3 h before" in await intake.said()
+
+
+async def test_an_alert_that_was_silenced_for_hours_keeps_its_start(intake):
+    began = intake.now - timedelta(hours=3, minutes=17)
+    await intake.send(alertmanager("A", intake.now), alertmanager("B", began))
+    assert [alert.started_at for alert in await intake.firing("B")] == [began]
+
+
+async def test_a_quiet_incident_does_not_swallow_another_outage(intake, sample):
+    await intake.send(sample("A", began := intake.now))
+    await intake.open()
+    await intake.send(sample("A", began, intake.now))
+    await intake.send(sample("B", intake.now))
+    assert [[a.name for a in state.alerts] for state in await intake.open()] == [["B"], ["A"]]
+
+
+@pytest.mark.parametrize(("minutes", "told"), [(2, ("shop",)), (20, ())])
+async def test_an_outage_that_returns_after_a_long_quiet_pages_again(intake, minutes, told):
+    await intake.send(plain("A", None))
+    await intake.open()
+    await incidents.update(intake.store, "INC-1", {"told": ("shop",)})
+    await intake.send(plain("A", None, intake.now))
+    await intake.open()
+    intake.now += timedelta(minutes=minutes)
+    await intake.send(plain("A", None))
+    [state] = await intake.open()
+    assert state.incident.told == told
+
+
+@pytest.mark.parametrize("part", ["environment", "cluster", "region"])
+async def test_one_id_in_two_places_is_two_alerts(intake, part):
+    def body(place, status="firing"):
+        return plain("A", None) | {"id": "disk", "status": status, "labels": {part: place}}
+
+    await intake.send(body("prod-eu"), body("prod-us"), body("EU_Production", "resolved"))
+    assert [alert.labels[part] for alert in await intake.firing("A")] == ["prod-us"]
+    await intake.send(body("", "resolved"))
+    assert not await intake.firing("A") and "Stale" not in await intake.said()
+
+    await intake.send(body("prod-eu"), body("prod-us"))
+    assert len(await intake.firing("A")) == 2
+    await intake.send(body("", "resolved"))
+    assert not await intake.firing("A") and "did not say in which" in await intake.said()
+
+
+async def test_a_resolution_with_a_place_ends_a_firing_that_was_stored_by_its_id_alone(intake):
+    body = plain("A", None) | {"id": "disk", "environment": "prod-eu"}
+    await intake.send(body)
+    await intake.store.write("MATCH (a:Alert) SET a.fingerprint = 'disk', a.sender_id = NULL")
+    await intake.send(body | {"status": "resolved"})
+    assert not await intake.firing("A")
+
+
+@pytest.mark.parametrize("part", ["env", "cluster"])
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_incident_holds_two_places(intake, part, seed):
+    places = random.Random(seed).sample(["prod-eu", "prod-us", "production-eu", "prod", ""], 5)
+    for number, place in enumerate(places):
+        await intake.send(plain(f"A{number}", None) | {"labels": {part: place}})
+        if seed:
+            await intake.open()
+    held = [" ".join(a.labels.get(part, "") for a in state.alerts) for state in await intake.open()]
+    assert sorted((said.count("-eu"), said.count("-us")) for said in held) == [(0, 1), (2, 0)]
+
+
+@pytest.mark.parametrize("namespace", ["data-staging", "ab-testing"])
+async def test_an_outage_in_a_namespace_that_sounds_like_staging_is_shown(intake, namespace):
+    body = plain("A", None) | {"labels": {"namespace": namespace}}
+    await intake.send(body)
+    [alert] = await intake.firing("A")
+    assert (alert.service, alert.severity) == (None, "warning")
+    assert f"{namespace} may be staging" in await intake.said()
+    await intake.send(body | {"status": "resolved", "severity": "warning"})
+    assert not await intake.firing("A")
