@@ -4,7 +4,7 @@ Other modules gather the facts, ask here, and act on the answer. A `why_...` fun
 reason to refuse, or None if there is none.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
@@ -366,7 +366,7 @@ def why_barred(
 ) -> str | None:
     """Say which freeze or hourly limit bars a proposal. `last_hour` times fixes, newest first."""
     for freeze in freezes:
-        if is_frozen(freeze, proposal.family, now):
+        if is_frozen(freeze, proposal.grants, now):
             return f"{freeze.by} has frozen changes{freeze.reason and ': '}{freeze.reason}."
     for target, times in () if proposal.undoes else last_hour.items():
         if (most := policy.per_target_per_hour) and len(times) >= most:
@@ -376,11 +376,11 @@ def why_barred(
     return None
 
 
-def is_frozen(freeze: Freeze | None, playbook: str, now: datetime) -> bool:
-    """Tell whether a freeze is in force and does not exempt the playbook."""
+def is_frozen(freeze: Freeze | None, grants: Set[str], now: datetime) -> bool:
+    """Tell whether a freeze is in force and does not exempt all that a fix needs."""
     if freeze is None or (freeze.until and freeze.until <= now):
         return False
-    return playbook not in freeze.exempt
+    return not grants <= set(freeze.exempt)
 
 
 def why_withdrawn(
@@ -390,7 +390,7 @@ def why_withdrawn(
     return (
         why_obsolete(proposal, state)
         or why_owners_differ(authorities)
-        or policy.forbids(proposal.family, proposal.targets)
+        or policy.forbids(proposal.grants, proposal.targets)
     )
 
 
@@ -453,9 +453,9 @@ def why_not_run(
         return "actions were turned off before it ran"
     if not state or not state.is_open:
         return "the incident was resolved before it ran"
-    if any(is_frozen(freeze, proposal.family, now) for freeze in freezes):
+    if any(is_frozen(freeze, proposal.grants, now) for freeze in freezes):
         return "changes were frozen before it ran"
-    if why := policy.forbids(proposal.family, proposal.targets):
+    if why := policy.forbids(proposal.grants, proposal.targets):
         return why
     if needs_two(proposal, policy) and not proposal.steps_done:
         two = [approval.actor for approval in proposal.approvals]

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from graph.records.actions import Action
 from graph.records.base import BadInput, Record, digest
 from graph.records.diagnosis import Mechanism
+from graph.records.proposals import grants_needed
 from graph.records.services import ServiceKind, Target
 from graph.records.time import Duration
 from graph.text import format_list
@@ -251,6 +252,10 @@ class Playbook(Record):
     @property
     def patterns(self) -> tuple[str, ...]:
         return self.services or self.flags
+
+    @property
+    def grants(self) -> set[str]:
+        return grants_needed(self.name, {step.verb for step in self.steps})
 
     def fits(self, target: Target) -> bool:
         named = any(fnmatchcase(target.name, pattern) for pattern in self.patterns)

@@ -98,7 +98,7 @@ async def propose(
 
 async def permitted(fixes: FixContext, fix: IntendedFix, incident: str) -> Authority:
     """Return who would decide on a fix that the settings allow. Raises Refused."""
-    if why := fixes.policy.forbids(fix.playbook.name, fix.targets):
+    if why := fixes.policy.forbids(fix.playbook.grants, fix.targets):
         raise Refused(why)
     found = [await fixes.authority(target, incident, fixes.clock()) for target in fix.targets]
     if why := why_owners_differ(found):

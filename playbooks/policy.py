@@ -1,9 +1,10 @@
 """The `actions` section of the settings: whether fixes run, through what, and the freezes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Self
 from zoneinfo import ZoneInfo
@@ -147,10 +148,10 @@ class Policy(Record):
     def executor_for(self, target: Target) -> str | None:
         return next((name for name, route in self.executors.items() if route.serves(target)), None)
 
-    def forbids(self, playbook: str, targets: Sequence[Target]) -> str | None:
-        for target in targets:
-            if not any(a.serves(target) and _among(playbook, a.playbooks) for a in self.allow):
-                return f"actions.allow does not allow {playbook} on {target}"
+    def forbids(self, grants: Set[str], targets: Sequence[Target]) -> str | None:
+        for name, target in product(sorted(grants), targets):
+            if not any(a.serves(target) and _among(name, a.playbooks) for a in self.allow):
+                return f"actions.allow does not allow {name} on {target}"
         return None
 
     def needs_second(self, *names: str) -> bool:
@@ -174,10 +175,11 @@ class Policy(Record):
             "allow": [pattern for allowance in self.allow for pattern in allowance.playbooks],
             "freezes": [name for freeze in self.freezes for name in freeze.exempt],
         }
+        names = {name for playbook in playbooks.values() for name in playbook.grants}
         for key, patterns in named.items():
             for pattern in patterns:
-                matched = key != "freezes" and any(fnmatchcase(n, pattern) for n in playbooks)
-                if not matched and pattern not in playbooks:
+                matched = key != "freezes" and any(fnmatchcase(n, pattern) for n in names)
+                if not matched and pattern not in names:
                     raise BadInput(
                         f"actions.{key}: there is no playbook {pattern}: "
                         f"use {format_list(list(playbooks), 20, last='or')}"

@@ -2,22 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from graph.queries import changes, proposals
 from graph.records.actions import TargetState
 from graph.records.incidents import IncidentState
+from graph.records.manifests import SEEN_IN_CLUSTER
 from graph.records.places import is_production, is_rehearsal, is_same_place, may_be_same, place_of
 from graph.records.proposals import BoundStep, Proposal
 from graph.records.services import Target
 from graph.records.signals import Alert, Change
 from graph.text import count, format_list, shorten
-from integrations.executors.interface import NoAnswer, Refused
-from integrations.kubernetes.versions import are_revisions, is_same_version, without_suffix
+from integrations.executors.interface import NoAnswer, Refused, Rehearsal
+from integrations.kubernetes.versions import (
+    are_revisions,
+    is_commit,
+    is_same_version,
+    without_suffix,
+)
 from integrations.telemetry.interface import SEEN_IN_METRICS
 from playbooks.approval import may_go_to, restorable, rolled_back
 from playbooks.context import FixContext
 from playbooks.definitions import Parameter, Playbook, PlaybookStep
+
+_SIGHTINGS = (SEEN_IN_METRICS, SEEN_IN_CLUSTER)
+SAME_DEPLOY = timedelta(minutes=10)
+"""A pipeline's report and the rollout that it made lie no further apart."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,9 @@ async def bind_steps(
         _, target, _, state = next((one for one in read if one[0].uses(key)), read[0])
         blamed = fix.reverts if target == fix.target and key not in fix.given else None
         if blamed and parameter.type == "version":
-            later = await _releases_since(fixes, blamed, incident)
+            releases = await _releases(fixes, target, incident)
+            blamed = as_target_names_it(blamed, releases, state)
+            later = [change for change in releases if change.at > blamed.at]
             began = incident.incident.opened_at if incident else fixes.clock()
             values[key], also_undone = last_good(blamed, later, began, state, undone[target])
         elif parameter.reported:
@@ -123,9 +135,14 @@ async def bind_steps(
             preview = await fixes.executor(name).dry_run(action, state)
         except (Refused, NoAnswer) as error:
             raise Refused(f"its dry run failed: {error}") from error
+        rehearsed = isinstance(preview, Rehearsal)
         if also_undone and action.verb == "rollback" and target == fix.target:
             preview = f"This also undoes {format_list(also_undone)}. {preview}"
-        steps.append(BoundStep(action=action, executor=name, state=state, preview=preview))
+        steps.append(
+            BoundStep(
+                action=action, executor=name, state=state, preview=preview, rehearsed=rehearsed
+            )
+        )
     return values, tuple(steps)
 
 
@@ -153,6 +170,29 @@ def check_place(target: Target, state: TargetState, alerts: Sequence[Alert]) -> 
                 )
 
 
+def as_target_names_it(blamed: Change, releases: Sequence[Change], state: TargetState) -> Change:
+    """Return a deploy that names only a commit under the target's own tag, if that is proved.
+
+    Its sender named the tag too, or one rollout was seen at that time and no other deploy was.
+    """
+    names = (state.value, *state.commits, *state.choices)
+    if not is_commit(blamed.after) or any(is_same_version(blamed.after, one) for one in names):
+        return blamed
+    if any(is_same_version(blamed.ref, one) for one in names):
+        return blamed.model_copy(update={"after": blamed.ref})
+    others = [
+        change
+        for change in releases
+        if abs(change.at - blamed.at) <= SAME_DEPLOY
+        and place_of(change).may_affect(place_of(blamed))
+        if not is_same_version(change.after, blamed.after)
+    ]
+    seen = [change for change in others if change.source in _SIGHTINGS and change.kind == "deploy"]
+    if blamed.failed or not seen or any(c.proposal or c.after != seen[0].after for c in others):
+        return blamed
+    return seen[0].model_copy(update={"at": max(change.at for change in (blamed, *others))})
+
+
 def last_good(
     blamed: Change,
     later: Sequence[Change],
@@ -169,7 +209,7 @@ def last_good(
     allowed, on_top = restorable(state, undone), []
     if not allowed:
         raise NoSuchValue(f"{target} reports no earlier version that was not itself rolled back")
-    guessed = blamed.source == SEEN_IN_METRICS and are_revisions(before, bad)
+    guessed = blamed.source in _SIGHTINGS and are_revisions(before, bad)
     if not bad or guessed:
         # With no name to compare, it must be the newest release, and not yet undone.
         other_tag = bad and not is_same_version(without_suffix(bad), state.value)
@@ -206,21 +246,21 @@ def _built_on(blamed: Change, later: Sequence[Change], running: str | None) -> l
     return [name for name in line[1:] if name] if is_same_version(line[-1], running) else []
 
 
-async def _releases_since(
-    fixes: FixContext, blamed: Change, incident: IncidentState | None
+async def _releases(
+    fixes: FixContext, target: Target, incident: IncidentState | None
 ) -> list[Change]:
-    """Return the target's later releases, oldest first, with those that only metrics showed."""
-    known = await changes.latest_on(fixes.store, blamed.target)
+    """Return the target's releases, oldest first, with those that only metrics showed."""
+    known = await changes.latest_on(fixes.store, target)
     if incident and incident.investigation:
         known += [one.change for one in incident.investigation.diagnosis.cleared_changes]
         known += [change for suspect in incident.suspects for change in suspect.changes]
-    later = {
+    found = {
         change.id: change
         for change in known
-        if change.target == blamed.target and change.at > blamed.at
+        if change.target == target
         if change.kind == "deploy" or are_revisions(change.before, change.after)
     }
-    return sorted(later.values(), key=lambda change: change.at)
+    return sorted(found.values(), key=lambda change: change.at)
 
 
 async def undone_versions(fixes: FixContext, target: Target) -> frozenset[str]:

@@ -30,7 +30,7 @@ def fix_blocks(
     # Anyone can ask for a fix, so such requests never push the bot's own off the card.
     waiting.sort(key=lambda p: (p.state != "unknown", p.proposed_by is not None))
     for proposal in waiting[:MOST_WAITING]:
-        barring = freeze if is_frozen(freeze, proposal.family, now) else None
+        barring = freeze if is_frozen(freeze, proposal.grants, now) else None
         # Also once the other fault's fix has gone, as the rows then move under the reader's hand.
         named = len(waiting) > 1 or len(state.causes) > 1
         blocks += _waiting(proposal, catalogue, barring, named=named)
@@ -49,7 +49,7 @@ def fix_blocks(
         else:
             blocks.append(section(*_advice(advice, shadow)))
     if state.investigation and state.investigation.provisional:
-        blocks.append(section("No fix is offered until the metrics have been read.", small=True))
+        blocks.append(section("No fix is offered until the evidence has been read.", small=True))
     if again := _retryable(state, waiting):
         labels = [_label("Propose again", p) if p.beside else "Propose it again" for p in again]
         buttons = (Button(label, "again", p.id) for label, p in zip(labels, again, strict=True))
@@ -133,8 +133,8 @@ def _waiting(
     elif proposal.needs_second:
         who = (f"It takes two: a second member of team {proposal.team} approves next. ", *who)
     by = f" by {proposal.proposed_by}" if proposal.proposed_by else ""
-    untried = [one for one in proposal.steps if not one.was_rehearsed]
-    tried = "not tried out first" if untried else "dry run passed"
+    untried = [one for one in proposal.steps if not one.rehearsed]
+    tried = "checked, but not tried out first" if untried else "dry run passed"
     yield section(
         (
             Bold(f"Proposed{by}: {proposal.summary}"),
@@ -161,7 +161,7 @@ def _step_lines(proposal: Proposal) -> list[str]:
     """List each step, in the words of its dry run."""
     if len(proposal.steps) == 1:
         [step] = proposal.steps
-        lead = "Dry run" if step.was_rehearsed else "It will"
+        lead = "Dry run" if step.rehearsed else "It will"
         return [f"{lead}: {shorten(step.preview or in_words(step.action), LONGEST_PREVIEW)}"]
     space = LONGEST_PREVIEW * 2 // len(proposal.steps)
     return [

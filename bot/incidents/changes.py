@@ -46,6 +46,9 @@ async def record_changes(
             catalogue.flags if change.target.kind == "flag" else catalogue.services
         ):
             warnings.append(f"{change.target} is not in the graph, so no path leads to this change")
+        if change.failed and (source := await _watcher_of(tenant, change)):
+            warnings.append(f"it failed, so the source {source} will say whether it went live")
+            continue
         if sent.id in repeatable and change.after and await _repeats_the_last(tenant, change):
             continue
         await changes.record(tenant.store, change, catalogue.person_named(change.author or ""))
@@ -104,6 +107,14 @@ def _with_namespace(change: Change) -> Change:
         return change
     target = change.target.model_copy(update={"name": change.target.name.rpartition("/")[2]})
     return change.model_copy(update={"namespace": prefix, "target": target})
+
+
+async def _watcher_of(tenant: Tenant, change: Change) -> str | None:
+    """Name a source that reads this target's rollouts from its cluster, and has told of one."""
+    watchers = {name for name, one in tenant.settings.sources.items() if one.type == "rollouts"}
+    earlier = await changes.latest_on(tenant.store, change.target) if watchers else []
+    here = (one.source for one in earlier if place_of(one).may_affect(place_of(change)))
+    return next((source for source in here if source in watchers), None)
 
 
 async def _repeats_the_last(tenant: Tenant, change: Change) -> bool:

@@ -25,17 +25,26 @@ type ProposalState = Literal[
 ]
 
 
+SHIPPED_PLAYBOOKS = frozenset({"rollback", "restart", "scale", "set-flag"})
+"""Each has one step, whose verb is its name."""
+
+
+def grants_needed(playbook: str, verbs: set[str]) -> set[str]:
+    """Return the names that must all be allowed, or exempt from a freeze, for a playbook to run.
+
+    One that replaces a shipped playbook inherits its grants only for what that one does.
+    """
+    return {playbook, *verbs} if playbook in SHIPPED_PLAYBOOKS else {playbook}
+
+
 class BoundStep(Record):
     action: Action
     executor: str
     state: TargetState
     preview: str
-    """What the dry run said."""
-
-    @property
-    def was_rehearsed(self) -> bool:
-        """An executor that could not try the step out says "no dry run" in its preview."""
-        return "no dry run" not in self.preview
+    """What the executor said that it would do."""
+    rehearsed: bool = False
+    """The system itself tried the step out. Otherwise only its preconditions were checked."""
 
 
 class Approval(Record):
@@ -113,6 +122,10 @@ class Proposal(Record):
     def family(self) -> str:
         """The playbook that it comes from. An undo is under the same policy as its fix."""
         return self.playbook.partition("/")[0]
+
+    @property
+    def grants(self) -> set[str]:
+        return grants_needed(self.family, self.verbs)
 
     @property
     def verbs(self) -> set[str]:

@@ -6,6 +6,7 @@ from functools import partial
 from graph.records.places import Location
 from graph.records.signals import Change
 from integrations.changes.reports import reported_change
+from integrations.executors.workflow import FIX_KEY
 from integrations.webhooks import Delivery, part_at, required_at, text_at, time_at
 
 _WHERE = "GitHub body"
@@ -23,6 +24,11 @@ def read(body: object, delivery: Delivery) -> list[Change]:
         return time_at(body, *path, where=_WHERE) or delivery.received_at
 
     if (state := text("deployment_status", "state")) in ("success", "failure", "error"):
+        # The bot has recorded its own fix, and that job's deployment names the branch's head.
+        if FIX_KEY.search(
+            f"{text('workflow_run', 'display_title')} {text('workflow_run', 'name')}"
+        ):
+            return []
         # A job can fail after it has applied. Its status is then later than the harm it did.
         failed = state != "success"
         dated_by = "deployment" if failed else "deployment_status"
@@ -33,6 +39,7 @@ def read(body: object, delivery: Delivery) -> list[Change]:
             key=required_at(body, "deployment", "id", where=_WHERE),
             at=when(dated_by, "created_at"),
             version=text("deployment", "payload", "version") or text("deployment", "sha"),
+            ref=text("deployment", "ref"),
             summary=text("deployment", "description"),
             author=text("deployment", "creator", "login"),
             url=text("deployment_status", "log_url") or text("deployment_status", "target_url"),

@@ -29,6 +29,7 @@ def read(body: object, delivery: Delivery) -> list[Change]:
             key=required_at(body, "deployment_id", where=_WHERE),
             at=time_at(body, "status_changed_at", where=_WHERE) or delivery.received_at,
             version=text("short_sha"),
+            ref=text("ref"),
             summary=text("commit_title"),
             author=text("user", "username"),
             url=text("deployable_url"),

@@ -7,6 +7,7 @@ from graph.records.base import digest
 from graph.records.places import Location
 from graph.records.services import Target
 from graph.records.signals import Change
+from integrations.kubernetes.versions import is_moving
 from integrations.webhooks import safe_text, safe_url
 
 _UNSAID = Location()
@@ -20,6 +21,7 @@ def reported_change(
     key: str,
     at: datetime,
     version: str = "",
+    ref: str = "",
     summary: str = "",
     author: str = "",
     url: str = "",
@@ -34,6 +36,7 @@ def reported_change(
         target=Target(kind="service", name=safe_text(name, 200)),
         at=at,
         after=safe_text(version, 300) or None,
+        ref=None if is_moving(ref) or ref == version else safe_text(ref, 300),
         summary=safe_text(summary.partition("\n")[0], 200),
         author=safe_text(author, 200) or None,
         url=safe_url(url),

@@ -17,7 +17,7 @@ from graph.records.services import Target
 from graph.records.time import Duration
 from graph.text import format_list, hide, secrets_in, shorten
 from integrations.executors.http import ReportedState
-from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.interface import NoAnswer, Refused, Rehearsal
 from integrations.parsing import parse_json, validate
 from integrations.programs import CutOff, NotStarted, ProgramResult, run_program
 
@@ -101,8 +101,8 @@ class CommandExecutor:
             done = await self._ask(_filled(trial, action.target, action.parameters))
             if done.code:
                 raise Refused(done.last_words(self._secrets))
-        unchecked = "" if trial else " (it has no dry run, so only the program was checked)"
-        return f"run {self._shown(command)}{unchecked}"
+            return Rehearsal(f"run {self._shown(command)}")
+        return f"run {self._shown(command)} (it has no dry run, so only the program was checked)"
 
     async def apply(self, action: Action, state: TargetState, key: str) -> str:
         command = self._command(action)

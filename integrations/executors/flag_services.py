@@ -15,7 +15,7 @@ from graph.text import format_list, one_line, shorten
 from integrations.credentials import secret_from
 from integrations.executors.flags import FlagExecutor, FlagSystem
 from integrations.executors.http import REFUSALS
-from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.interface import NoAnswer, Refused, Rehearsal
 from integrations.http import NoReply, json_in, send_request
 from integrations.parsing import validate
 from integrations.webhooks import part_at, text_at
@@ -127,7 +127,7 @@ class LaunchDarkly:
         found = await self._ask("GET", flag, {}, params={"env": environment})
         served = _served(flag, found, part_at(found, "environments", environment), to)
         await self._patch(flag, to, "A dry run by Firstcause", {"dryRun": "true"})
-        return f"in LaunchDarkly ({self._options.project}, {environment}){served}"
+        return Rehearsal(f"in LaunchDarkly ({self._options.project}, {environment}){served}")
 
     async def set(self, flag: str, to: str, key: str) -> None:
         await self._patch(flag, to, f"Approved in Firstcause ({key})", {})

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from graph.records.actions import Action, TargetState
 from graph.records.services import Target
-from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.interface import NoAnswer, Refused, Rehearsal
 
 
 class FlagSystem(Protocol):
@@ -30,9 +30,10 @@ class FlagExecutor:
     async def dry_run(self, action: Action, state: TargetState) -> str:
         to = _wanted(action, state)
         where = await self._system.check(action.target.name, to)
+        said = f"set {action.target.name} from {state.value} to {to} {where}"
         if to == state.value:
-            return f"change nothing: {action.target.name} is already {to} {where}"
-        return f"set {action.target.name} from {state.value} to {to} {where}"
+            said = f"change nothing: {action.target.name} is already {to} {where}"
+        return Rehearsal(said) if isinstance(where, Rehearsal) else said
 
     async def apply(self, action: Action, state: TargetState, key: str) -> str:
         to = _wanted(action, state)

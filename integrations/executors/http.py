@@ -25,7 +25,7 @@ from graph.records.services import Target
 from graph.records.time import Clock, Duration
 from graph.text import clean, one_line
 from integrations.credentials import secret_from
-from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.interface import NoAnswer, Refused, Rehearsal
 from integrations.http import HttpReply, NoReply, send_request
 from integrations.parsing import validate
 
@@ -129,7 +129,7 @@ class HttpExecutor:
 
     async def dry_run(self, action: Action, state: TargetState) -> str:
         done = await self._ask("dry_run", _request(action, state), _Done)
-        return self._for_a_card(done.message)
+        return Rehearsal(self._for_a_card(done.message))
 
     async def apply(self, action: Action, state: TargetState, key: str) -> str:
         done = await self._ask("apply", _request(action, state) | {"key": key}, _Done)

@@ -18,13 +18,20 @@ class NoAnswer(Exception):
     """The system gave no usable answer, so it may or may not have acted."""
 
 
+class Rehearsal(str):
+    """A dry run's words, where the system itself was sent the action and tried it out."""
+
+
 class Executor(Protocol):
     """Carries out fixes. Every method is bounded in time, and may raise `Refused` or `NoAnswer`."""
 
     async def read(self, target: Target) -> TargetState: ...
 
     async def dry_run(self, action: Action, state: TargetState) -> str:
-        """Check the action without changing anything, and say what it would do."""
+        """Check the action without changing anything, and say what it would do.
+
+        Only a `Rehearsal` is called a dry run on a card. Plain text stands for checks alone.
+        """
 
     async def apply(self, action: Action, state: TargetState, key: str) -> str:
         """Act, only if the target is still in `state`, and say what was done.

@@ -19,6 +19,7 @@ from graph.text import count, format_list
 from integrations.executors.interface import (
     NoAnswer,
     Refused,
+    Rehearsal,
     translate_read_errors,
     write_error_for,
 )
@@ -164,7 +165,7 @@ class KubernetesExecutor:
         return (await self.look(target)).state
 
     async def dry_run(self, action: Action, state: TargetState) -> str:
-        return await self._change(action, state, "dry-run", dry_run=True)
+        return Rehearsal(await self._change(action, state, "dry-run", dry_run=True))
 
     async def apply(self, action: Action, state: TargetState, key: str) -> str:
         return await self._change(action, state, key, dry_run=False)

@@ -35,7 +35,7 @@ _BLANKS = ("service", "verb", "to", "sha")
 _HARMLESS = re.compile(r"(\w[\w./+-]*)?", re.ASCII)
 _RUN = re.compile(r"/actions/runs/(\d+)")
 # GitHub does not tell a run's inputs, so the key in its name says what the run left running.
-_KEY = re.compile(r"[0-9a-f]{8}-(?:to-([\w./+-]*\w)|as-is)", re.ASCII)
+FIX_KEY = re.compile(r"[0-9a-f]{8}-(?:to-([\w./+-]*\w)|as-is)", re.ASCII)
 _MAY_BE_LIVE = {"in_progress", "failure", "error"}
 
 
@@ -191,7 +191,7 @@ class WorkflowExecutor:
         listing = await self._github.get(
             f"{self._path}/runs", event="workflow_dispatch", per_page=PAGE
         )
-        keys = {run["id"]: _KEY.search(run["display_title"]) for run in listing["workflow_runs"]}
+        keys = {run["id"]: FIX_KEY.search(run["display_title"]) for run in listing["workflow_runs"]}
         return {str(run): key[1] for run, key in keys.items() if key}
 
     async def _fixed_tags(self, deployments: Sequence[JsonObject]) -> set[str]:

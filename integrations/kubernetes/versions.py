@@ -85,6 +85,10 @@ def _bare(name: str) -> str:
     return re.sub(r"^v(?=\d)", "", split_image(name)[1] or name)
 
 
+def is_commit(name: str | None) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{7,64}", name or "")) and not str(name).isdecimal()
+
+
 def is_moving(tag: str) -> bool:
     """Tell whether a tag is a word such as `latest` or `main`, which each build takes over."""
     return not (re.search(r"\d", tag) or _COMMIT.search(tag))

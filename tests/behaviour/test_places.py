@@ -20,7 +20,9 @@ from bot.settings import Settings
 from bot.tenant import Tenant
 from graph.queries import changes
 from graph.queries.catalogue import CatalogueCache
-from graph.records.services import Target
+from graph.records.catalogue import Catalogue
+from graph.records.places import WatchedPlaces, place_of
+from graph.records.services import Service, Target
 from graph.records.time import parse_instant
 from integrations.alerts import registry as alert_senders
 from integrations.alerts.matching import match_service
@@ -456,3 +458,42 @@ async def test_a_deploy_to_production_finds_its_service_beside_stagings(tenant_w
     tenant = await tenant_with(folder / "production.yaml", folder / "staging.yaml")
     await receive_changes(tenant, delivery(github("prod", Random(1), payload={"service": "api"})))
     assert len(await changes_of(tenant, "production/api")) == 1
+
+
+async def test_a_rollback_jobs_own_deployment_is_no_deploy_of_the_branch_head(tenant_with):
+    tenant = await tenant_with()
+    for title, accepted in (("Roll back 0123456789abcdef0123-to-v1", 0), ("Deploy main", 1)):
+        body = github("prod", Random(1), ref="v2.0") | {"workflow_run": {"display_title": title}}
+        assert (await receive_changes(tenant, delivery(body))).accepted == accepted
+    assert [change.ref for change in await changes_of(tenant)] == ["v2.0"]
+
+
+async def test_where_rollouts_are_read_a_failed_pipeline_is_no_deploy(tenant_with):
+    tenant, rng = await tenant_with(sources={"rollouts": {"type": "rollouts"}}), Random(1)
+    await record_changes(tenant, (await poll(tenant, "rollouts", rollouts("prod", rng))).changes)
+    receipt = await receive_changes(tenant, delivery(github("prod", rng, "failure", sha="v3")))
+    assert "whether it went live" in receipt.warnings[0]
+    assert [change.after for change in await changes_of(tenant)] == ["v2"]
+
+
+@pytest.mark.parametrize(
+    ("namespace", "service", "fate"),
+    [
+        ("data-staging", "etl", "watched"),
+        ("ab-testing", "experiments", "watched"),
+        ("ml-staging", "unheard-of", "in doubt"),
+        ("ml-staging", "payment", "set aside"),
+        ("shop-staging", "unheard-of", "set aside"),
+        ("staging-eu", "unheard-of", "set aside"),
+        ("cart-pr-12", "unheard-of", "set aside"),
+    ],
+)
+def test_a_real_namespace_is_told_from_a_staging_twin(namespace, service, fate):
+    homes = {"payment": "shop", "etl": "data-staging", "experiments": "ab-testing"}
+    services = {name: Service(name=name, namespace=home) for name, home in homes.items()}
+    watched = WatchedPlaces(catalogue=Catalogue(services=services))
+    body = {"name": "Down", "service": service, "labels": {"namespace": namespace}}
+    [alert] = alert_senders.read_alerts(delivery(body))
+    doubted = watched.in_doubt(alert, service if service in services else None)
+    outside = watched.outside(place_of(alert))
+    assert ("in doubt" if doubted else "set aside" if outside else "watched") == fate

@@ -161,6 +161,6 @@ def test_a_shift_is_taken_only_when_known_empty_or_unanswered(risk, minutes, may
 
 def test_a_freeze_spares_named_playbooks_and_runs_out():
     freeze = Freeze(by="platform-1", until=LATER, exempt=("rollback",))
-    assert is_frozen(freeze, "restart", NOW)
-    assert not is_frozen(freeze, "rollback", NOW)
-    assert not is_frozen(freeze, "restart", LATER)
+    assert is_frozen(freeze, {"restart"}, NOW)
+    assert not is_frozen(freeze, {"rollback"}, NOW)
+    assert not is_frozen(freeze, {"restart"}, LATER)

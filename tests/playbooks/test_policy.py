@@ -9,9 +9,11 @@ from bot.cards.fixes import fix_blocks
 from graph.queries import authority, proposals
 from graph.records.base import BadInput
 from graph.records.incidents import Event
-from graph.records.proposals import Handover
+from graph.records.proposals import SHIPPED_PLAYBOOKS, Freeze, Handover, grants_needed
 from graph.records.services import Target
 from integrations.parsing import parse_yaml, validate
+from playbooks.approval import is_frozen
+from playbooks.definitions import load_playbooks
 from playbooks.escalation import page
 from playbooks.execution import run
 from playbooks.policy import Policy
@@ -49,7 +51,7 @@ def under(fixes, text):
     ],
 )
 def test_only_an_absent_allow_list_allows_everything(text, allowed):
-    assert [t for t in (PAYMENT, FLAG) if not policy(text).forbids("restart", [t])] == allowed
+    assert [t for t in (PAYMENT, FLAG) if not policy(text).forbids({"restart"}, [t])] == allowed
 
 
 def test_an_executor_whose_list_was_emptied_serves_nothing():
@@ -188,3 +190,26 @@ async def test_a_second_approver_is_another_member_and_both_are_checked_again(wo
     await run(fixes, proposal.id)
     assert "no longer had both" in (await team.now(proposal)).outcome
     assert len(world.shop.executions) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "verbs", "granted"),
+    [
+        ("rollback", ["rollback"], True),
+        ("rollback", ["rollback", "restart"], False),
+        ("rollback", ["purge"], False),
+        ("mine", ["purge"], True),
+    ],
+)
+def test_a_playbook_gains_no_grant_by_taking_a_shipped_name(name, verbs, granted):
+    grants = grants_needed(name, set(verbs))
+    rules = policy("allow: [{playbooks: [rollback, mine]}]")
+    freeze = Freeze(by="Ann", exempt=("rollback", "mine"))
+    assert (rules.forbids(grants, [PAYMENT]) is None) == granted
+    assert is_frozen(freeze, grants, datetime.now(UTC)) != granted
+
+
+def test_each_shipped_playbook_needs_only_its_own_name():
+    assert {name: one.grants for name, one in load_playbooks().items()} == {
+        name: {name} for name in SHIPPED_PLAYBOOKS
+    }

@@ -17,9 +17,10 @@ from graph.records.signals import Alert, Change
 from graph.records.time import system_clock
 from integrations.executors.interface import Refused
 from integrations.executors.registry import KINDS, build_executor, verbs_of
+from integrations.http import HttpReply
 from integrations.kubernetes.client import KubernetesClient
 from integrations.kubernetes.versions import Release, ReleaseHistory, is_same_version
-from playbooks.steps import NoSuchValue, check_place, last_good
+from playbooks.steps import NoSuchValue, as_target_names_it, check_place, last_good
 from tests.integrations.executors.github_stand_in import TOKEN, GitHub
 from tests.integrations.executors.test_workflow import FILE, WORKFLOW
 from tests.live.kubernetes import workload
@@ -92,12 +93,12 @@ class Systems:
 
         async def send(_, method, path, *__):
             if path.endswith("/deployments/payment"):
-                return 200, {}, json.dumps(revision(0, self.tags[-1])).encode()
+                return HttpReply(200, {}, json.dumps(revision(0, self.tags[-1])).encode())
             if path.endswith("/statefulsets/payment"):
-                return 404, {}, b"{}"
+                return HttpReply(404, {}, b"{}")
             tags = self.tags if path.endswith("replicasets") else ()
             items = [revision(number, tag) for number, tag in enumerate(tags, 1)]
-            return 200, {}, json.dumps({"metadata": {}, "items": items}).encode()
+            return HttpReply(200, {}, json.dumps({"metadata": {}, "items": items}).encode())
 
         self.monkeypatch.setattr(KubernetesClient, "_send", send)
         config = {
@@ -244,3 +245,31 @@ def test_a_fix_lands_only_where_the_alerts_are(service, labels, cluster, refusal
             check_place(PAYMENT, state, [alert])
     else:
         assert check_place(PAYMENT, state, [alert]) is None
+
+
+def release(after, minutes=0, **more):
+    at = START + timedelta(minutes=minutes)
+    return Change(id=after, kind="deploy", target=PAYMENT, at=at, after=after, **more)
+
+
+@pytest.mark.parametrize(
+    ("said", "others", "proved"),
+    [
+        ({}, [], False),
+        ({"ref": "v3"}, [], True),
+        ({"ref": "v9"}, [], False),
+        ({}, [release("v3", -1, source="metrics")], True),
+        ({}, [release("v3", 2, source="cluster")], True),
+        ({}, [release("v3", -40, source="metrics")], False),
+        ({}, [release("v3", -1, source="metrics"), release("b" * 40, -2)], False),
+        ({"failed": True}, [release("v3", -1, source="metrics")], False),
+    ],
+)
+def test_a_commit_is_rolled_back_under_a_tag_only_if_they_are_proved_one(said, others, proved):
+    state, commit = TargetState(**reported(["v1", "v2", "v3"])), release("a" * 40, **said)
+    blamed = as_target_names_it(commit, [commit, *others], state)
+    if proved:
+        assert last_good(blamed, [], BEGAN, state, frozenset()) == ("v2", [])
+    else:
+        with pytest.raises(NoSuchValue, match="no longer at aaaa"):
+            last_good(blamed, [], BEGAN, state, frozenset())

@@ -104,7 +104,7 @@ def try_out(
             except (Refused, NoAnswer) as error:
                 return f"{playbook.name} would get no buttons, because {error}."
             freezes = [
-                f for f in await bot.fixes.freezes() if is_frozen(f, playbook.name, bot.clock())
+                f for f in await bot.fixes.freezes() if is_frozen(f, playbook.grants, bot.clock())
             ]
         for freeze in freezes:
             warn(f"Nobody could approve it now: {freeze.by} has frozen changes. {freeze.reason}")
