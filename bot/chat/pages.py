@@ -1,6 +1,7 @@
-"""Direct messages about incidents. Each person has two lanes, so a page waits for nothing else.
+"""Pages about incidents. Each person has their own lanes, so a page waits for nothing else.
 
-The critical lane sends every message. The routine lane folds a storm into one summary.
+The critical and the routine lane each fold a storm into one summary, and so do those of a team's
+channel. A page that a person asked for is never folded.
 """
 
 from collections.abc import Sequence
@@ -18,15 +19,18 @@ from bot.views.phrases import heading
 from graph.queries import chat as queries
 from graph.queries import incidents
 from graph.records.incidents import IncidentState
+from graph.records.time import format_duration
 from graph.records.work import MAJOR_SEVERITY, CardPlacement, Message, PageBurst
 from graph.text import count, shorten
 
 MOST_SINGLE = 3
-"""Routine messages that one person gets in a burst before the summary."""
+"""Routine messages, or critical incidents, that come singly in a burst before the summary."""
 BURST_GAP = timedelta(minutes=15)
 """A burst is over when this long has passed without a routine page."""
+CRITICAL_BURST = timedelta(minutes=5)
+"""Any other burst ends this long after its last single page, so a long storm keeps notifying."""
 MOST_LISTED = 8
-_CRITICAL, _ROUTINE = "critical/", "routine/"
+_CRITICAL, _ROUTINE, _BY_HAND = "critical/", "routine/", "asked/"
 
 
 def is_critical(state: IncidentState) -> bool:
@@ -35,24 +39,26 @@ def is_critical(state: IncidentState) -> bool:
     return loud or state.incident.severity <= MAJOR_SEVERITY
 
 
-def page_lane(state: IncidentState, account: str) -> str:
-    return (_CRITICAL if is_critical(state) else _ROUTINE) + account
+def page_lane(state: IncidentState, account: str, *, by_hand: bool = False) -> str:
+    return (_BY_HAND if by_hand else _CRITICAL if is_critical(state) else _ROUTINE) + account
 
 
 def is_page_lane(lane: str) -> bool:
-    return lane.startswith((_CRITICAL, _ROUTINE))
+    return lane.startswith((_CRITICAL, _ROUTINE, _BY_HAND))
 
 
 async def send_pages(tenant: Tenant, chat: Chat, lane: str) -> None:
     """Send what waits in one person's lane. Raises ChatDown."""
     waiting = await queries.outbox(tenant.store, chat.platform, lane)
-    if waiting and lane.startswith(_ROUTINE):
-        with giving_way():
-            await _send_routine(tenant, chat, waiting)
-        return
-    for message in waiting:
-        await _send_page(tenant, chat, message)
-        await queries.mark_sent(tenant.store, message)
+    if lane.startswith(_BY_HAND):
+        for message in waiting:
+            await _send_page(tenant, chat, message)
+            await queries.mark_sent(tenant.store, message)
+    elif waiting:
+        routine = lane.startswith(_ROUTINE)
+        send_burst = _send_routine if routine and waiting[0].to == "direct" else _send_by_incident
+        with giving_way(when=routine):
+            await send_burst(tenant, chat, waiting)
 
 
 async def unfold(tenant: Tenant, placement: CardPlacement) -> CardPlacement:
@@ -103,12 +109,59 @@ async def _send_routine(tenant: Tenant, chat: Chat, waiting: Sequence[Message]) 
         else:
             await _send_page(tenant, chat, message)
             await queries.save_page_burst(store, burst, [message])
+    await _fold(tenant, chat, burst, folded)
+
+
+async def _send_by_incident(tenant: Tenant, chat: Chat, waiting: Sequence[Message]) -> None:
+    """Send all that concerns a burst's first few incidents, and fold the further incidents."""
+    store, now, first = tenant.store, tenant.clock(), waiting[0]
+    # Kept apart from the person's routine burst, whose incidents may yet be unfolded.
+    scope = f"{chat.platform}/{first.lane.partition('/')[0]}"
+    burst = await queries.page_burst(store, scope, first.address)
+    burst = burst or PageBurst(platform=scope, account=first.address, last_at=now)
+    if now - burst.last_at > CRITICAL_BURST and not all(one.stands_down for one in waiting):
+        burst = burst.model_copy(update={"sent": 0, "summary": None, "ended": False})
+    folded = []
+    for message in waiting:
+        sent, known = burst.sent, message.incident in burst.incidents
+        alone = known and message.incident not in burst.folded
+        if message.stands_down:
+            fold = known and bool(burst.summary or burst.folded)
+        else:
+            full = sent >= MOST_SINGLE and not alone
+            fold = full and not await _is_worst_yet(tenant, message, burst)
+        opens = not (fold or alone or message.stands_down)
+        counted = {"sent": sent + opens, "last_at": now if opens else burst.last_at}
+        burst = _counted(burst, message, folded=fold).model_copy(update=counted)
+        if fold:
+            folded.append(message)
+        else:
+            await _send_page(tenant, chat, message)
+            await queries.save_page_burst(store, burst, [message])
+    await _fold(tenant, chat, burst, folded)
+
+
+async def _is_worst_yet(tenant: Tenant, message: Message, burst: PageBurst) -> bool:
+    """Tell whether a page is for a SEV1, and the burst has none that is still open."""
+
+    async def is_sev1(incident: str) -> bool:
+        state = await incidents.load_state(tenant.store, incident)
+        return state is not None and state.incident.severity == 1
+
+    if not await is_sev1(str(message.incident)):
+        return False
+    singles = [one for one in burst.incidents if one not in burst.folded]
+    worst = await queries.open_worst_first(tenant.store, singles)
+    return not (worst and await is_sev1(worst[0]))
+
+
+async def _fold(tenant: Tenant, chat: Chat, burst: PageBurst, folded: Sequence[Message]) -> None:
     if folded:
         try:
             burst = await _summarise(tenant, chat, burst, folded[0])
         except ChatRefused as refusal:
-            await queries.queue(store, [redirected(one, refusal) for one in folded])
-        await queries.save_page_burst(store, burst, folded)
+            await queries.queue(tenant.store, [redirected(one, refusal) for one in folded])
+        await queries.save_page_burst(tenant.store, burst, folded)
 
 
 async def _has_become_critical(tenant: Tenant, message: Message) -> bool:
@@ -135,8 +188,9 @@ def _counted(burst: PageBurst, message: Message, *, folded: bool) -> PageBurst:
 async def _summarise(tenant: Tenant, chat: Chat, burst: PageBurst, first: Message) -> PageBurst:
     """Edit the summary, which notifies nobody. Its start and its end are new messages."""
     still_open = await queries.open_worst_first(tenant.store, burst.incidents)
-    card, ended = await _summary_card(tenant, chat, still_open), not still_open
-    place = ChatLocation(burst.channel or await chat.direct_channel(burst.account))
+    card, ended = await _summary_card(tenant, chat, still_open, first.lane), not still_open
+    find = chat.direct_channel if first.to == "direct" else chat.find_channel
+    place = ChatLocation(burst.channel or await find(burst.account))
     if burst.summary and ended == burst.ended:
         with suppress(MessageGone):
             await chat.edit(place, burst.summary, card)
@@ -146,7 +200,7 @@ async def _summarise(tenant: Tenant, chat: Chat, burst: PageBurst, first: Messag
     return burst.model_copy(update={"channel": place.channel, "summary": posted, "ended": ended})
 
 
-async def _summary_card(tenant: Tenant, chat: Chat, open_ids: Sequence[str]) -> Card:
+async def _summary_card(tenant: Tenant, chat: Chat, open_ids: Sequence[str], lane: str) -> Card:
     if not open_ids:
         return say("Stand down: nothing that I paged you for in that storm needs you any more.")
     lines: list[Line] = []
@@ -156,7 +210,11 @@ async def _summary_card(tenant: Tenant, chat: Chat, open_ids: Sequence[str]) -> 
             waits = " · a fix waits for a decision" if state.proposals_in("proposed") else ""
             lines.append((shorten(heading(state), 150), *where, waits))
     more = len(open_ids) - len(lines)
-    note = "I will keep this message up to date. Anything critical still comes by itself."
+    note = "I will keep this message up to date. " + (
+        f"What begins over {format_duration(CRITICAL_BURST)} from now pages you again."
+        if lane.startswith(_CRITICAL)
+        else "Anything critical still comes by itself."
+    )
     return Card(
         (
             section((Bold(f"Alert storm: you are paged for {count(len(open_ids), 'incident')}."),)),

@@ -73,6 +73,7 @@ class Pager:
         now, coming = self.tenant.clock(), []
         told = state.incident.told if state.firing else ()
         paged = {team: f"Team {team} owns a suspect." for team in told}
+        paged |= {team: f"A responder asks for team {team}." for team in state.incident.summoned}
         for proposal in state.proposals_in("proposed", "unknown"):
             paged[proposal.team] = f"Team {proposal.team} must decide: {proposal.summary}."
             authority = await self.fixes.authority(proposal.target, state.id, now)

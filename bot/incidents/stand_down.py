@@ -47,7 +47,9 @@ async def stand_down(tenant: Tenant, incident: str) -> datetime | None:
     """Stand down everyone whose reason to be paged has gone. Return when to look again."""
     store, now = tenant.store, tenant.clock()
     state = await incidents.load_state(store, incident)
-    if not state or state.incident.merged_into or not (state.incident.told or state.proposals):
+    if not state or state.incident.merged_into:
+        return None
+    if not (state.incident.told or state.incident.summoned or state.proposals):
         return None
     if now - (state.incident.resolved_at or now) > TOO_LATE:
         return None
@@ -159,7 +161,7 @@ async def _cleared_teams(
     gone = set(state.incident.told)
     # A fix can belong to another team than its suspect does, as a flag can.
     gone |= {p.team for p in state.proposals if p.team == catalogue.team_of(p.suspect or "")}
-    gone -= owners(state.suspects)
+    gone -= owners(state.suspects) | {*state.incident.summoned}
     if not (gone and state.is_open and state.suspects):
         return {}
     rankings = await history(tenant.store, state.id, RANKINGS_READ)

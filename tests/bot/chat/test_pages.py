@@ -28,7 +28,7 @@ async def paged_for(world, title, severity=4):
 
 
 @pytest.mark.parametrize("stage", [SlackStage, DiscordStage])
-async def test_a_storm_is_one_summary_and_a_critical_page_is_never_folded(world, stage):
+async def test_a_storm_is_one_summary_and_holds_no_critical_page_back(world, stage):
     await world.open(stage())
     storm = [await paged_for(world, f"Disk {number}") for number in range(7)]
     await world.settle()
@@ -118,3 +118,29 @@ async def test_a_picture_that_fails_never_freezes_the_card(world, monkeypatch, e
     await world.chat.click("risk-1", world.card(), "Reject")
     await world.settle()
     assert "Approve" not in world.card().buttons and world.card().channel.startswith("inc-1")
+
+
+async def test_a_storm_of_critical_pages_is_folded_after_the_first_few(world):
+    await world.open(SlackStage())
+    storm = [await paged_for(world, "Down 0", severity=2)]
+    await world.settle()
+    assert "Down 0" in direct(world)[0]
+    storm += [await paged_for(world, f"Down {number}", severity=2) for number in range(1, 8)]
+    await world.settle()
+    assert len(direct(world)) == 4 and "paged for 8 incidents" in direct(world)[3]
+
+    storm += [await paged_for(world, f"Everything {number}", severity=1) for number in range(2)]
+    await world.settle()
+    [worst] = direct(world)[4:]
+    assert "Everything" in worst
+
+    await world.advance(minutes=6)
+    storm.append(await paged_for(world, "Later", severity=2))
+    await world.settle()
+    assert "Later" in direct(world)[5]
+
+    for incident in storm[::-1]:
+        resolved = Event(at=world.clock(), kind="resolved", text="Resolved.")
+        await incidents.close(world.store, (await world.state(incident)).incident, resolved)
+    await world.settle()
+    assert len(direct(world)[6:]) <= 5 and "Stand down" in direct(world)[-1]
