@@ -1,5 +1,6 @@
 """Tasks that look after the store itself."""
 
+import shlex
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import structlog
 
 from bot.tenant import Tenant
 from graph.queries import chat, tasks
+from graph.records.base import BadInput
 from graph.store import backups
 
 SNAPSHOT_EVERY = timedelta(hours=1)
@@ -29,6 +31,25 @@ async def snapshot(tenant: Tenant, _: str) -> datetime:
     if await backups.holds_data(tenant.store):
         await backups.snapshot(tenant.store, folder, now)
     return now + SNAPSHOT_EVERY / 4
+
+
+async def refuse_if_lost(tenant: Tenant) -> None:
+    """Raise BadInput if the graph is empty, though a backup or an archive shows that it was not."""
+    store, data = tenant.store, tenant.settings.data.resolve()
+    told = store.server and any(data.glob("damaged-*"))  # Someone has chosen to start empty.
+    if told or await backups.holds_data(store):
+        return
+    kept = backups.snapshots(_snapshot_folder(tenant) / store.name)
+    kept = kept or backups.backups_of(store.name, data.parent)
+    archive = data / "archive" / tenant.settings.tenant
+    if kept or any(archive.glob("*")):
+        raise BadInput(
+            f"The graph at {store.place} is empty, but {kept[-1] if kept else archive} shows "
+            "that it held data, so the bot does not start.\n"
+            f"To go back: FIRSTCAUSE_TENANT={tenant.settings.tenant} firstcause restore "
+            f"{shlex.quote(str(kept[-1])) if kept else 'FILE'}\n"
+            "To start afresh: run `firstcause import` first, or move the old files away."
+        )
 
 
 async def warn_if_empty(tenant: Tenant) -> None:

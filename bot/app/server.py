@@ -17,6 +17,7 @@ from bot.adapters.http.server import bind, serve_http
 from bot.app.bootstrap import open_bot
 from bot.app.context import Bot
 from bot.app.leader import lead_when_free
+from bot.app.maintenance import refuse_if_lost
 from bot.app.tenants import ChatAdapter, tenant_adapters
 from bot.app.workflow import run_worker
 from bot.commands.router import CommandRouter
@@ -30,6 +31,7 @@ from integrations.http import RequestFailed
 from integrations.prometheus import Prometheus
 
 STORE_SECONDS = 20
+LOSS_CHECK_SECONDS = 5
 PROMETHEUS_SECONDS = 1
 
 
@@ -115,6 +117,8 @@ async def _open_tenant(
         bot = await stack.enter_async_context(open_bot(settings, environ, chats=chats, clock=clock))
         if bot.store.server:
             await bot.store.check()
+        with suppress(StoreDown, TimeoutError):  # An external store may come up later.
+            await asyncio.wait_for(refuse_if_lost(bot), LOSS_CHECK_SECONDS)
         await warm_up(bot)
         mcp = McpRoute(settings)
         if settings.reading_needs_token:

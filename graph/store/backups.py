@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -65,6 +66,16 @@ def read_backup(path: Path) -> tuple[BackupHeader, bytes]:
             "Upgrade Firstcause."
         )
     return label, dump
+
+
+def backups_of(graph: str, folder: Path) -> list[Path]:
+    """Return the graph's backups in a folder, oldest first, going by their first lines alone."""
+    found = []
+    for path in folder.glob(f"*{SUFFIX}"):
+        with suppress(OSError, ValidationError), path.open("rb") as file:
+            header = BackupHeader.model_validate_json(file.readline(1000))
+            found += [(header.made_at, path)] if header.graph == graph else []
+    return [path for _, path in sorted(found)]
 
 
 async def holds_data(store: Store) -> bool:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -48,8 +49,17 @@ def set_aside_if_incomplete(folder: Path) -> None:
         _set_aside(folder, f"{manifest.name} does not name {written[0].name}")
     elif not listed and _has_run(folder):
         _set_aside(folder, f"{manifest if files.exists() else files} is gone or empty")
+    elif not listed and (trace := _trace_of_a_store(folder)):
+        _set_aside(folder, f"its files are gone, though {trace} shows that there were some")
     elif cut := _cut_log(folder, logs):
         _set_aside(folder, cut, loadable=True)
+
+
+def _trace_of_a_store(folder: Path) -> Path | None:
+    """Return a snapshot or an archive, unless a loss has been told of already."""
+    if any(folder.glob("damaged-*")):
+        return None
+    return next(chain(folder.glob("snapshots/*/*.backup"), folder.glob("archive/*/*")), None)
 
 
 def _has_run(folder: Path) -> bool:
@@ -110,6 +120,8 @@ async def restoring(folder: Path, tenant: str) -> AsyncIterator[None]:
 
     The server is every tenant's, so the others get notices of their own first.
     """
+    if not (folder / "appendonlydir").exists() and _trace_of_a_store(folder):
+        set_aside_if_incomplete(folder)  # Or the start would, and refuse this very restore.
     paths = (folder / NOTICE, _own_notice(folder, tenant))
     lifted = {path: path.read_text() for path in paths if path.exists()}
     others = _restores(folder) if folder / NOTICE in lifted else {}

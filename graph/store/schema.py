@@ -31,6 +31,7 @@ INDEXES = {
     "PastOwner": ["about"],
     "Person": ["id"],
     "Proposal": ["id", "state"],
+    "Remark": ["id", "incident"],
     "Room": ["incident", "channel", "message"],
     "Run": ["id", "channel", "asker"],
     "Seen": ["id"],

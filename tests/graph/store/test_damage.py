@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from graph.store.connection import open_store
-from graph.store.damage import NOTICE
+from graph.store.damage import NOTICE, restoring
 from graph.store.errors import StoreDown
 from graph.store.keeper import LENGTHS
 
@@ -110,3 +110,18 @@ async def test_a_write_torn_by_a_kill_is_dropped_and_the_store_starts_by_itself(
             log.write(b"*3\r\n$12\r\nGRAPH.EFFECT\r\n$12\r\nfirstc")
         os.kill(int((folder / "server.pid").read_text()), signal.SIGKILL)
     assert [await count(folder, "Acknowledged") for _ in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("trace", ["snapshots/firstcause-t/1.backup", "archive/t/alerts.jsonl.gz"])
+async def test_a_folder_with_only_a_trace_of_its_store_is_no_new_one(tmp_path, trace):
+    (tmp_path / trace).parent.mkdir(parents=True)
+    (tmp_path / trace).touch()
+    with pytest.raises(StoreDown, match=r"(?s)files are gone.*restore FILE.*To start empty"):
+        await count(tmp_path)
+
+
+async def test_snapshots_copied_to_a_new_folder_can_be_restored_at_once(tmp_path):
+    (snapshot := tmp_path / "snapshots/firstcause-t/1.backup").parent.mkdir(parents=True)
+    snapshot.touch()
+    async with restoring(tmp_path, "t"):
+        assert await count(tmp_path) == 0

@@ -1,0 +1,27 @@
+import shutil
+
+import pytest
+
+from bot.app.bootstrap import open_bot
+from bot.app.server import run_app
+from bot.settings import Settings
+from graph.records.base import BadInput
+from graph.store import backups
+
+
+@pytest.mark.parametrize("file", ["monday.backup", "data/snapshots/{}/1.backup"])
+async def test_the_bot_does_not_start_empty_beside_its_backup(store, tmp_path, file):
+    tenant, url = store.name.removeprefix("firstcause-"), f"unix://{store.server.socket}"
+    settings = Settings(data=tmp_path / "data", graph_url=url, tenant=tenant, listen="127.0.0.1:0")
+    async with open_bot(settings, {}) as bot:
+        await bot.store.write("CREATE (:Note)")
+        await backups.back_up(bot.store, kept := tmp_path / file.format(store.name), bot.clock())
+        await bot.store.write("MATCH (n:Note) DELETE n")
+
+    with pytest.raises(BadInput, match=f"(?s)restore {kept}.*start afresh"):
+        async with run_app(settings, {}, []):
+            pass
+
+    shutil.move(kept, tmp_path / "old")
+    async with run_app(settings, {}, []) as app:
+        assert not await backups.holds_data(app.bot.store)
