@@ -37,6 +37,7 @@ async def remember(
 ) -> None:
     """Bring an incident's memory in line with what people have confirmed."""
     incident = state.incident
+    await queries.link_cures(store, state.id, [fix.id for fix in fixes_that_worked(state)])
     causes = [incident.cause] if incident.cause else []
     versions = await queries.versions(store, causes, incident.opened_at)
     if not (memory := memory_of(state, lesson, versions)):

@@ -48,6 +48,18 @@ async def save(store: Store, memories: Sequence[Memory], cites: Sequence[str] = 
         )
 
 
+async def link_cures(store: Store, incident: str, fixes: Sequence[str]) -> None:
+    """Make these proposals, and no others, what a resolved incident was resolved by."""
+    await store.write(
+        """MATCH (i:Incident {id: $id}) WHERE i.status = 'resolved'
+           OPTIONAL MATCH (i)-[earlier:RESOLVED_BY]->() DELETE earlier
+           WITH DISTINCT i MATCH (i)-[:HAS]->(p:Proposal) WHERE p.id IN $fixes
+           CREATE (i)-[:RESOLVED_BY]->(p)""",
+        id=incident,
+        fixes=fixes,
+    )
+
+
 async def forget(store: Store, incident: str) -> None:
     await store.write("MATCH (m:Memory {incident: $id}) DETACH DELETE m", id=incident)
 
