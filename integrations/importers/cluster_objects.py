@@ -15,7 +15,11 @@ _EXPANSION = re.compile(r"\$[({]([\w.-]+)[)}]")
 _LONGEST_VALUE = 20_000
 _SETTING = re.compile(r"""[\s-]*["']?([\w.-]+)["']?\s*[:=]\s+(.*)|\s*([\w.-]+)=(.*)""")
 _PART_OF_CHART = re.compile(
-    r"-(?:master|primary|leader|replicas?|read|secondary|headless|hl|svc|client|server|cluster)$"
+    r"(?:-(?:master|primary|leader|replicas?|read|secondary|headless|hl|svc|client|server|cluster)){1,2}$"
+)
+_DOMAIN = re.compile(
+    r"\w{1,3}|local|localdomain|internal|intranet|corp|home|test|example|invalid|consul|cloud|tech"
+    r"|info|site|online|store|shop|services|systems|tools|network|company|live|link|email|space"
 )
 _CALLS_PUBLIC = re.compile(r"(?i)api|endpoint|addr|upstream|backend")
 _FOR_BROWSERS = re.compile(r"(?i)public|external|browser|callback|vite|react|vue|doc|mail")
@@ -106,7 +110,7 @@ class ClusterObjects:
             places = [*(places if re.search(r"-\d+$", before[-1]) else ()), (before[-1], last)]
         for name, within in places if len(before) < 3 else ():
             # `stripe.com` is not the Service `stripe` of a manifest that states no namespace.
-            sure = within != last or not before
+            sure = within != last or not before or (host.certain and not _DOMAIN.fullmatch(last))
             services = self._others.find(f"Service {name}", within)
             found: list[KubernetesObject] = []
             for service in services:

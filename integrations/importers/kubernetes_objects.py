@@ -8,6 +8,7 @@ from pydantic import Field
 
 from integrations.importers.entries import ForeignEntry, Name, Text, Texts
 from integrations.importers.routes import ROUTES, IngressRoute, route_in
+from integrations.importers.stand_ins import STAND_IN, operated
 from integrations.parsing import validate
 
 WORKLOADS = (
@@ -20,8 +21,6 @@ _PLACEHOLDER = re.compile(r"\{\{|\$")
 ORIGIN = "config.kubernetes.io/origin"
 """The annotation that holds the path of the file or chart that a rendered object comes from."""
 RELEASE = "meta.helm.sh/release-name"
-STAND_IN = "firstcause/stands-for-chart"
-"""The annotation on the one workload that takes the place of a chart that is not at hand."""
 
 
 class ObjectMetadata(ForeignEntry):
@@ -214,6 +213,8 @@ def objects_in(documents: Iterable[Any], where: str) -> Iterator[KubernetesObjec
             is_test = found.metadata.annotations.get("helm.sh/hook", "").startswith("test")
             if not (is_test or (found.metadata.made_by and kind in _OFTEN_MADE)):
                 yield found
+        else:
+            yield from objects_in(operated(document), where)
 
 
 def reference(one: KubernetesObject) -> str:

@@ -60,7 +60,8 @@ def short_names(cluster: ClusterObjects) -> dict[str, list[str]]:
         # One that has the short name and the same image is this workload, deployed another way.
         twins = cluster.workloads.everywhere(name)
         same = bool(twins) and all(_is_twin(workload, twin) for twin in twins)
-        generic = _ANYONES.fullmatch(name) or (workload_role(workload) and "-" not in name)
+        stock = workload_role(workload) in ("datastore", "queue") and "-" not in name
+        generic = stock or _ANYONES.fullmatch(name)
         if not others and (same or not (generic or cluster.has_name(name))):
             found[key].append(name)
     return found

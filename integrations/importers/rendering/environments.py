@@ -39,20 +39,19 @@ class EnvironmentChoice:
         words = [word for word in words_of(name) if not word.isdigit()]
         if not words or self.is_named_by(name):
             return False
-        return (
-            is_production(name)
-            or _is_stage(words[-1])
-            or (is_rehearsal(name, "prod") and len(words) > 1)
-        )
+        if len(words) == 1:
+            return _is_stage(words[0])
+        return is_production(name) or is_rehearsal(words[-1]) or is_rehearsal(name, "prod")
 
     def rank(self, names: Iterable[str]) -> int:
         """Return 0 for this environment's, 1 for nobody's, 2 for staging's and 3 for another's."""
         names = list(names)
+        ours = next(filter(self.is_named_by, names), "")
         others = [name for name in names if self.rules_out(name)]
-        if any(map(self.is_named_by, names)) and not others:
-            return 0
+        if is_production(ours):  # There, `link-preview` and `load-test` are products.
+            others = [name for name in others if is_rehearsal(name, ours) or is_production(name)]
         if not others:
-            return 1
+            return 0 if ours else 1
         return 2 if any(is_same_place(w, "staging") for o in others for w in words_of(o)) else 3
 
     def choose[P: PurePath](self, paths: Collection[P], depth: int = 0) -> list[P]:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from graph.text import format_list
-from integrations.importers.kubernetes_objects import ORIGIN, RELEASE, STAND_IN
+from integrations.importers.kubernetes_objects import ORIGIN, RELEASE
 from integrations.importers.rendering.programs import (
     NotRendered,
     find_program,
@@ -19,6 +20,7 @@ from integrations.importers.rendering.programs import (
     read_tree,
     run_program,
 )
+from integrations.importers.stand_ins import stand_in
 from integrations.importers.trees import (
     Tree,
     leaves,
@@ -66,10 +68,11 @@ class PublishedChart:
 
     @property
     def pull_command(self) -> str:
+        chart = [self.name, "--repo", self.repository or "URL"]
         if self.repository.startswith("oci://"):
-            address = self.repository.rstrip("/").removesuffix(f"/{self.name}")
-            return f"helm pull {address}/{self.name} --untar"
-        return f"helm pull {self.name} --repo {self.repository or 'URL'} --untar"
+            chart = [f"{self.repository.rstrip('/').removesuffix(f'/{self.name}')}/{self.name}"]
+        version = ["--version", self.version] if self.version else []
+        return shlex.join(["helm", "pull", *chart, *version, "--untar"])
 
 
 @dataclass(frozen=True)
@@ -274,7 +277,7 @@ class _ChartCopy:
             name = release if short in release else f"{release}-{short}"
             inside = parent.is_relative_to(self._scratch)
             origin = {} if inside else {ORIGIN: str(parent / CHART_FILE)}
-            tree = _stand_in(name, chart, values)
+            tree = _one_workload(name, chart, values)
             self.stand_ins.append(
                 installed(tree, self._release.namespace, {RELEASE: release} | origin)
             )
@@ -297,22 +300,13 @@ def _unfetched(release: HelmRelease, chart: PublishedChart) -> Manifests:
     why = f"its chart is not here; to render it, run `{chart.pull_command}` in the repository"
     if re.search(r"(?:^|-)crds?$", chart.name):
         return Manifests(warnings=[why])
-    tree = _stand_in(release.name, chart.name, values_of(release))
+    tree = _one_workload(release.name, chart.name, values_of(release))
     tree = installed(tree, release.namespace, {RELEASE: release.name})
     return Manifests([tree], [f"it counts as one service, since {why}"])
 
 
-def _stand_in(name: str, chart: str, values: Tree) -> Tree:
+def _one_workload(name: str, chart: str, values: Tree) -> Tree:
     """Return one workload for a chart that is not here, with its values as its arguments."""
     name = text_at(values, "fullnameOverride") or name
     said = [f"--{k}={v}" for k, v in leaves(values) if not _OWN_ADDRESS.search(k) and " " not in v]
-    pod = {"containers": [{"name": name, "image": chart, "args": said}]}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name, "annotations": {STAND_IN: chart}},
-        "spec": {
-            "selector": {"matchLabels": {STAND_IN: name}},
-            "template": {"metadata": {"labels": {STAND_IN: name}}, "spec": pod},
-        },
-    }
+    return stand_in({"name": name}, chart, said)

@@ -45,10 +45,13 @@ from integrations.importers.rendering.kustomize import (
     kustomization_in,
 )
 from integrations.importers.rendering.programs import NotRendered, installed, read_tree
-from integrations.importers.trees import Tree, text_at
+from integrations.importers.trees import Tree, text_at, tree_at
 
 _CHART_PARTS = ("templates", "crds", "ci", "files", "tests")
 _NO_VALUES = re.compile(r"secret|compose|example|sample")
+_NAME_KEYS = ("fullnameOverride", "nameOverride", "appName", "serviceName", "name")
+_RELEASE_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,51}[a-z0-9])?")
+_INSTALLER = re.compile(rb"(?m)^kind: (?:Application|ApplicationSet|Kustomization|HelmRelease)\b")
 _MOST_ROUNDS = 8
 
 
@@ -139,7 +142,7 @@ class _Repository:
         self._out.used = {path for copy in self._overlays.values() if copy for path in copy.files}
         self._out.used |= {file.path for file in files if self._is_ours(file.path)}
         self._tops = self._find_tops()
-        self._value_files = [file.path for file in files if _may_hold_values(file)]
+        self._value_files = {file.path: file.mapping for file in files if _may_hold_values(file)}
 
     def render(self) -> Rendering:
         loose = [file for file in self._files if file.path not in self._out.used]
@@ -152,13 +155,17 @@ class _Repository:
             for file in loose
             if self._choice.rank(self._names(file.path)) < 2 or file.path in chosen
             if file.path not in self._passed_over
-            for document in file.documents
-            if isinstance(document, dict)
+            for document in _trees(file)
         ]
-        self._follow(documents)
-        for folder in sorted(chosen & tops, key=self._preference):
-            if not self._is_covered(folder) and folder not in self._passed_over:
-                self._render_top(folder)
+        # A loose HelmRelease is most often in a folder that a Kustomization installs, with edits.
+        releases = [one for one in documents if one.get("kind") == "HelmRelease"]
+        self._follow([one for one in documents if one.get("kind") != "HelmRelease"])
+        if self._results:
+            self._pass_over_targets(file for file in loose if file.path in self._passed_over)
+        self._render_tops(one for one in chosen & tops if one in self._overlays or _installs(one))
+        unclaimed = (one for one in releases if origin_of(one) not in self._out.used)
+        self._follow([o for o in unclaimed if self._passed_over.isdisjoint(origin_of(o).parents)])
+        self._render_tops(chosen & tops)
         return self._finish()
 
     def _is_ours(self, path: Path) -> bool:
@@ -171,7 +178,7 @@ class _Repository:
         charts, parts = self._local.charts, set()
         for folder in charts:
             with suppress(NotRendered):
-                parts |= self._local.used_by(folder)
+                parts |= {one for one in self._local.used_by(folder) if not _is_sample(folder, one)}
         for folder, copy in self._overlays.items():
             if copy:
                 bases = (copy.folders | copy.charts) - {folder}
@@ -183,16 +190,19 @@ class _Repository:
     def _replaces(self, overlay: Path, base: Path) -> bool:
         """Tell whether an overlay is deployed in place of its base, and is no mere variation."""
         rank, own = (self._choice.rank(self._names(path)) for path in (overlay, base))
-        shared = os.path.commonpath([overlay, base])
-        is_sample = not SAMPLES.isdisjoint(overlay.relative_to(shared).parts)
-        return rank == 0 or (own > 0 and not is_sample and rank <= own)
+        copy = self._overlays[overlay]
+        # `tracing` beside `deployment` is an option, where `aws` beside `base` is the real thing.
+        is_option = bool(copy and copy.folders == {overlay, base} and overlay.parent == base.parent)
+        is_option &= not base.name.endswith(("base", "common"))
+        return rank == 0 or (rank <= own and not is_option and not _is_sample(overlay, base))
 
-    def _preference(self, folder: Path) -> tuple[bool, int, int, Path]:
+    def _preference(self, folder: Path) -> tuple[bool, int, int, int, Path]:
         copy = self._overlays.get(folder)
         files = (file for file in self._files if copy and file.path in copy.files)
         kinds = {installer_of(one) for file in files for one in file.documents}
-        installs = bool(kinds - {None, "Flux HelmRelease"})
-        return not installs, self._choice.rank(self._names(folder)), len(folder.parts), folder
+        installs = bool(kinds - {None, "Flux HelmRelease"}) or _installs(folder)
+        rank = self._choice.rank(self._names(folder))
+        return not installs, rank, len(folder.parts), len(copy.folders if copy else ()), folder
 
     def _names(self, path: Path) -> tuple[str, ...]:
         return Path(os.path.relpath(path, self._root)).parts
@@ -200,19 +210,62 @@ class _Repository:
     def _is_covered(self, folder: Path) -> bool:
         return any(folder in one.parts for one in self._results if one.installation.title)
 
+    def _pass_over_targets(self, files: Iterable[ImportFile]) -> None:
+        """Set aside what these files install, which another environment runs and this may not."""
+        for file in files:
+            documents = [installed(one, "", {ORIGIN: str(file.path)}) for one in _trees(file)]
+            for document in filter(installer_of, documents):
+                for one in installations_of(document, documents):
+                    self._pass_over(one)
+
+    def _pass_over(self, installation: Installation) -> None:
+        for path in _paths(installation.target):
+            copy = self._overlays.get(path)
+            self._passed_over |= {path, *(copy.folders if copy else ())}
+
+    def _render_tops(self, folders: Iterable[Path]) -> None:
+        for folder in sorted(folders, key=self._preference):
+            is_ours = self._choice.rank(self._names(folder)) == 0
+            tried = any(one.installation.file == folder for one in self._results)
+            if not (tried or self._is_covered(folder)) and (
+                is_ours or folder not in self._passed_over
+            ):
+                self._render_top(folder)
+
     def _render_top(self, folder: Path) -> None:
-        target: HelmRelease | Overlay = Overlay(folder)
-        if folder not in self._overlays:
-            name = release_name(self._local.charts[folder], folder)
-            target = HelmRelease(name, folder, values=self._values_for(folder))
-        result = self._run(Installation(target, "", folder))
-        workloads, rank = result.workloads, self._choice.rank(self._names(folder))
-        for other in self._results if rank else ():
-            if other.parts & result.parts and len(other.workloads & workloads) * 2 > len(workloads):
-                self._passed_over.add(folder)
-                return
-        self._results.append(result)
-        self._follow(result.made.objects)
+        targets = [Overlay(folder)] if folder in self._overlays else self._releases_of(folder)
+        rank, earlier = self._choice.rank(self._names(folder)), list(self._results)
+        for target in targets:
+            result = self._run(Installation(target, "", folder))
+            workloads = result.workloads
+            for other in (other for other in earlier if rank and other.parts & result.parts):
+                repeats = len(other.workloads & workloads) * 2 > len(workloads)
+                if repeats or (rank > 1 and other.installation.file in result.parts):
+                    self._passed_over.add(folder)
+                    return
+            self._results.append(result)
+            self._follow(result.made.objects)
+
+    def _releases_of(self, chart: Path) -> Sequence[HelmRelease | Overlay]:
+        """Return a chart's one release, or one for each service whose values give it a name."""
+        keys = self._value_files.get(chart / "values.yaml", {}).keys()
+        own = {}
+        for path, values in self._value_files.items():
+            holder = next((one for one in path.parents if one in self._local.charts), None)
+            fits = holder == chart if holder else len(values.keys() & keys) * 2 > len(values)
+            name = next(
+                filter(None, (text_at(values, key) for key in _NAME_KEYS if key in keys)), ""
+            )
+            if fits and path != chart / "values.yaml" and _RELEASE_NAME.fullmatch(name):
+                own[path] = name
+        by_name = defaultdict(list)
+        for rank in (1, 0):  # The environment's own values come last, and win.
+            for path in (path for path in own if self._choice.rank(self._names(path)) == rank):
+                by_name[own[path]].append(path)
+        if len(set(map(stem_of, by_name))) < 2:
+            name = release_name(self._local.charts[chart], chart)
+            return [HelmRelease(name, chart, values=self._values_for(chart))]
+        return [HelmRelease(name, chart, values=tuple(by_name[name])) for name in sorted(by_name)]
 
     def _values_for(self, chart: Path) -> tuple[Path, ...]:
         """Return the environment's values file: in the chart, or else named after it elsewhere."""
@@ -267,14 +320,15 @@ class _Repository:
             if rank < 2 or (0 not in ranks and rank == best[stem_of(one.names[0])]):
                 kept.append(one)
             else:
-                self._passed_over |= set(_paths(one.target)) or {one.file}
+                self._pass_over(one)
         return kept
 
     def _run(self, installation: Installation) -> _Result:
         target, file = installation.target, installation.file
         if isinstance(target, HelmRelease):
             installation = replace(installation, target=(target := self._localised(target)))
-        folder = next(iter(_paths(target)), None) if _has_folder(target) else None
+        home = target.chart if isinstance(target, HelmRelease) else target and target.folder
+        folder = home if isinstance(home, Path) else None
         self._progress(f"Rendering {self._short(folder or file)}")
         result = _Result(installation, file, Manifests(), {folder} if folder else set())
         try:
@@ -291,9 +345,9 @@ class _Repository:
                 result.made = render_release(target, self._local)
         except (NotRendered, OSError) as error:
             result.failed, result.made = True, Manifests(warnings=[f"it was not rendered: {error}"])
-        objects = result.made.objects
         result.made.objects = [
-            one if _has_origin(one) else installed(one, "", {ORIGIN: str(file)}) for one in objects
+            installed(one, "", {ORIGIN: str(file)} | tree_at(one, "metadata.annotations"))
+            for one in result.made.objects
         ]
         return result
 
@@ -313,9 +367,8 @@ class _Repository:
                 by_place[result.place].append(result)
         for place, results in by_place.items():
             objects = {digest(one): one for result in results for one in result.made.objects}
-            first = results[0].installation
-            alone = isinstance(first.target, HelmRelease) and not first.title
-            project = first.target.name if alone and isinstance(first.target, HelmRelease) else ""
+            target, title = results[0].installation.target, results[0].installation.title
+            project = target.name if isinstance(target, HelmRelease) and not title else ""
             own = next((f for f in self._files if f.path == place and place not in out.used), None)
             documents = [*(own.documents if own else ()), *objects.values()]
             out.used.add(place)
@@ -393,14 +446,21 @@ def _paths(target: HelmRelease | Overlay | None) -> list[Path]:
     return [target.folder] if target else []
 
 
-def _has_folder(target: HelmRelease | Overlay | None) -> bool:
-    return isinstance(target.chart, Path) if isinstance(target, HelmRelease) else bool(target)
+def _is_sample(folder: Path, part: Path) -> bool:
+    """Tell whether a folder is only a test or an example of a part that it uses."""
+    return not SAMPLES.isdisjoint(folder.relative_to(os.path.commonpath([folder, part])).parts)
 
 
-def _has_origin(document: Tree) -> bool:
-    with suppress(KeyError):
-        return bool(origin_of(document))
+def _installs(chart: Path) -> bool:
+    """Tell whether a chart's templates make objects that install other charts and overlays."""
+    with suppress(OSError):
+        templates = (chart / "templates").rglob("*.y*ml")
+        return any(_INSTALLER.search(file.read_bytes()) for file in templates if file.is_file())
     return False
+
+
+def _trees(file: ImportFile) -> list[Tree]:
+    return [document for document in file.documents if isinstance(document, dict)]
 
 
 def _is_manifest(file: ImportFile) -> bool:
