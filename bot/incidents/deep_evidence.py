@@ -10,7 +10,7 @@ from typing import Any
 from bot.tenant import Tenant
 from graph.records.diagnosis import Case, Diagnosis, KubernetesObject
 from graph.records.logs import Logs
-from graph.records.places import Location, WatchedPlaces, place_of
+from graph.records.places import Location, WatchedPlaces, is_production, place_of
 from graph.records.services import Service
 from graph.records.spans import Spans
 from graph.text import hide
@@ -153,8 +153,9 @@ async def read_clusters(
     where = [(Location(cluster=one.options.context or ""), one) for one in clusters]
     where = [(place, one) for place, one in where if not watched.outside(place)]
     near = [one for place, one in where if any(map(place.may_affect, places))]
-    # A context need not be named as the alerts name its cluster, which is no doubt if it is alone.
-    chosen = near or [one for _, one in where if len(where) == 1 or not places]
+    # A lone context such as `admin` is the alerts' cluster by another name. `prod-us` is not.
+    lone = [one for place, one in where if len(where) == 1 and not is_production(place.cluster)]
+    chosen = (near or lone) if places else [one for _, one in where]
     listings = await asyncio.gather(
         *(one.read(namespaces[:MOST_NAMESPACES], timeout.total_seconds()) for one in chosen)
     )

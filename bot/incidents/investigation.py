@@ -54,12 +54,9 @@ class Investigator:
     platforms: Collection[str]
     record_calls: Callable[[Collection[Dependency]], Awaitable[None]]
     """Adds to the graph the calls that traces showed."""
-    _earlier: dict[str, EarlierReadings] = field(default_factory=dict, repr=False)
-
-    def __post_init__(self) -> None:  # TRANSITION
-        if isinstance(self.deep_sources, list):
-            object.__setattr__(self, "deep_sources", self.tenant.deep_sources)
-            object.__setattr__(self, "record_calls", lambda calls: asyncio.sleep(0))
+    live: bool = True
+    """False where nobody waits for the card: no early ranking is saved, and no case is kept."""
+    _earlier: dict[str, EarlierReadings] = field(default_factory=dict, init=False, repr=False)
 
     async def investigate(self, incident: str) -> datetime | None:
         """Rank an incident's suspects, and return when to look at the measurements again."""
@@ -83,6 +80,8 @@ class Investigator:
 
     async def _measure(self, state: IncidentState) -> tuple[IncidentState, Readings]:
         """Read the metrics. If they are slow to come, the first card goes out without them."""
+        if not self.live:
+            return state, await read_telemetry(self.tenant, self.telemetry, state)
         awaited = ["metrics", *self.deep_sources.kinds]
         if not state.investigation and self.tenant.settings.telemetry.prometheus:
             # Reading Prometheus takes the event loop's time, so the first card goes out first.
@@ -103,7 +102,7 @@ class Investigator:
     async def _read_deep(self, state: IncidentState, readings: Readings) -> DeepEvidence:
         """Read spans, logs and cluster objects. A first ranking shows the metrics meanwhile."""
         last = state.investigation
-        if not last or last.provisional:
+        if self.live and (not last or last.provisional):
             last = await self._rank(state, readings, awaited=self.deep_sources.kinds)
             await asyncio.sleep(FIRST_CARD_SECONDS)
         earlier = self._earlier[state.id] = self._earlier.pop(state.id, None) or EarlierReadings()
@@ -114,8 +113,9 @@ class Investigator:
         if recent := earlier.answer_to(question, self.tenant.clock() - settings.health.interval):
             return recent
         case = await case_for(self.tenant, self.checker, state, readings)
+        lead = last.diagnosis if last else await asyncio.to_thread(rank, case)
         deep = await self.deep_sources.read(
-            self.tenant, case, last.diagnosis, settings.telemetry.patience, earlier
+            self.tenant, case, lead, settings.telemetry.patience, earlier
         )
         earlier.answered = question, case.now, deep
         return deep
@@ -175,7 +175,8 @@ class Investigator:
         await investigations.save_investigation(store, state.id, investigation, events, cards)
         if self.checker.checks:
             await tasks.enqueue(store, Task(kind=TaskKind.CHECK, subject=state.id))
-        await keep_case(store, state, case, fresh, gaps)
+        if self.live:
+            await keep_case(store, state, case, fresh, gaps)
         known = case.catalogue.services
         if fresh.observed and (
             calls := await asyncio.to_thread(calls_among, case.spans, fresh.observed, known)

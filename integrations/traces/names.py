@@ -1,7 +1,7 @@
 """From a store's spans to the ranker's: whose they are, what they called, and nothing private."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, cast
@@ -15,6 +15,10 @@ from graph.text import shorten
 from integrations.traces.store import Attributes, StoredSpan, StoredTrace
 
 _KINDS = frozenset(SpanKind.__value__.__args__)
+_MESSAGING: Mapping[str, SpanKind] = {
+    **dict.fromkeys(("publish", "send", "create"), "producer"),
+    **dict.fromkeys(("receive", "process", "deliver"), "consumer"),
+}
 _RESOURCE_KEYS = (
     *("service.name", "service.namespace", "k8s.namespace.name", "k8s.cluster.name"),
     *("deployment.environment.name", "deployment.environment", "environment", "env"),
@@ -85,7 +89,7 @@ class SpanNamer:
             service, namespace = self._owner(*whose)
             if service is None:
                 return []
-            calls = span.kind in ("client", "producer")
+            kind = _kind(span)
             rows[span.id] = SpanRow(
                 trace=trace.id,
                 id=span.id,
@@ -94,9 +98,11 @@ class SpanNamer:
                 operation=self._operation(span.operation),
                 start=round(span.start, 6),
                 duration=round(max(span.duration, 0.0), 6),
-                kind=cast(SpanKind, span.kind) if span.kind in _KINDS else None,
+                kind=kind,
                 error=span.failed or _is_server_error(span.attributes),
-                peer=self._peer(namespace, *_callees(span)) if calls else None,
+                peer=self._peer(namespace, *_callees(span))
+                if kind in ("client", "producer")
+                else None,
                 version=self._shown(version) or None,
             )
         return sorted(rows.values(), key=lambda row: row.start)
@@ -141,6 +147,16 @@ def _service_called(name: str, namespace: str, catalogue: Catalogue) -> str | No
 def _mesh_namespace(name: str, catalogue: Catalogue) -> str:
     first, _, rest = name.partition(".")
     return rest if rest and not catalogue.service_named(name) and first else ""
+
+
+def _kind(span: StoredSpan) -> SpanKind | None:
+    """Return a span's kind. Jaeger's Zipkin intake loses a producer's and a consumer's."""
+    if span.kind in _KINDS:
+        return cast(SpanKind, span.kind)
+    if not (said := span.attributes).get("messaging.system"):
+        return None
+    does = said.get("messaging.operation.type") or said.get("messaging.operation") or span.operation
+    return next(filter(None, map(_MESSAGING.get, str(does).lower().split())), None)
 
 
 def _callees(span: StoredSpan) -> list[str]:

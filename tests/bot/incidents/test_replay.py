@@ -61,7 +61,7 @@ async def test_dead_sources_are_named_and_new_log_lines_are_shown_without_secret
 
     why = await world.chat.command("risk-1", "why INC-1")
     for text in (world.card().text, why.text):
-        assert "4×: “ERROR model 3 refused key [redacted] password=[redacted]”" in text
+        assert "4×: “model 3 refused key [redacted] password=[redacted]”" in text
         assert "cache miss" not in text
         assert "Prometheus could not be reached" in text
         assert "Loki: could not be reached" in text
