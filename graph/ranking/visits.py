@@ -60,7 +60,11 @@ class Visits:
         crossings = self.entries[crosses[self.entries]]
         queued = self.consumes[crossings] | self.publishes[self.parent[crossings]]
         self.calls = self._awaited(crossings[~queued], topology)
-        """The visits for which a caller waited. The parent of each is the client's span."""
+        """The visits for which a caller waited."""
+        client = self.parent[self.calls]
+        alone = (np.bincount(client, minlength=size)[client] == 1) & ~enters[client]
+        self.timed_calls = self.calls[alone & (kinds[client] != "internal")]
+        """Those whose parent is a span for that call alone. Some tracers write no such span."""
         self.answered = np.zeros(size, bool)
         self.answered[self.parent[self.calls]] = True
         outward = (self.peer != NOBODY) & ~self.answered & ~self.consumes & (kinds != "server")
@@ -69,8 +73,8 @@ class Visits:
         childless = np.ones(size, bool)
         childless[self.parent[self.parent != NOBODY]] = False
         named = self.service * len(self.operations) + self.operation
-        client = np.isin(named, named[self.answered]) | (kinds == "client")
-        self.unanswered = np.flatnonzero(client & childless & ~outward & ~enters)
+        calling = np.isin(named, named[self.parent[self.timed_calls]]) | (kinds == "client")
+        self.unanswered = np.flatnonzero(calling & childless & ~outward & ~enters)
         """Calls that reached nobody, or somebody unknown."""
 
         versions: dict[str | None, int] = {None: NOBODY, "": NOBODY}

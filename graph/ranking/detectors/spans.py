@@ -58,7 +58,7 @@ def _weighed(visits: Visits, found: Sighting, timings: _Timings) -> tuple[float,
 
 def _network(seen: Measurements, visits: Visits) -> Iterator[Finding]:
     """Blame time lost between two spans on the service at which the slow links meet."""
-    calls, callee = visits.calls, visits.service
+    calls, callee = visits.timed_calls, visits.service
     caller = visits.service[visits.parent]
     gaps = visits.duration[visits.parent] - visits.duration
     timings = _timed(seen, visits, calls, visits.link(calls), gaps)
@@ -95,10 +95,12 @@ def _network(seen: Measurements, visits: Visits) -> Iterator[Finding]:
 
 def _own_time(seen: Measurements, visits: Visits) -> Iterator[Finding]:
     entries = visits.entries
-    waits = np.union1d(
-        visits.parent[visits.calls], np.union1d(visits.peer_calls, visits.unanswered)
+    untimed = np.setdiff1d(visits.calls, visits.timed_calls)
+    clients = [visits.parent[visits.timed_calls], visits.peer_calls, visits.unanswered]
+    waiting = visits.visit[np.concatenate([*clients, visits.parent[untimed]])]
+    waited = np.bincount(
+        waiting, visits.duration[np.concatenate([*clients, untimed])], len(visits.start)
     )
-    waited = np.bincount(visits.visit[waits], visits.duration[waits], len(visits.start))
     keys = visits.service[entries] * len(visits.operations) + visits.operation[entries]
     timings = _timed(seen, visits, entries, keys, np.maximum(visits.duration - waited, 0))
     for service, rows in grouped(visits.service[entries], entries):
@@ -114,7 +116,7 @@ def _failures(seen: Measurements, visits: Visits) -> Iterator[Finding]:
     if not visits.failed.any():
         return
     failed = visits.failed.copy()
-    failed[visits.calls] |= visits.failed[visits.parent[visits.calls]]
+    failed[visits.timed_calls] |= visits.failed[visits.parent[visits.timed_calls]]
     passed_on = visits.above(failed)
     outward = np.union1d(visits.peer_calls, visits.unanswered)
     passed_on[visits.visit[outward[visits.failed[outward]]]] = True

@@ -241,3 +241,14 @@ def test_a_responders_word_goes_first_and_is_credited(system):
     word = [Hint(service="cart", by="Ada")]
     assert rank(shop.case(hints=word)).suspects[0].strength == "moderate"
     assert rank(shop.case(hints=word, ruled_out={"cart"})).suspects[0].service == "pay"
+
+
+def test_a_tracer_that_writes_no_client_spans_blames_no_network(shop):
+    whole = traced({"ledger": {"slow": 0.5}}, bare=True)
+    kept = [row for row, name in enumerate(whole.operation) if name == "/"]
+    columns = ("trace", "id", "service", "operation", "start", "duration")
+    spans = Spans(
+        parent=[whole.parent[row] and whole.parent[whole.parent[row]] for row in kept],
+        **{name: [getattr(whole, name)[row] for row in kept] for name in columns},
+    )
+    assert causes(rank(shop.case(spans=spans))) == [("ledger", "slow", 0)]
