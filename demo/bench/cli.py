@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,10 +14,32 @@ from graph.records.base import BadInput
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from demo.bench.stock.scoring import StockFigures
+
+_SeedOption = Annotated[int, typer.Option(min=0, help="Another seed gives a fresh batch.")]
+_KeepOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="Keep the cases and their truths here, to score again."),
+]
+_RerankOption = Annotated[
+    bool, typer.Option("--rerank", help="Score the kept cases again, without making them.")
+]
+
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Measure how right and how fast it is.", no_args_is_help=True)
-    for command in (rca, stock, scenarios, scale, memory, questions, chaos, load, storm):
+    accuracy = (rca, stock, cluster, evidence, held_out, scenarios)
+    for command in (
+        *accuracy,
+        evidence_size,
+        scale,
+        memory,
+        questions,
+        chaos,
+        load,
+        storm,
+        backtest,
+    ):
         bench.command()(command)
     bench.command("import")(import_)
     app.add_typer(bench, name="bench")
@@ -36,32 +59,75 @@ def stock(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="Has a subfolder for each topology to import.")
     ],
-    seed: Annotated[int, typer.Option(min=0, help="Another seed gives a fresh batch.")] = 1,
+    seed: _SeedOption = 1,
     incidents: Annotated[int, typer.Option(min=1, max=500)] = 66,
-    keep: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="Keep the cases, their truths and the backfill here."),
-    ] = None,
-    again: Annotated[
-        bool, typer.Option("--rerank", help="Score the kept cases again, without Prometheus.")
-    ] = False,
+    keep: _KeepOption = None,
+    again: _RerankOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Diagnose generated incidents on a stock Kubernetes cluster's metrics. Takes minutes.
 
     Needs `prometheus` and `promtool` on PATH.
     """
-    from demo.bench.stock.batch import measure, rerank
-    from demo.bench.stock.scoring import StockFigures, render
+    from demo.bench.stock.batch import measure
 
-    def work() -> StockFigures:
-        if not again:
-            return measure(folder, seed, incidents, keep)
-        if not keep:
-            raise BadInput("--rerank needs --keep FOLDER, from an earlier run with the same seed.")
-        return rerank(keep, seed)
+    work = partial(measure, folder, seed, incidents, keep)
+    _report_batch("Stock cluster", work, seed, keep, again, as_json)
 
-    _report(work, render, as_json=as_json)
+
+def cluster(
+    seed: _SeedOption = 1,
+    keep: _KeepOption = None,
+    again: _RerankOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Diagnose faults staged on a real Kubernetes control plane, with no metrics. Takes minutes.
+
+    Needs the programs that `scripts/fetch-servers` fetches.
+    """
+    from demo.bench.staged.batch import measure
+    from demo.bench.staged.cluster import stage
+
+    work = partial(measure, stage, seed, keep)
+    _report_batch("Kubernetes faults", work, seed, keep, again, as_json)
+
+
+def evidence(
+    seed: _SeedOption = 1,
+    keep: _KeepOption = None,
+    again: _RerankOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Diagnose simulated faults that take spans or logs to solve. Takes about a minute."""
+    from demo.bench.staged.batch import measure
+    from demo.bench.staged.evidence import stage
+
+    work = partial(measure, stage, seed, keep)
+    _report_batch("Spans and logs", work, seed, keep, again, as_json)
+
+
+def held_out(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Case files with a `truth`.")
+    ],
+    draws: Annotated[int, typer.Option(min=1)] = 16,
+    seed: _SeedOption = 1,
+    as_json: JsonOption = False,
+) -> None:
+    """Score each data set with weights chosen without it. Takes minutes."""
+    from demo.bench.held_out import measure, render
+
+    _report(lambda: measure(folders, draws, seed), render, as_json=as_json)
+
+
+def evidence_size(
+    case: Annotated[Path, typer.Argument(help="A case with spans and logs.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Time the ranker as a case grows in spans and log lines."""
+    from demo.bench.evidence_size import measure, render
+
+    _report(lambda: measure(case), render, as_json=as_json)
 
 
 def scenarios(
@@ -150,6 +216,18 @@ def storm(
     _report(lambda: measure(warnings), render, as_json=as_json)
 
 
+def backtest(
+    days: Annotated[int, typer.Option(min=1, max=90)] = 30,
+    services: Annotated[int, typer.Option(min=10, max=2000)] = 200,
+    incidents: Annotated[int, typer.Option(min=1, max=2000)] = 300,
+    as_json: JsonOption = False,
+) -> None:
+    """Time `backtest` over generated alerts and metrics in a real Prometheus. Takes minutes."""
+    from demo.bench.backtest import measure, render
+
+    _report(lambda: measure(days, services, incidents), render, as_json=as_json)
+
+
 def import_(
     services: Annotated[
         list[int] | None,
@@ -163,6 +241,27 @@ def import_(
     from demo.bench.imports import SIZES, measure, render
 
     _report(lambda: measure(services or SIZES), render, as_json=as_json)
+
+
+def _report_batch(
+    title: str,
+    measure: Callable[[], "StockFigures"],
+    seed: int,
+    keep: Path | None,
+    again: bool,
+    as_json: bool,
+) -> None:
+    from demo.bench.stock.batch import rerank
+    from demo.bench.stock.scoring import render
+
+    def work() -> "StockFigures":
+        if not again:
+            return measure()
+        if not keep:
+            raise BadInput("--rerank needs --keep FOLDER, from an earlier run with the same seed.")
+        return rerank(keep, seed)
+
+    _report(work, partial(render, title=title), as_json=as_json)
 
 
 def _report[Figures](

@@ -5,20 +5,15 @@ the same cluster, so each test takes a namespace of its own. There is no kubelet
 until a test calls `run_pods` or `rolled_out`.
 """
 
-import ssl
-import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 from uuid import uuid4
 
-import httpx
 import pytest
 import yaml
 
-from tests.live.servers import binary, server
-from tests.processes import eventually, free_port
+from demo.bench.staged.control_plane import TOOLS, ControlPlane
+from tests.processes import eventually
 
-TOOLS = Path(__file__).parents[2] / ".tools"
 _RUNNING = pytest.StashKey()
 
 
@@ -38,118 +33,17 @@ def kubernetes(request, tmp_path_factory):
     return stash[_RUNNING]
 
 
-class Kubernetes:
+class Kubernetes(ControlPlane):
     """`http` is an administrator's client. `kubeconfig()` writes a file for the product."""
 
     def __init__(self, folder, stack):
-        self.folder = folder
-        self.token = uuid4().hex
-        port, etcd, peer = free_port(), *(f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self.url, self.authority = f"https://127.0.0.1:{port}", folder / "apiserver.crt"
-        # One key signs service accounts' tokens, and is an administrator's client certificate.
-        self.key, self.certificate = folder / "client.key", folder / "client.crt"
-        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=admin/O=system:masters".split()  # noqa: SIM905
-        subprocess.run(
-            [binary("openssl"), *request, "-keyout", self.key, "-out", self.certificate],
-            check=True,
-            capture_output=True,
-        )
-        (folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
-
-        def start(name, *arguments):
-            command = [fetched("kubernetes", name), *arguments]
-            return stack.enter_context(server(command, folder / f"{name}.log", env={}))
-
-        start(
-            "etcd",
-            f"--data-dir={folder / 'etcd'}",
-            f"--listen-client-urls={etcd}",
-            f"--advertise-client-urls={etcd}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
-        )
-        api = start(
-            "kube-apiserver",
-            f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            f"--secure-port={port}",
-            f"--cert-dir={folder}",
-            f"--token-auth-file={folder / 'tokens.csv'}",
-            f"--client-ca-file={self.certificate}",
-            "--authorization-mode=RBAC",
-            f"--service-account-key-file={self.key}",
-            f"--service-account-signing-key-file={self.key}",
-            f"--service-account-issuer={self.url}",
-            "--service-cluster-ip-range=10.0.0.0/20",
-            "--disable-admission-plugins=ServiceAccount",
-        )
-
-        def up(found):
-            eventually(lambda: api.poll() is not None or found(), 90)
-            assert api.poll() is None, (folder / "kube-apiserver.log").read_text()[-3000:]
-
-        up((folder / "apiserver.key").exists)
-        self.http = stack.enter_context(
-            httpx.Client(
-                base_url=self.url,
-                verify=ssl.create_default_context(cafile=self.authority),
-                headers={"Authorization": f"Bearer {self.token}"},
-                timeout=30,
-            )
-        )
-        up(lambda: self.http.get("/readyz").is_success)
-        start(
-            "kube-controller-manager",
-            f"--kubeconfig={self.kubeconfig()}",
-            "--controllers=deployment,replicaset,statefulset,garbagecollector",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=200",
-            f"--flex-volume-plugin-dir={folder / 'volumes'}",
-        )
-
-    def kubeconfig(self, namespace="default", **user):
-        """An administrator's, unless given the keys of a kubeconfig's user, such as `token`."""
-        cluster = {"server": self.url, "certificate-authority": str(self.authority)}
-        context = {"cluster": "test", "user": "test", "namespace": namespace}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "test",
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "test", "user": user or {"token": self.token}}],
-            "contexts": [{"name": "test", "context": context}],
-        }
-        path = self.folder / f"kubeconfig-{uuid4().hex[:8]}"
-        path.write_text(yaml.safe_dump(config))
-        return path
-
-    def call(self, method, path, body=None, content_type="application/json"):
-        reply = self.http.request(method, path, json=body, headers={"Content-Type": content_type})
-        assert reply.is_success, reply.text
-        return reply.json()
-
-    def get(self, path):
-        return self.call("GET", path)
-
-    def patch(self, path, body):
-        return self.call("PATCH", path, body, "application/merge-patch+json")
+        controllers = "--controllers=deployment,replicaset,statefulset,garbagecollector"
+        super().__init__(folder, stack, [controllers], unadmitted="ServiceAccount")
 
     def namespace(self, name=None):
         name = name or f"shop-{uuid4().hex[:8]}"
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         return name
-
-    def create(self, manifest, namespace=None):
-        """Returns the object's path. Give no namespace for a kind that has none."""
-        group, kind = manifest["apiVersion"], manifest["kind"].lower()
-        path = f"/{'apis' if '/' in group else 'api'}/{group}"
-        path += f"/namespaces/{namespace}" if namespace else ""
-        path += f"/{kind}es" if kind.endswith("s") else f"/{kind}s".replace("ys", "ies")
-        return f"{path}/{self.call('POST', path, manifest)['metadata']['name']}"
 
     def token_for(self, namespace, account):
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"

@@ -41,7 +41,7 @@ def measure(folder: Path, seed: int, incidents: int, keep: Path | None = None) -
         raise BadInput(f"{folder}: not a folder with a subfolder for each topology")
     with ExitStack() as stack:
         work = Path(stack.enter_context(TemporaryDirectory(prefix="firstcause-stock-")))
-        cases = _made(keep / f"seed-{seed}") if keep else None
+        cases = made(keep / f"seed-{seed}") if keep else None
         with socket.create_server(("127.0.0.1", 0)) as spare:
             address = f"127.0.0.1:{spare.getsockname()[1]}"
         settings = {place.name: _settings(stack, work / place.name, address) for place in places}
@@ -49,7 +49,7 @@ def measure(folder: Path, seed: int, incidents: int, keep: Path | None = None) -
         if not any(topology.edges for topology in topologies):
             raise BadInput(f"{folder}: no topology in it has a dependency")
         sources = [Path(__file__).with_name(f"{name}.py").read_text() for name in _GENERATOR]
-        tsdb = _made((keep or work) / f"tsdb-{seed}-{digest(sources, topologies)[:8]}")
+        tsdb = made((keep or work) / f"tsdb-{seed}-{digest(sources, topologies)[:8]}")
         truths = []
         for number in range(incidents):
             incident = stage(topologies, seed, number)
@@ -86,7 +86,7 @@ def rerank(keep: Path, seed: int) -> StockFigures:
     return tally(seed, list(map(mark, truths, answers)))
 
 
-def _made(folder: Path) -> Path:
+def made(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -101,7 +101,7 @@ def _progress(verb: str, done: int, total: int) -> None:
 
 def _settings(stack: ExitStack, folder: Path, address: str) -> str:
     """Write settings that give only Prometheus's address, and return the option that names them."""
-    path = _made(folder) / "firstcause.yaml"
+    path = made(folder) / "firstcause.yaml"
     path.write_text(json.dumps({"telemetry": {"prometheus": {"url": f"http://{address}"}}}))
     store = EmbeddedServer(folder / ".firstcause")  # Held open, or each command would start it.
     stack.callback(store.leave)
@@ -155,6 +155,7 @@ def _diagnose(*arguments: str) -> GivenAnswer:
         verdict=said["verdict"],
         place=first.get("service"),
         mechanism=first.get("mechanism"),
+        strength=first.get("strength"),
         headline=first.get("headline"),
         fix=(fix["playbook"], fix["target"]) if fix else None,
     )

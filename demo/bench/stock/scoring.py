@@ -44,6 +44,7 @@ class GivenAnswer(Record):
     verdict: str | None = None
     place: str | None = None
     mechanism: str | None = None
+    strength: str | None = None
     fix: tuple[str, str] | None = None
     headline: str | None = None
     failure: str | None = None
@@ -72,6 +73,9 @@ class StockFigures(Record):
     seed: int
     diagnosed: int
     declined: int
+    strong: int
+    strong_right: int
+    """How many first suspects were called `strong`, and how many of those were the place."""
     total: StockTally
     by_mechanism: tuple[StockTally, ...]
     misses: tuple[MarkedAnswer, ...]
@@ -98,19 +102,22 @@ def tally(seed: int, marks: Sequence[MarkedAnswer]) -> StockFigures:
     groups: dict[str, list[MarkedAnswer]] = {}
     for marked in marks:
         groups.setdefault(next(iter(marked.truth.mechanisms), "no fault"), []).append(marked)
+    strong = [marked for marked in marks if marked.said.strength == "strong"]
     return StockFigures(
         seed=seed,
         diagnosed=sum(marked.said.failure is None for marked in marks),
         declined=sum(marked.declined for marked in marks),
+        strong=len(strong),
+        strong_right=sum(marked.said.place in marked.truth.places for marked in strong),
         total=_count("all", marks),
         by_mechanism=tuple(_count(name, groups[name]) for name in sorted(groups)),
         misses=tuple(marked for marked in marks if marked.harm or not marked.treatment),
     )
 
 
-def render(figures: StockFigures) -> Group:
+def render(figures: StockFigures, title: str = "Stock cluster") -> Group:
     headings = ("Mechanism", "Incidents", "Right place", "Mechanism and fix", "Wrong or harmful")
-    table = Table(*headings, title=f"Stock cluster, seed {figures.seed}")
+    table = Table(*headings, title=f"{title}, seed {figures.seed}")
     for row in figures.by_mechanism:
         table.add_row(row.mechanism, *map(str, (row.incidents, row.place, row.treatment, row.harm)))
     table.add_section()
@@ -124,8 +131,10 @@ def render(figures: StockFigures) -> Group:
     )
     counts = Text(
         f"Diagnosed: {figures.diagnosed} of {total.incidents}. "
-        f"Counted as right for declining beside a staging twin: {figures.declined}."
+        f"Called strong: {figures.strong}, of which right: {figures.strong_right}."
     )
+    if figures.declined:
+        counts.append(f" Counted as right for declining beside a staging twin: {figures.declined}.")
     return Group(*(Text(_describe(miss)) for miss in figures.misses), table, counts)
 
 
