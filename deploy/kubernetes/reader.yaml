@@ -1,4 +1,4 @@
-# What the `kubernetes` and `rollouts` sources need, in every namespace:
+# What the bot reads, for one that the Helm chart did not install. In every namespace:
 #   kubectl apply -f reader.yaml
 # For some namespaces only, list them in each source's `namespaces`, and replace the binding with
 # one in each:
@@ -27,6 +27,23 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [rollouts]
     verbs: [list]
+  # Without these, the routes from outside are missed.
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [list]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes]
+    verbs: [list]
+  # Without these, a card cannot say why pods fail, or quote their logs.
+  - apiGroups: [""]
+    resources: [pods, endpoints, events, persistentvolumeclaims, resourcequotas, nodes]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

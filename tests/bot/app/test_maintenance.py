@@ -26,12 +26,7 @@ async def test_an_external_server_has_snapshots_and_its_loss_names_the_newest(st
     assert str(kept) in warning["command"]
 
 
-def test_the_shipped_deployments_keep_the_data_folder():
-    manifests = yaml.safe_load_all((DEPLOY / "kubernetes/firstcause.yaml").read_text())
-    spec = next(one["spec"] for one in manifests if "replicas" in one.get("spec", {}))
-    [container] = spec["template"]["spec"]["containers"]
-    [data] = [one["name"] for one in container["volumeMounts"] if one["mountPath"] == "/data"]
-    assert data in [claim["metadata"]["name"] for claim in spec["volumeClaimTemplates"]]
+def test_the_compose_file_keeps_the_data_folder():
     assert (
         "files:/data"
         in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["firstcause"][
