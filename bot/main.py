@@ -103,7 +103,8 @@ def build_cli() -> typer.Typer:
     playbook.command("try")(fixes.try_out)
     app.add_typer(playbook, name="playbook")
     for command in (
-        *(setup.init, setup.doctor, graph.import_, graph.topology, query.call, query.query),
+        *(setup.init, setup.doctor, setup.backtest, graph.import_, graph.topology),
+        *(query.call, query.query),
         *(reports.postmortem, reports.retention, reports.digest, graph.change, fixes.audit),
         *(query.ask, graph.backup, graph.restore, serve, mcp, manifest),
     ):

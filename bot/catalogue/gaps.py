@@ -1,9 +1,13 @@
 """What is missing from the graph now, and will hurt in the next incident."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any
+
+import yaml
 
 from bot.tenant import Tenant
 from graph.queries.alerts import unmatched_alerts
@@ -47,6 +51,13 @@ def fixable_targets(catalogue: Catalogue) -> list[Target]:
     ]
 
 
+def catalogue_lines(section: str, entries: Sequence[Mapping[str, object]]) -> tuple[str, ...]:
+    """Return a section of the catalogue file, with one line for each entry."""
+    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
+    lines = [f"  - {yaml.safe_dump(one, width=math.inf, **style).strip()}" for one in entries]
+    return (f"{section}:", *lines) if lines else ()
+
+
 def _on_call(
     catalogue: Catalogue,
     read: Mapping[str, RotaStatus],
@@ -75,13 +86,18 @@ def _on_call(
         people = {person for _, on_call in turns for person in on_call}
         accounts = [c for p in people for i in catalogue.accounts_of(p).values() for c in claims[i]]
         rota = Rota(team=team, accounts=tuple(accounts))
-        if lost := sorted(map(catalogue.name_of, people - reachable(rota, platforms, trusted))):
+        unreached = people - reachable(rota, platforms, trusted)
+        if lost := sorted(map(catalogue.name_of, unreached)):
+            platform = max(platforms, default="slack")
             where = format_list(sorted(map(str.title, platforms)), last="or")
             yield Gap(
                 kind="account",
                 text=f"On call for team {name} with no {where} account: {format_list(lost)}",
                 fix="In the catalogue file, give each their own account id, or for Slack an email "
                 "address, which the running bot looks up.",
+                lines=catalogue_lines(
+                    "people", [{"id": one, platform: "ACCOUNT_ID"} for one in sorted(unreached)]
+                ),
                 names=tuple(lost),
                 team=name,
             )
@@ -106,8 +122,8 @@ def _turns(
 def _holes(
     team: Team, turns: Sequence[tuple[datetime, set[str]]], now: datetime, until: datetime
 ) -> Iterator[Gap]:
-    def gap(text: str, fix: str) -> Gap:
-        return Gap(kind="rota", text=text, fix=fix, names=(team.name,), team=team.name)
+    def gap(text: str, fix: str, lines: tuple[str, ...] = ()) -> Gap:
+        return Gap(kind="rota", text=text, fix=fix, lines=lines, names=(team.name,), team=team.name)
 
     start = next((at for at, people in turns if not people), None)
     if team.unread_levels:  # Someone may be on call there, so no hole is claimed.
@@ -122,6 +138,7 @@ def _holes(
         yield gap(
             f"Team {team.name} has nobody on call in the next {format_duration(until - now)}",
             "Give the team an `oncall` entry in the catalogue file.",
+            catalogue_lines("teams", [{"name": team.name, "oncall": [{"person": "PERSON_ID"}]}]),
         )
     elif start:
         end = next((at for at, people in turns if people and at > start), None)
@@ -138,20 +155,29 @@ def _owners(catalogue: Catalogue, trusted: frozenset[str]) -> Iterator[Gap]:
     for owner in catalogue.owners:
         claims[owner.target].append(owner)
     name_one = "Give each a `team` in the catalogue file."
-    groups: defaultdict[tuple[str, str, str | None], list[str]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str, str | None], list[Target]] = defaultdict(list)
     for target in fixable_targets(catalogue):
         owners = claims[target]
         if len(owners) != 1:
-            groups["Disputed owner" if owners else "No owner", name_one, None].append(str(target))
+            groups["Disputed owner" if owners else "No owner", name_one, None].append(target)
         elif (source := owners[0].source) not in trusted:
             groups[
                 f"Team {owners[0].team} cannot approve fixes for what only {source} says it owns",
                 f"{name_one} Or add {source} to actions.trusted_sources.",
                 owners[0].team,
-            ].append(str(target))
-    for (what, fix, team), names in groups.items():
+            ].append(target)
+    for (what, fix, team), targets in groups.items():
+        names = tuple(map(str, targets))
+        lines = tuple(
+            line
+            for kind in ("service", "flag")
+            for line in catalogue_lines(
+                f"{kind}s",
+                [{"name": one.name, "team": team or "TEAM"} for one in targets if one.kind == kind],
+            )
+        )
         text = f"{what}: {format_list(names)}"
-        yield Gap(kind="owner", text=text, fix=fix, names=tuple(names), team=team)
+        yield Gap(kind="owner", text=text, fix=fix, lines=lines, names=names, team=team)
 
 
 def _alerts(catalogue: Catalogue, alerts: Sequence[Alert]) -> Iterator[Gap]:

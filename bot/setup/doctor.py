@@ -2,10 +2,13 @@
 
 import asyncio
 import errno
-from collections import defaultdict
+import json
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import httpx
@@ -14,20 +17,25 @@ from bot.adapters.http.server import bind
 from bot.app.bootstrap import executor_named, open_bot, without_fixes
 from bot.app.context import Bot
 from bot.assistant.models import ModelError, endpoints, request
-from bot.catalogue.gaps import find_gaps, fixable_targets
-from bot.catalogue.rotas import check_rotas
+from bot.catalogue.gaps import catalogue_lines, find_gaps, fixable_targets
+from bot.catalogue.rotas import check_rotas, refresh_rota
 from bot.catalogue.sources import SourceRefresher
 from bot.reports.publication import issue_tracker
 from bot.settings import IssueSettings, Settings
 from bot.setup.chats import check_chats
 from bot.setup.findings import DoctorFinding, fault, ok, warning
+from bot.setup.reach import check_reach
+from bot.setup.rules import check_rules
+from bot.setup.scratch import scratch_bot
 from bot.setup.signals import check_telemetry
-from graph.queries import tasks
+from graph.queries import changes, incidents, tasks
 from graph.queries.authority import authority_facts
-from graph.queries.imports import feeds
+from graph.queries.imports import feeds, stored_claims
+from graph.queries.leadership import has_leader
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
-from graph.records.facts import Feed
+from graph.records.facts import Facts, Feed, Source
+from graph.records.places import environments_of
 from graph.records.services import Target
 from graph.records.time import ago, format_duration
 from graph.store.connection import ServerInfo
@@ -38,16 +46,18 @@ from integrations.github import is_refusal
 from integrations.http import RequestFailed
 from integrations.logs.interface import LogsDown
 from integrations.pollers.interface import SourceFailed
+from integrations.traces.names import names_in_store
 from playbooks.approval import Authority
 from playbooks.policy import Policy
 
 SOURCE_TIMEOUT = timedelta(seconds=30)
 MODEL_SECONDS = 60
 MOST_WARNINGS = 5
+INCIDENTS_READ = 50
+ENVIRONMENTS_BACK = timedelta(days=7)
 
 _FORGET = "To drop what came from there: firstcause import --forget PATH"
 _IMPORT = "Import each again, or list it under `sources` to have that done for you."
-_SERVE = "The running bot reads it shortly. Until then, the checks below see the old facts."
 TARGETS_TRIED = 5
 SERVICES_TRIED = 20
 _MODEL_FIXES = {
@@ -69,23 +79,29 @@ async def run_checks(
     off = without_fixes(settings)
     try:
         # Executors are built one by one below, so that each can fail alone.
-        async with open_bot(off, environ) as bot:
-            for check in (
-                check_store(bot),
-                check_tasks(bot),
-                check_sources(bot),
-                check_on_call(bot),
-                check_telemetry(bot),
-                check_executors(bot, (off if settings.shadow else settings).actions),
-                check_logs(bot),
-                check_models(bot),
-                check_issues(bot, settings.memory.github),
-                check_gaps(bot),
-                check_approvers(bot),
-            ):
+        async with open_bot(off, environ) as real:
+            fetched: dict[str, Sequence[Facts]] = {}
+            for check in (check_store(real), check_tasks(real), check_sources(real, fetched)):
                 async for finding in check:
                     yield finding
-            catalogue = await bot.catalogue()
+            async with _up_to_date(real, fetched) as bot:
+                for check in (
+                    check_graph(bot),
+                    check_on_call(bot),
+                    check_metrics(bot),
+                    check_executors(bot, (off if settings.shadow else settings).actions),
+                    check_logs(bot),
+                    check_traces(bot),
+                    check_clusters(bot),
+                    check_models(bot),
+                    check_issues(bot, settings.memory.github),
+                    check_gaps(bot, real),
+                    check_environments(real),
+                    check_approvers(bot),
+                ):
+                    async for finding in check:
+                        yield finding
+                catalogue = await bot.catalogue()
     except StoreDown as down:
         fix = "Start it, or correct FIRSTCAUSE_GRAPH_URL."
         fix = fix if settings.graph_url else "Check that folder's disk space and its server.log."
@@ -99,13 +115,41 @@ async def run_checks(
         yield finding
 
 
-async def check_sources(bot: Bot) -> AsyncIterator[DoctorFinding]:
-    """Read each source from the start, and store nothing."""
+@asynccontextmanager
+async def _up_to_date(bot: Bot, fetched: Mapping[str, Sequence[Facts]]) -> AsyncIterator[Bot]:
+    """Yield a bot whose graph is as `serve` would have it: on a copy, if the store is behind."""
+    catalogue, fared = await bot.catalogue(), await feeds(bot.store)
+    edited = any(source.feed for source, _ in await asyncio.to_thread(_edited, catalogue, fared))
+    unread = fetched.keys() - {source.feed for source in catalogue.sources}
+    rotas = any(team.rotas for team in catalogue.teams.values())
+    if not (edited or unread or (rotas and not await has_leader(bot.store))):
+        yield bot
+        return
+    claims = [facts.from_source(feed=name) for name, found in fetched.items() for facts in found]
+    fresh = {facts.source.id for facts in claims}
+    claims += [
+        facts
+        for facts in await stored_claims(bot.store)
+        if facts.source.feed not in fetched and facts.source.id not in fresh
+    ]
+    async with scratch_bot(bot.settings, bot.environ, claims, bot.clock) as copy:
+        await refresh_rota(copy, copy.rotas)
+        yield copy
+
+
+async def check_sources(
+    bot: Bot, fetched: dict[str, Sequence[Facts]]
+) -> AsyncIterator[DoctorFinding]:
+    """Read each source from the start, and store nothing. What they give goes in `fetched`."""
     catalogue, fared = await bot.catalogue(), await feeds(bot.store)
     names = bot.settings.sources
-    read = await asyncio.gather(*(_source(bot, n, fared.get(n)) for n in names))
+    read = await asyncio.gather(*(_source(bot, n, fared.get(n), fetched) for n in names))
     for finding in chain(*read, await asyncio.to_thread(list, _stale(catalogue, fared))):
         yield finding
+
+
+async def check_graph(bot: Bot) -> AsyncIterator[DoctorFinding]:
+    catalogue = await bot.catalogue()
     if catalogue.services:
         edges = sum(link.kind != "telemetry" for link in catalogue.dependencies)
         holds = count(len(catalogue.services), "service")
@@ -113,12 +157,46 @@ async def check_sources(bot: Bot) -> AsyncIterator[DoctorFinding]:
         more = "Without them no cause can be followed. Add a source of calls: docs/sources.md."
         yield ok("graph", text) if edges else warning("graph", text, more)
     else:
-        fix = "Run `firstcause init FOLDER` or `firstcause import PATH`."
-        later = "`firstcause serve` fills it from the sources."
-        yield warning("graph", "The graph holds no services.", later if names else fix)
+        fix = (
+            "Run `firstcause init --cluster`, `firstcause init FOLDER` or `firstcause import PATH`."
+        )
+        yield warning("graph", "The graph holds no services.", fix)
+    for finding in unread_queues(catalogue):
+        yield finding
 
 
-async def _source(bot: Bot, name: str, feed: Feed | None) -> list[DoctorFinding]:
+def unread_queues(catalogue: Catalogue) -> Iterator[DoctorFinding]:
+    """Warn of each queue with no consumer, since a backlog there would be blamed on the queue."""
+    topology = catalogue.topology
+    for name in (name for name, one in catalogue.services.items() if one.kind == "queue"):
+        links = [topology.links[caller, name] for caller in topology.callers[name]]
+        if all(link.kind != "consumes" for link in links):
+            users = [link.caller for link in links] or ["CONSUMER"]
+            entries = [
+                {"name": u, "depends_on": [{"name": name, "kind": "consumes"}]} for u in users
+            ]
+            yield warning(
+                "queue",
+                f"Nothing consumes {name}, so a backlog there cannot be traced to its consumer.",
+                "In the catalogue file, keep the line of each service that reads from it.",
+                (name,),
+                catalogue_lines("services", entries),
+            )
+
+
+async def check_metrics(bot: Bot) -> AsyncIterator[DoctorFinding]:
+    """Check the signals and the alert rules, unless the way to Prometheus is barred."""
+    if barred := await check_reach(bot, "telemetry.prometheus", bot.settings.telemetry.prometheus):
+        yield barred
+        return
+    for check in (check_telemetry(bot), check_rules(bot)):
+        async for finding in check:
+            yield finding
+
+
+async def _source(
+    bot: Bot, name: str, feed: Feed | None, read: dict[str, Sequence[Facts]]
+) -> list[DoctorFinding]:
     check = f"source {name}"
     fix = f"Correct that, or sources.{name} in the settings."
     if feed and feed.good_at:
@@ -133,6 +211,8 @@ async def _source(bot: Bot, name: str, feed: Feed | None) -> list[DoctorFinding]
         return [warning(check, text, "Check its address, or narrow what it reads.")]
     if fetched.facts is not None and all(facts.is_empty for facts in fetched.facts):
         return [fault(check, "It came back empty.", fix)]
+    if fetched.facts:
+        read[name] = fetched.facts
     found = [ok(check, "It can be read.")]
     if feed and feed.error:
         text = f"Its last run in the bot failed: {feed.error}"
@@ -146,23 +226,27 @@ async def _source(bot: Bot, name: str, feed: Feed | None) -> list[DoctorFinding]
 
 
 def _stale(catalogue: Catalogue, fared: Mapping[str, Feed]) -> Iterator[DoctorFinding]:
-    """Warn where the graph, and so every check that reads it, is behind the files."""
-    found: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    """Warn where the graph is behind files that were imported by hand, which nothing rereads."""
+    by_hand = [source for source in catalogue.sources if not source.feed]
+    paths = [path for one in by_hand for path in map(Path, one.places) if path.is_absolute()]
+    if gone := tuple(str(path) for path in paths if not path.exists()):
+        yield warning("graph", f"Imported, and now gone: {format_list(gone)}", _FORGET, gone)
+    if edited := tuple(path for source, path in _edited(catalogue, fared) if not source.feed):
+        text = f"Edited since it was read into the graph: {format_list(edited)}"
+        yield warning("graph", text, _IMPORT, edited)
+
+
+def _edited(catalogue: Catalogue, fared: Mapping[str, Feed]) -> list[tuple[Source, str]]:
+    """Return the files that were saved after the graph last read them."""
+    found = []
     for source in catalogue.sources:
         feed = fared.get(source.feed or "")
         read_at = (feed.good_at if feed else None) or source.seen_at
         for path in filter(Path.is_absolute, map(Path, source.places)):
-            try:
-                saved = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-            except OSError:
-                if not source.feed:
-                    found["Imported, and now gone", _FORGET].append(str(path))
-                continue
-            if read_at and saved > read_at:
-                fix = _SERVE if source.feed else _IMPORT
-                found["Edited since it was read into the graph", fix].append(str(path))
-    for (what, fix), paths in found.items():
-        yield warning("graph", f"{what}: {format_list(paths)}", fix, tuple(paths))
+            with suppress(OSError):
+                if read_at and datetime.fromtimestamp(path.stat().st_mtime, UTC) > read_at:
+                    found.append((source, str(path)))
+    return found
 
 
 async def check_on_call(bot: Bot) -> AsyncIterator[DoctorFinding]:
@@ -182,9 +266,14 @@ async def check_on_call(bot: Bot) -> AsyncIterator[DoctorFinding]:
             )
 
 
-async def check_gaps(bot: Bot) -> AsyncIterator[DoctorFinding]:
-    for gap in await find_gaps(bot, bot.fixes.platforms):
-        yield warning(gap.kind, f"{gap.text}.", gap.fix, gap.names)
+async def check_gaps(bot: Bot, real: Bot) -> AsyncIterator[DoctorFinding]:
+    """Warn of the gaps in `bot`'s graph. Only the `real` store has the alerts that came."""
+    gaps = await find_gaps(bot, bot.fixes.platforms)
+    if bot is not real:
+        heard = replace(real, catalogue=bot.catalogue)
+        gaps += [gap for gap in await find_gaps(heard, bot.fixes.platforms) if gap.kind == "alerts"]
+    for gap in gaps:
+        yield warning(gap.kind, f"{gap.text}.", gap.fix, gap.names, gap.lines)
 
 
 async def check_executors(bot: Bot, policy: Policy) -> AsyncIterator[DoctorFinding]:
@@ -252,8 +341,9 @@ async def check_approvers(bot: Bot) -> AsyncIterator[DoctorFinding]:
     if names := tuple(map(str, await unapprovable(bot))):
         yield warning(
             "approval",
-            f"Nobody could approve a fix now for {format_list(names, 30)}.",
-            "Each needs one trusted owner, with someone on call who has a chat account.",
+            f"Nobody could approve a fix now for {format_list(names, 10)}.",
+            "Each needs one trusted owner, with someone on call who has a chat account. The "
+            "`owner`, `rota` and `account` findings have the lines.",
             names,
         )
     elif (await bot.catalogue()).services:
@@ -264,7 +354,11 @@ async def check_logs(bot: Bot) -> AsyncIterator[DoctorFinding]:
     """Try each log source until it has given lines of some service."""
     services = list((await bot.catalogue()).services.values())
     services = services[:: max(len(services) // SERVICES_TRIED, 1)]
+    barred = await check_reach(bot, "logs.loki", bot.settings.logs.loki)
     for source in bot.logs:
+        if barred and source.name == "Loki":
+            yield barred
+            continue
         failure = None
         for service in services:
             try:
@@ -279,6 +373,68 @@ async def check_logs(bot: Bot) -> AsyncIterator[DoctorFinding]:
             elif services and source.name == "Loki":
                 text = "Loki answers, but has no lines of the last hour for the services tried."
                 yield warning("logs", text, "Check logs.loki.label and logs.loki.match.")
+
+
+async def check_traces(bot: Bot) -> AsyncIterator[DoctorFinding]:
+    if not (store := bot.traces):
+        return
+    setting, given = f"traces.{store.name.lower()}", bot.settings.traces
+    if barred := await check_reach(bot, setting, given.tempo or given.jaeger):
+        yield barred
+        return
+    try:
+        names = await store.service_names(bot.clock())
+    except RequestFailed as error:
+        yield fault("traces", f"{store.name} {error}.", f"Check {setting} in the settings.")
+        return
+    catalogue = await bot.catalogue()
+    known = names_in_store(names, list(catalogue.services.values()), catalogue)
+    if known:
+        yield ok("traces", f"{store.name} has spans of {count(len(known), 'service')}.")
+    elif not names:
+        yield warning("traces", f"{store.name} has no spans.", f"Check {setting} and its tenant.")
+    if strangers := sorted(set(names).difference(*known.values())):
+        yield warning(
+            "traces",
+            f"{store.name} has spans of {format_list(strangers)}, which the graph does not know.",
+            "For each that is another name of a service, write in the catalogue file:",
+            tuple(strangers),
+            catalogue_lines("services", [{"name": "SERVICE", "aliases": [n]} for n in strangers]),
+        )
+
+
+async def check_clusters(bot: Bot) -> AsyncIterator[DoctorFinding]:
+    """List pods and Events as an incident would, in the namespace with the most services."""
+    homes = Counter(service.namespace for service in (await bot.catalogue()).services.values())
+    for cluster in bot.clusters:
+        mine = (n for n, _ in homes.most_common() if n and n in (cluster.namespaces or homes))
+        listing = await cluster.read(list(islice(mine, 1)))
+        for gap in listing.gaps:
+            fix = "Cards then say less about why pods fail. To grant all that is read:"
+            lines = ("kubectl apply -f deploy/kubernetes/reader.yaml",)
+            advice = (fix, (), lines) if "Role" in gap else ("", (), ())
+            yield warning("cluster", f"Source {cluster.name} {gap}.", *advice)
+        if not listing.gaps:
+            yield ok("cluster", f"The pods, Events and nodes of source {cluster.name} can be read.")
+
+
+async def check_environments(bot: Bot) -> AsyncIterator[DoctorFinding]:
+    """Warn if the last week's alerts and changes come from several environments, unasked."""
+    now = bot.clock()
+    states = await incidents.load_states(bot.store, ["open", "resolved"], limit=INCIDENTS_READ)
+    alerts = [a for state in states for a in state.alerts if now - a.started_at < ENVIRONMENTS_BACK]
+    names = environments_of(
+        [*alerts, *await changes.between(bot.store, now - ENVIRONMENTS_BACK, now)]
+    )
+    if len(names) > 1 and not bot.settings.environments:
+        yield warning(
+            "alerts",
+            f"Alerts and changes come from {format_list(names)}. Each gets its own incidents, but "
+            "they share one catalogue, telemetry and set of executors.",
+            "Give each a tenant, or name in the settings the one that those belong to:",
+            tuple(names),
+            (f"environment: {json.dumps(names[0])}",),
+        )
 
 
 async def check_models(bot: Bot) -> AsyncIterator[DoctorFinding]:

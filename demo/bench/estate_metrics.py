@@ -59,15 +59,20 @@ def write_metrics(
         output.write("# EOF\n")
 
 
+def backfill(metrics: Path) -> None:
+    """Add the file's samples to the `tsdb` folder beside it, and delete it."""
+    # promtool reads its whole input again for each block, so one block is asked for.
+    command = ["promtool", "tsdb", "create-blocks-from", "--max-block-duration=1458h", "--quiet"]
+    command += ["openmetrics", str(metrics), str(metrics.with_name("tsdb"))]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    metrics.unlink()
+
+
 @asynccontextmanager
 async def prometheus_with(metrics: Path, http: httpx.AsyncClient) -> AsyncIterator[str]:
     """Backfill a Prometheus from the file, which is then deleted, and yield its address."""
     folder = metrics.parent
-    # promtool reads its whole input again for each block, so one block is asked for.
-    backfill = ["promtool", "tsdb", "create-blocks-from", "--max-block-duration=1458h", "--quiet"]
-    backfill += ["openmetrics", str(metrics), str(folder / "tsdb")]
-    await asyncio.to_thread(subprocess.run, backfill, check=True, stdout=subprocess.DEVNULL)
-    await asyncio.to_thread(metrics.unlink)
+    await asyncio.to_thread(backfill, metrics)
     (folder / "prometheus.yml").write_text("{}")
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = f"127.0.0.1:{spare.getsockname()[1]}"
@@ -77,7 +82,9 @@ async def prometheus_with(metrics: Path, http: httpx.AsyncClient) -> AsyncIterat
             return (await http.get(f"http://{address}/-/ready")).is_success
         return False
 
-    options = ("--storage.tsdb.path=tsdb", f"--web.listen-address={address}", "--log.level=error")
+    options = ["--storage.tsdb.path=tsdb", f"--web.listen-address={address}", "--log.level=error"]
+    # Nothing is deleted, and no compaction runs beside what is being timed.
+    options += ["--storage.tsdb.retention.time=1y", "--storage.tsdb.max-block-duration=2h"]
     process = await asyncio.create_subprocess_exec("prometheus", *options, cwd=folder)
     try:
         if not await first_result_within(60, ready):

@@ -12,6 +12,8 @@ class Gap(Record):
     kind: Literal["rota", "account", "owner", "alerts"]
     text: str
     fix: str
+    lines: tuple[str, ...] = ()
+    """What to put in the catalogue file. Words in capitals are for the user to fill in."""
     names: tuple[str, ...] = ()
     """Everything that it is about. The text names only the first few."""
     team: str | None = None

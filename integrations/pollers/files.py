@@ -21,6 +21,8 @@ _READ_ANYWAY = timedelta(minutes=10)
 
 class FilesPollerOptions(Record):
     paths: Paths = Field(min_length=1)
+    environment: str = ""
+    """Whose Helm values and Kustomize overlays to render. With none, production."""
 
 
 async def _fetch(options: FilesPollerOptions, run: PollContext) -> PollResult:
@@ -34,7 +36,10 @@ def _read(options: FilesPollerOptions, run: PollContext) -> PollResult:
     mark = digest(fingerprint(paths), period, [service.path for service in known])
     if mark == run.state.get("files"):
         return PollResult(state=run.state)
-    facts = read_sources(paths, known).facts
+    facts = read_sources(paths, known, environment=options.environment).facts
+    held = any(source.feed == run.name for source in run.catalogue.sources)
+    if not held and facts and all(f.is_empty and f.source.kind == "catalogue" for f in facts):
+        return PollResult(state={"files": mark})  # It is yet to be filled in, which is no fault.
     defaults = {
         _key(one, flag.name): flag.default or ""
         for one in facts

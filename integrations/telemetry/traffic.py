@@ -63,7 +63,10 @@ class Traffic:
     async def discover(self) -> None:
         dialect = self.dialect
         if dialect.metrics:
-            parts = [(m.counter, m.histogram, f"{m.histogram}_count") for m in dialect.metrics]
+            parts = [
+                (m.counter, m.histogram, m.histogram and f"{m.histogram}_count")
+                for m in dialect.metrics
+            ]
             names = [matching("__name__", one_of(filter(None, sum(parts, ()))))]
         else:
             names = [matching("__name__", REQUEST_NAMES), '__name__!~".*_(?:bucket|sum)"']

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,10 +21,11 @@ from bot.adapters.cli.shell import (
     warn,
 )
 from bot.app.bootstrap import open_bot, store_for
-from graph.queries.catalogue import CatalogueCache
 from graph.queries.leadership import has_leader
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
+from graph.records.facts import OBSERVING_SOURCES
+from graph.records.services import Dependency
 from graph.records.time import system_clock
 from graph.store import backups
 from graph.store.damage import restoring
@@ -35,10 +37,16 @@ from integrations.webhooks import Delivery
 MOST_LINES = 20
 MOST_DIFFERENCES = 100
 PROGRESS_SECONDS = 1.5
-_BASIS = {"declared": "", "observed": " (observed)", "both": " (declared and observed)"}
 _AUTHORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN", "BUILDKITE_BUILD_CREATOR", "CIRCLE_USERNAME")
 _JOB_URLS = ("CI_JOB_URL", "BUILDKITE_BUILD_URL", "CIRCLE_BUILD_URL", "BUILD_URL")
 File = Annotated[Path, typer.Argument(show_default=False)]
+
+EnvironmentOption = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="Whose Helm values and overlays to render.", show_default="production"
+    ),
+]
 
 
 def import_(
@@ -49,6 +57,7 @@ def import_(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")
     ] = False,
+    environment: EnvironmentOption = "",
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -57,7 +66,7 @@ def import_(
 
     async def work() -> ImportReport:
         async with store_for(settings_from(config)) as store:
-            act = forget_paths if forget else import_paths
+            act = forget_paths if forget else partial(import_paths, environment=environment)
             return await act(store, paths, system_clock(), dry_run=dry_run, progress=_progress())
 
     report = run(work())
@@ -69,6 +78,8 @@ def import_(
         for kind in dict.fromkeys(source.kind for source in sources):
             places = [place for one in sources if one.kind == kind for place in one.places]
             tell(f"{verb} {kind}: {format_list([_near(place) for place in places])}")
+    for line in report.rendered:
+        tell(f"Rendered {line}")
     for lines in (
         [f"Skipped {_near(item['path'])}: {item['why']}" for item in report.skipped],
         [f"Warning: {warning}" for warning in report.warnings],
@@ -95,33 +106,56 @@ def import_(
 
 
 def topology(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Show the services, their owners and what each depends on."""
+    """Show the services, their owners, and each dependency with its kind and its source."""
+    from graph.catalogue.merge import merge_facts
+    from graph.queries.imports import stored_claims, trusted_sources
 
     async def work() -> Catalogue:
         async with store_for(settings_from(config)) as store:
-            return await CatalogueCache(store)()
+            # Only the claims say where each edge came from.
+            return merge_facts(await stored_claims(store), await trusted_sources(store))[0]
 
     catalogue = run(work())
     if as_json:
         from bot.views.incident import topology_view
 
-        print_json(topology_view(catalogue))
+        view = topology_view(catalogue)
+        for edge, link in zip(view["edges"], catalogue.dependencies, strict=True):
+            edge |= {"sources": link.sources, "where": link.where, "guessed": link.guessed}
+        print_json(view)
         return
     if not catalogue.services:
         tell("The graph is empty. Fill it with: firstcause import PATH")
         return
-    rows = [("SERVICE", "KIND", "TEAM", "DEPENDS ON")]
+    rows = [("SERVICE", "KIND", "TEAM", "DEPENDS ON", "HOW", "SOURCE")]
     for name, service in catalogue.services.items():
-        links = (catalogue.topology.links[name, to] for to in catalogue.topology.callees[name])
-        needs = ", ".join(link.callee + _BASIS[link.basis] for link in links)
-        rows.append((name, service.kind, catalogue.team_of(name) or "-", needs))
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+        own = (name, service.kind, catalogue.team_of(name) or "-")
+        links = [catalogue.topology.links[name, to] for to in catalogue.topology.callees[name]]
+        for number, edge_cells in enumerate(list(map(_edge_cells, links)) or [("", "", "")]):
+            rows.append((*(("", "", "") if number else own), *edge_cells))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        tell("  ".join([*map(str.ljust, row, widths), row[3]]).rstrip())
+        tell("  ".join(map(str.ljust, row, widths)).rstrip())
+    if guess := next((link for link in catalogue.dependencies if link.guessed), None):
+        tell(
+            "\nA guess is an edge to a queue whose direction no source states. To settle one, "
+            "write in the catalogue file, with `consumes` or `publishes`:\nservices:\n"
+            f"  - {{name: {guess.caller}, depends_on: [{{name: {guess.callee}, kind: consumes}}]}}"
+        )
     if telemetry := sum(link.kind == "telemetry" for link in catalogue.dependencies):
         tell(
             f"\nNot shown: {count(telemetry, 'telemetry edge')}, which are never evidence of cause."
         )
+
+
+def _edge_cells(link: Dependency) -> tuple[str, str, str]:
+    sources = [f"{kind} (observed)" if kind in OBSERVING_SOURCES else kind for kind in link.sources]
+    place, _, variable = link.where.rpartition(": ")
+    return (
+        link.callee,
+        link.kind + " (a guess)" * link.guessed,
+        ", ".join(sources) + (f": {variable}" if place else ""),
+    )
 
 
 def _progress() -> Callable[[str], None]:

@@ -5,12 +5,14 @@ from uuid import uuid4
 
 import discord
 import pytest
+import yaml
 
 from bot.adapters.discord.checks import discord_checks
 from bot.chat.platform import ChatRefused
 from bot.settings import Settings
 from bot.setup.chats import check_platform
 from bot.setup.doctor import check_webhooks, engine_risks, run_checks
+from bot.setup.findings import by_importance, verdict
 from demo.claude import ClaudeStandIn, Say
 from demo.discord.stage import DiscordStage
 from demo.slack.stage import SlackStage
@@ -186,8 +188,8 @@ async def test_discord_is_checked_for_its_server_permissions_and_channels():
         async with discord_checks("simcord", settings, stage.simulation.gateway) as bot:
             found = check_platform(bot, bot.permissions, settings, catalogue, test_card=True)
             findings = [finding async for finding in found]
-        assert [f.status for f in findings] == ["ok", "fault", "ok", "fault", "ok"]
-        assert "Manage Channels" in findings[1].text and "#team-risk" in findings[3].text
+        assert [f.status for f in findings] == ["ok", "fault", "ok", "ok", "fault", "ok"]
+        assert "Manage Channels" in findings[1].text and "#team-risk" in findings[4].text
         assert "Test card" in stage.posts()[0].text
 
 
@@ -198,3 +200,35 @@ async def test_a_wrong_discord_token_is_named():
     with pytest.raises(ChatRefused, match="DISCORD_TOKEN is wrong"):
         async with discord_checks("wrong", Settings(), refusing):
             pass
+
+
+async def test_its_own_lines_mend_what_it_finds_before_the_bot_has_ever_run(tmp_path, data_folder):
+    (tmp_path / "compose.yaml").write_text(
+        "services: {broker: {image: rabbitmq}, 'no': {image: a, environment: [URL=amqp://broker]}}"
+    )
+    (tmp_path / "rota.ics").write_text(
+        "BEGIN:VCALENDAR\nVERSION:2.0\nBEGIN:VEVENT\nUID:1\nSUMMARY:me@example.com\n"
+        "DTSTART:20200101T000000Z\nDURATION:P1D\nRRULE:FREQ=DAILY\nEND:VEVENT\nEND:VCALENDAR\n"
+    )
+    sources = {"files": {"type": "files", "paths": [str(tmp_path)]}}
+    settings = Settings(data=data_folder, tenant=uuid4().hex, listen="127.0.0.1:0", sources=sources)
+
+    async def findings():
+        return by_importance([finding async for finding in run_checks(settings, {})])
+
+    before = await findings()
+    missing = {f.check: f for f in before if f.status == "warning"}
+    assert list(missing) == ["chat", "telemetry", "queue", "owner", "approval"]
+    assert "0 faults, 5 warnings. Start with chat: " in verdict(before)
+    owned, consuming = (
+        yaml.safe_load("\n".join(missing[check].lines))["services"] for check in ("owner", "queue")
+    )
+    catalogue = {
+        "people": [{"id": "me", "email": "me@example.com", "slack": "U01ME"}],
+        "teams": [{"name": "TEAM", "oncall": [{"ical": "rota.ics"}]}],
+        "services": [owned[0], owned[1] | consuming[0]],
+    }
+    (tmp_path / "catalogue.yaml").write_text(yaml.safe_dump(catalogue))
+    after = await findings()
+    assert [f.check for f in after if f.status != "ok"] == ["chat", "telemetry"]
+    assert "Read 1 rota" in said(after, "ok") and "Someone could approve" in said(after, "ok")
