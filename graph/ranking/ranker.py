@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import islice, pairwise
 from typing import Literal
 
-from graph.ranking import explanation
+from graph.ranking import explanation, kubernetes
 from graph.ranking.attribution import attribute
 from graph.ranking.candidate import Candidate
 from graph.ranking.confidence import Confidence, assess, awaits_checks
@@ -46,10 +46,11 @@ DETECTORS: Sequence[Callable[[Measurements, Findings], Iterable[Finding]]] = (
     memory.detect,
     saturation.detect,
     nodes.detect,
-    alerts.detect,
     logs.detect,
     spans.detect,
     steps.detect,
+    kubernetes.detect,
+    alerts.detect,
     traffic.detect,
 )
 """Each is given the findings of those before it."""
@@ -71,6 +72,7 @@ _SYMPTOMS: Mapping[str, str] = {
 
 def rank(case: Case) -> Diagnosis:
     """Return the likeliest causes, best first. The same case always gives the same diagnosis."""
+    case = kubernetes.with_cluster(case)
     seen = Measurements(case)
     scene = Scene(seen, _detect(seen))
     services, places = attribute(scene)
@@ -136,6 +138,7 @@ def _suspect(
     declared = scene.seen.named.get(metric or "")
     trend = account.finding.began if account.finding else None
     since = trend or (scene.onset_of(name).at if condition.is_measured_sick else None)
+    changes = candidate.changes
     trace = next((finding.trace for finding in condition.shown if finding.trace), None)
     return Suspect(
         service=name,
@@ -146,7 +149,7 @@ def _suspect(
         headline=explanation.headline(scene, candidate, account),
         reasons=tuple(explanation.reasons(scene, candidate, ranked)),
         explains=tuple(alert.id for alert in explanation.explained(scene, candidate)),
-        changes=candidate.changes,
+        changes=changes,
         symptoms=(*["alerting"] * (name in scene.alerting), *signs),
         metric=metric,
         series=_excerpt(scene, charted) if charted else None,
@@ -156,6 +159,7 @@ def _suspect(
         since=datetime.fromtimestamp(since, UTC) if since else None,
         replicas=replicas_for(scene, name, account),
         place=_place(scene, candidate),
+        differences=kubernetes.differences(scene.case, changes[0]) if changes else (),
         trace=trace,
         trace_url=trace and scene.case.spans.url_of(trace),
     )
