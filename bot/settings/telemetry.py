@@ -177,7 +177,9 @@ class LogSettings(Record):
 
         `clusters` are the options of the `kubernetes` sources.
         """
-        sources: list[LogSource] = [LogFiles(self.files, self.timezone, environments)]
+        sources: list[LogSource] = []
+        if self.files:
+            sources.append(LogFiles(self.files, self.timezone, environments))
         if loki := self.loki:
             client = Prometheus(loki, http, environ, "logs.loki")
             sources.append(Loki(client, clock, loki.label, loki.match, environments))

@@ -100,7 +100,7 @@ def time_in(value: object, zone: tzinfo = UTC) -> datetime | None:
 
 def id_in(value: object) -> str | None:
     """Read a trace's or a span's id. Zeros mean that there is none."""
-    found = str(value or "").rpartition("/")[2].lower()
+    found = str(value or "").rpartition("/")[2].lower().removeprefix("0x")
     return found if found.strip("0") and found.isalnum() and len(found) <= 40 else None
 
 

@@ -37,7 +37,7 @@ _TRACES = ("traceid", "trace.id", "@tr", "oteltraceid", "logging.googleapis.com/
 _SPANS = ("spanid", "span.id", "@sp", "otelspanid", "logging.googleapis.com/spanid")
 _HOLDER = re.compile(
     r"^(?:record\.)?(?:(?:fields|extra|attributes|properties|contextmap|mdc|context|jsonpayload"
-    r"|state|logprocessed|dd)\.)?"
+    r"|state|logprocessed|dd|span(?=\.(?:trace|span)id$))\.)?"
 )
 """Libraries put the fields that a program gave into one of these."""
 _ERROR = re.compile(r"(?:err|error|exception|thrown|excinfo|exctext|@x|stack|stacktrace)(?:\.|$)")

@@ -65,3 +65,12 @@ async def test_only_the_tail_is_read_however_the_file_was_saved(tmp_path, encodi
 @pytest.mark.parametrize("name", ["../pay", "*"])
 async def test_a_services_name_cannot_steer_the_path(tmp_path, name):
     assert await read(tmp_path, name) is None
+
+
+async def test_a_nodes_files_of_another_namespace_are_left_out(tmp_path):
+    (tmp_path / "containers").mkdir()
+    for namespace in ("shop", "staging"):
+        path = tmp_path / f"containers/pay-0_{namespace}_pay-1f.log"
+        path.write_text(f"2026-01-06T12:00:00Z stdout F {namespace}\n")
+    tail = await LogFiles({"pay": [f"{tmp_path}/*/pay-*"]}).read(Service(name="pay"), AT)
+    assert [line.text for line in tail.lines] == ["shop"]

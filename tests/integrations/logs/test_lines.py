@@ -17,6 +17,16 @@ TRACES = {
     "java": "a.b.BoomException: x\n\tat a.B.run(B.java:4)\n\tat a.C.d(Native Method)\n\t... 9 more",
     "node": "BoomError: x\n    at run (/app/a.js:4:9)\n    at /app/b.js:1:2",
     "go": "panic: Boom\n\ngoroutine 1 [running]:\nmain.run(0x1, {0x2, 0x3})\n\t/app/a.go:4 +0x1d",
+    "python's chain": 'Traceback (most recent call last):\n  File "a.py", line 4, in f\nA: x\n\n'
+    "During handling of the above exception, another exception occurred:\n\n"
+    'Traceback (most recent call last):\n  File "a.py", line 5, in f\nBoom: y',
+    "java's cause": "a.BException: x\n\tat a.B.run(B.java:4)\nCaused by: a.Boom\n\t... 9 more",
+    "node's fields": "Error: Boom\n    at a (node:net:16:1) {\n  errno: -111\n}\n\nNode.js v20.1.0",
+    "go's signal": "panic: Boom\n[signal SIGSEGV: segmentation violation]\n\ngoroutine 1 [running]:"
+    "\nnet/http.(*conn).serve(0xc0, {0x2?, 0x3})\n\t/go/a.go:4 +0x1d\nexit status 2",
+    ".net": "Unhandled exception. System.AException: x\n ---> System.Boom: y\n   at A.B.C()\n"
+    "   --- End of inner exception stack trace ---\n   at A.Main(String[] a) in /A.cs:line 4",
+    "ruby": "a.rb:4:in 'Cart#add': Boom (RuntimeError)\n\tfrom a.rb:9:in '<main>'",
 }
 WRAPPERS = {
     "plain": lambda line: line,
@@ -66,3 +76,10 @@ async def test_local_times_are_reported_until_their_zone_is_set(tmp_path, zone):
     assert "set logs.timezone" in (await LogFiles(files).read(*asked)).gaps[0]
     tail = await LogFiles(files, ZoneInfo("America/Chicago")).read(*asked)
     assert [line.at for line in tail.lines] == [AT] and not tail.gaps
+
+
+@pytest.mark.parametrize("language", TRACES)
+def test_a_logged_exception_joins_its_line_and_the_next_one_does_not(language):
+    trace = TRACES[language].split("\n")
+    logged, uncaught = read_lines(["2026-01-06T12:00:00Z WARN retrying", *trace, *trace])
+    assert (logged.text, logged.level) == (f"WARN retrying\n{uncaught.text}", "warning")
