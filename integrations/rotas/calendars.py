@@ -1,27 +1,27 @@
 """iCalendar: from bytes to the shifts in any stretch of time. Everything raises BadInput."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import icalendar
 import recurring_ical_events
-from icalendar.timezone.windows_to_olson import WINDOWS_TO_OLSON
 
 from graph.records.base import BadInput, digest
 from graph.records.people import TimeSpan
 from graph.text import redact, shorten
 from integrations.parsing import decode
 from integrations.rotas.duties import Assignee, Attendee, Duty
+from integrations.rotas.zones import labelled_zone, standard_zone
 
 _TIMES = ("DTSTART", "DTEND", "RDATE", "EXDATE", "RECURRENCE-ID")
 _BUSY_STATUS = "X-MICROSOFT-CDO-BUSYSTATUS"
 _KEPT = {
-    "VCALENDAR": {"X-WR-TIMEZONE"},
+    "VCALENDAR": {"X-WR-TIMEZONE", "PRODID", "METHOD"},
     "VEVENT": {*_TIMES, "DURATION", "RRULE", "UID", "SEQUENCE", "STATUS"}
-    | {"SUMMARY", "ATTENDEE", "ORGANIZER", _BUSY_STATUS},
+    | {"SUMMARY", "ATTENDEE", "ORGANIZER", "PRIORITY", _BUSY_STATUS},
     "VTIMEZONE": {"TZID"},
     **{
         part: {"DTSTART", "RRULE", "RDATE", "TZOFFSETFROM", "TZOFFSETTO"}
@@ -32,7 +32,10 @@ _PROPERTY = re.compile(r"([A-Za-z0-9-]+)([:;].*)")
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x01-\x08\x0b-\x1f\x7f]")
 """The parser drops a line that holds one."""
 _ZONE = re.compile(r"(?s)BEGIN:VTIMEZONE\n.*?END:VTIMEZONE\n")
-_ZONE_USED = re.compile(rf'(?im)^((?:{"|".join(_TIMES)})[^:\n]*?;TZID=)("[^"\n]*"|[^:;\n]*)')
+_ZONE_USED = re.compile(rf'(?im)^((?:{"|".join(_TIMES)})[^:\n]*?;TZID=)("[^"\n]*"|[^;\n]*(?=[;:]))')
+_LAYER = re.compile(r"(?i)\s*\[L(\d{1,3})\]")
+_OVERRIDE = re.compile(r"(?i)\W*(?:on[ -]?call\W+)?override\b|.*[(\[]override[)\]]\s*$")
+_OVERRIDE_LAYER = 1000
 _MARGIN = timedelta(days=2)
 """All-day and floating events are found by their local time, which may be a day from UTC."""
 
@@ -53,6 +56,8 @@ def essentials(data: bytes, where: str) -> str:
         if name not in ("BEGIN", "END"):
             if inside and name in _KEPT.get(inside[-1], ()):
                 lines.append(name + _tidied(name, rest))
+            elif inside[-1:] == ["VEVENT"] and (name, rest) == ("LOCATION", ":overrides"):
+                lines.append(name + rest)
             continue
         part = rest[1:].strip().upper()
         if name == "BEGIN":
@@ -80,8 +85,12 @@ class Calendar:
         self._where = where
         text, used = _with_own_zones(text, where)
         stated = re.search(r"(?m)^X-WR-TIMEZONE[^:\n]*:(.*)", text)
-        home = timezone or (_standard_zone(stated[1]) if stated else None)
-        text = re.sub(r"(?m)^X-WR-TIMEZONE.*\n", "", text)
+        named = stated[1].replace("\\", "") if stated else ""
+        home = timezone or standard_zone(named) or labelled_zone(named)
+        self._from_grafana = bool(re.search(r"(?im)^PRODID.*grafana", text))
+        if re.search(r"(?im)^METHOD:CANCEL$", text):
+            raise BadInput(f"{where}: a notice of cancellation, not a rota; export the calendar")
+        text = re.sub(r"(?m)^(?:X-WR-TIMEZONE|PRODID|METHOD).*\n", "", text)
         try:
             self._calendar: Any = icalendar.Calendar.from_ical(text)
             local = used - {"UTC", "Etc/UTC", "Etc/GMT"}
@@ -95,6 +104,7 @@ class Calendar:
         for event in self._events:
             if why := self._wrong_with(event):
                 raise BadInput(f"{where}: the event {quoted(str(event.get('SUMMARY', '')))} {why}")
+        _part_namesakes(self._events)
 
     @property
     def everyone(self) -> list[Assignee]:
@@ -109,17 +119,26 @@ class Calendar:
         except Exception as error:  # So does the expansion of a rule.
             raise self._fault(error) from None
         return [
-            Duty(who=_who(event), span=TimeSpan(start=first, end=last))
+            Duty(who=_who(event), span=TimeSpan(start=first, end=last), layer=self._layer(event))
             for event, first, last in spans
             if first < last and first < end and start < last
         ]
+
+    def _layer(self, event: Any) -> int:
+        """Rank an event as Grafana OnCall does: overrides, `[L2]`, `[L1]`, then the rest."""
+        summary = str(event.get("SUMMARY", ""))
+        # For Outlook, a priority of 1 is only an important meeting.
+        marked = event.get("PRIORITY") == 1 or event.get("LOCATION") == "overrides"
+        if (marked and self._from_grafana) or _OVERRIDE.match(summary[:500]):
+            return _OVERRIDE_LAYER
+        return int(found[1]) if (found := _LAYER.match(summary)) else 0
 
     def _instant(self, at: date) -> datetime:
         moment = at if isinstance(at, datetime) else datetime.combine(at, time())
         return moment.replace(tzinfo=moment.tzinfo or self._zone).astimezone(UTC)
 
     def _wrong_with(self, event: Any) -> str | None:
-        if broken := [name for name, _ in event.errors]:
+        if broken := [name for name, _ in event.errors if name != "PRIORITY"]:
             return f"has a {broken[0] or 'line'} that cannot be read"
         if "DTSTART" not in event:
             return "has no DTSTART"
@@ -142,20 +161,6 @@ def quoted(text: str) -> str:
     return f'"{shorten(redact(" ".join(text.split())), 80)}"'
 
 
-def _standard_zone(name: str) -> str | None:
-    """Find a zone by its usual name, its Windows name, or a name behind a vendor's prefix."""
-    name = name.strip()
-    windows = {key.casefold(): zone for key, zone in WINDOWS_TO_OLSON.items()}
-    parts = name.split("/")
-    tails = ["/".join(parts[n:]) for n in range(1, len(parts))] if name.startswith("/") else []
-    for candidate in (windows.get(name.casefold(), name), *tails):
-        try:
-            return ZoneInfo(candidate).key
-        except (KeyError, ValueError, OSError):
-            continue
-    return None
-
-
 def _with_own_zones(text: str, where: str) -> tuple[str, set[str]]:
     """Rename each zone to a standard name, or to one that only this definition has.
 
@@ -167,13 +172,13 @@ def _with_own_zones(text: str, where: str) -> tuple[str, set[str]]:
     for block in _ZONE.findall(text):
         if found := re.search(r"(?m)^TZID[^:\n]*:(.*)", block):
             name = found[1].replace("\\", "").strip('" ')
-            names[name] = _standard_zone(name) or f"own-{digest(block)}"
+            names[name] = standard_zone(name) or f"own-{digest(block)}"
             if names[name].startswith("own-"):
                 blocks.append(block.replace(found[0], f"TZID:{names[name]}"))
 
     def renamed(found: re.Match[str]) -> str:
         name = found[2].replace("\\", "").strip('" ')
-        if not (zone := names.get(name) or _standard_zone(name)):
+        if not (zone := names.get(name) or standard_zone(name) or labelled_zone(name)):
             raise BadInput(
                 f"{where}: the time zone {quoted(name)} is unknown, and no VTIMEZONE defines it"
             )
@@ -182,6 +187,21 @@ def _with_own_zones(text: str, where: str) -> tuple[str, set[str]]:
 
     head, _, rest = _ZONE_USED.sub(renamed, _ZONE.sub("", text)).partition("\n")
     return f"{head}\n{''.join(blocks)}{rest}", set(names.values())
+
+
+def _part_namesakes(events: Sequence[Any]) -> None:
+    """Give each part of a split shift its own UID, or only one of them would be read.
+
+    A later edit of one event is told from another part by its SEQUENCE.
+    """
+    by_uid = defaultdict(list)
+    for event in events:
+        by_uid[str(event.get("UID", ""))].append(event)
+    for uid, same in by_uid.items():
+        repeats = any(key in one for one in same for key in ("RRULE", "RDATE", "RECURRENCE-ID"))
+        if not repeats and len({str(one.get("SEQUENCE", 0)) for one in same}) == 1:
+            for event in same if uid and len(same) > 1 else ():
+                event["UID"] = f"{uid} {event['DTSTART'].dt}"
 
 
 def _each(event: Any, name: str) -> list[Any]:

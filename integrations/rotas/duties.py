@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graph.records.base import Record
@@ -36,6 +36,8 @@ class Assignee(Record):
 class Duty(Record):
     who: Assignee
     span: TimeSpan
+    layer: int = 0
+    """While it lasts, it replaces the duties of lower layers."""
 
 
 class Match(NamedTuple):
@@ -44,6 +46,27 @@ class Match(NamedTuple):
     """What is wrong with each name that counts for nobody."""
     ignored: tuple[str, ...] = ()
     """Why the event is plainly no shift. Unlike an unclear one, it leaves its level known."""
+
+
+def uppermost(duties: Sequence[Duty]) -> Iterator[Duty]:
+    """Cut out of each duty the times at which a higher layer replaces it."""
+    lowest = min((duty.layer for duty in duties), default=0)
+    upper = sorted(
+        (duty.span.start, duty.span.end, duty.layer)
+        for duty in duties
+        if duty.layer > lowest and duty.span.start and duty.span.end
+    )
+    for duty in duties:
+        start, end = duty.span.start, duty.span.end
+        if not (upper and start and end):
+            yield duty
+            continue
+        above = ((a, b) for a, b, layer in upper if layer > duty.layer and a < end)
+        for begins, ends in (*above, (end, end)):
+            if start < begins:
+                span = duty.span.model_copy(update={"start": start, "end": begins})
+                yield duty.model_copy(update={"span": span})
+            start = max(start, ends)
 
 
 def _plain(text: str) -> str:

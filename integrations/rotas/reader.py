@@ -21,7 +21,7 @@ from integrations.credentials import secret_from
 from integrations.http import NoReply, send_request
 from integrations.pagerduty import PagerDuty
 from integrations.parsing import MAX_FILE_BYTES, parse_yaml_documents, read_text
-from integrations.rotas.duties import Assignee, Directory, Duty, Match, RotaUnreadable
+from integrations.rotas.duties import Assignee, Directory, Duty, Match, RotaUnreadable, uppermost
 
 _ADDRESS = re.compile(r"""(?i)(?:https?|webcals?)://[^\s"']+""")
 MOST_WARNINGS = 10
@@ -205,6 +205,8 @@ def assign(
     """Return the shifts, the times of those that found nobody, and warnings about them."""
     directory = _directory(catalogue)
     found = {who: directory.find(who, team) for who in dict.fromkeys(one.who for one in duties)}
+    # A shift of someone unknown still replaces those below it. What is no shift does not.
+    duties = list(uppermost([duty for duty in duties if not found[duty.who].ignored]))
     shifts = [
         Shift(
             person=person,
