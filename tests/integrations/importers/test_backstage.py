@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from graph.records.base import BadInput
+from integrations.importers.loader import read_sources
 
 
 def entity(kind, name, namespace=None, **spec):
@@ -94,3 +95,79 @@ def test_an_export_from_the_api_is_read(imported, paged):
     entities = [entity("Component", "web", dependsOn=["resource:db"]), entity("Resource", "db")]
     export = {"items": entities, "totalItems": 2} if paged else entities
     assert list(imported({"entities.json": json.dumps(export)}).edges) == [("web", "db")]
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        *("db", "Resource:DB", "shop/db", "RESOURCE:Shop/db"),
+        {"kind": "Resource", "namespace": "shop", "name": "db"},
+    ],
+)
+def test_every_form_of_reference(imported, reference):
+    web = entity("Component", "web", "shop", dependsOn=[reference])
+    got = imported(file(web, entity("Resource", "db", "shop"), entity("Resource", "db")))
+    assert set(got.edges) == {("web", "shop/db")}
+
+
+def test_a_resource_may_have_its_components_name(imported):
+    got = imported(
+        file(
+            entity("Component", "orders", owner="a", dependsOn=["resource:orders"]),
+            entity("Resource", "orders", type="database", owner="b"),
+            entity("Component", "web", dependsOn=["component:orders"]),
+        )
+    )
+    assert got.edges == {("orders", "orders-database"): "reads_writes", ("web", "orders"): "calls"}
+    assert [got.catalogue.team_of(one) for one in ("orders", "orders-database")] == ["a", "b"]
+
+
+def test_a_groups_children_escalate_to_it_and_are_not_its_members(imported):
+    top = entity("Group", "top", children=["Group:default/Pay"], members=["group:ann"])
+    got = imported(file(top, entity("Group", "pay"), entity("User", "ann")))
+    assert {name: (t.escalates_to, t.members) for name, t in got.catalogue.teams.items()} == {
+        "pay": ("top", ()),
+        "top": (None, ()),
+    }
+    assert "'group:ann', which is no user" in got.warnings
+
+
+def test_substitutions_are_read_from_this_machine_only(imported):
+    web = entity(
+        "Component",
+        "web",
+        owner={"$text": "./owner.txt"},
+        dependsOn={"$yaml": "needs.list"},
+        consumesApis={"$json": "https://example.com/apis.json"},
+        definition={"$text": "absent.txt"},
+    )
+    others = {"owner.txt": "pay\n", "needs.list": "[component:cart]"}
+    got = imported(file(web, entity("Component", "cart")) | others)
+    assert got.catalogue.team_of("web") == "pay" and set(got.edges) == {("web", "cart")}
+    assert "$json https://example.com/apis.json is not read" in got.warnings
+
+
+def test_a_fetched_file_substitutes_nothing_from_outside(tmp_path):
+    (tmp_path / "private.txt").write_text("private")
+    (repository := tmp_path / "repository").mkdir()
+    web = entity("Component", "web", owner={"$text": "../private.txt"})
+    (repository / "catalog-info.yaml").write_text(yaml.safe_dump(web))
+    [facts] = read_sources([repository], within=repository).facts
+    assert not facts.owners and "is not read" in facts.warnings[0]
+
+
+def test_a_locations_patterns_reach_any_depth(imported):
+    targets = ["./{apps,jobs}/**/info.yaml", "./later.yaml"]
+    got = imported(
+        file(entity("Location", "all", targets=targets, presence="optional"))
+        | file(entity("Component", "web"), name="apps/a/b/info.yaml")
+        | file(entity("Component", "tool"), name="tools/info.yaml"),
+        "catalog-info.yaml",
+    )
+    assert list(got.services) == ["web"] and not got.warnings
+
+
+def test_relations_fill_what_the_spec_leaves_out(imported):
+    relations = [{"type": "ownedBy", "targetRef": "group:default/pay"}]
+    got = imported(file(entity("Component", "web") | {"relations": relations}))
+    assert got.catalogue.team_of("web") == "pay"

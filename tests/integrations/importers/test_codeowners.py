@@ -1,5 +1,6 @@
 import pytest
 
+from graph.catalogue.merge import merge_facts
 from graph.records.services import Service
 
 SERVICES = {"org.yaml": "teams: [{name: pay}]\nservices: [{name: web, path: apps/web}]"}
@@ -45,3 +46,50 @@ def test_many_overruled_owners_make_one_warning(imported):
     [warning] = got.warnings.split("\n")
     assert "catalogue overrules codeowners" in warning and "23 more" in warning
     assert {got.catalogue.team_of(name) for name in got.services} == {"risk"}
+
+
+@pytest.mark.parametrize(
+    ("text", "team"),
+    [
+        ("* @org/all\n[Web] @org/a\n/apps/web/", "org/a"),
+        ("[Web][2] @org/a\n/apps/web/ @org/b", "org/b"),
+        ("[Web]\n/apps/web/ @org/a\n[Security]\n* @org/all", "org/a"),
+        ("^[Fans]\nweb/ @org/b\n[Web]\n/apps/web/ @org/a", "org/a"),
+        ("[Web]\n/apps/web/ @org/a\n[Db]\n/db/ @org/b\n[WEB]\n/apps/ @org/c", "org/c"),
+        ("[Web] @org/a\n/db/\n[Docs]\n/apps/web/", None),
+        ("* @org/all\n[Web] @org/a\n!/apps/web/\n/apps/web/", "org/all"),
+        ("/apps/ @org/a\n!*.md", "org/a"),
+        ("/apps/ @@maintainer ann@example.com nobody @org/shop/pay", "pay"),
+        ("/apps/ @@developers", None),
+        ("/apps/ @someone @Pay", "pay"),
+        ("/apps/[u-x]eb/ @org/a\n/apps/[!w]eb/ @org/b\n\\#notes @org/c", "org/a"),
+        ("[Web]\n[Unclosed\n/apps/web/ @org/a", "org/a"),
+    ],
+)
+def test_gitlabs_syntax(imported, text, team):
+    assert imported(SERVICES | {".gitlab/CODEOWNERS": text}).catalogue.team_of("web") == team
+
+
+@pytest.mark.parametrize(
+    ("place", "heading", "team"),
+    [(".github/", "", None), ("", "", None), ("", "[Web]", "org/a"), (".gitlab/", "", "org/a")],
+)
+def test_a_relative_path_matches_at_any_depth_only_on_gitlab(imported, place, heading, team):
+    files = {"org.yaml": "services: [{name: web, path: src/my apps/web}]"}
+    got = imported(files | {f"{place}CODEOWNERS": f"{heading}\nmy\\ apps/web/ @org/a"})
+    assert got.catalogue.team_of("web") == team
+
+
+def test_an_owner_stays_when_a_namesake_renames_its_service(imported):
+    claims = []
+    for project in ("shop", "handbook"):
+        files = {
+            f"{project}/compose.yaml": "services: {db: {image: postgres}}",
+            f"{project}/CODEOWNERS": f"* @org/{project}",
+        }
+        claims += imported(files, project).reading.facts
+    catalogue, _ = merge_facts(claims)
+    assert [catalogue.team_of(f"{one}/db") for one in ("shop", "handbook")] == [
+        "org/shop",
+        "org/handbook",
+    ]
