@@ -53,6 +53,7 @@ class Controller:
     pods: list[Fields] = field(default_factory=list)
     revisions: list[TemplateRevision] = field(default_factory=list)
     """Oldest first."""
+    pods_listed: bool = False
 
     @cached_property
     def template(self) -> Fields:
@@ -83,7 +84,7 @@ class Controller:
 
     @cached_property
     def ready(self) -> int:
-        if self.pods:
+        if self.pods_listed:
             return sum(map(is_ready, self.live))
         if not self.body.get("status"):
             return self.wanted  # A manifest says nothing of what runs.
@@ -213,6 +214,7 @@ class Cluster:
                 (self._owner(pod) or self._standing_for(pod)).pods.append(pod)
         for workload in self._controllers.values():
             workload.revisions.sort(key=lambda one: (one.number, one.body.created or 0.0))
+            workload.pods_listed = workload.namespace in self.with_pods
             workload.pods.sort(key=lambda pod: pod.name)
 
     def _owner(self, one: Fields) -> Controller | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from graph.ranking import weights as w
-from graph.ranking.findings import Finding, Findings, Onset
+from graph.ranking.findings import Finding, Findings, Onset, symptoms_of
 from graph.ranking.kubernetes import weights as k
 from graph.ranking.kubernetes.faults import ClusterFault
 from graph.ranking.kubernetes.nodes import node_faults
@@ -29,11 +29,12 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     subjects = Subjects(seen.case)
     faults = _faults(subjects)
     scales = _Scales(seen, found, subjects, faults)
+    dated = any(one.since for name in seen.alerting for one in symptoms_of(found, name))
     for name, fault in faults.items():
         strength = scales.strength(fault)
         inherited = scales.is_inherited(fault)
-        # Only trouble that surely hurts may date the incident, and so clear later changes.
-        dates = strength >= w.CLEAR and subjects.same_clock and not inherited
+        # Only trouble that surely hurts may date the incident alone, and so clear later changes.
+        dates = strength >= (w.FAIR if dated else w.CLEAR) and subjects.same_clock and not inherited
         since = fault.since if dates and not subjects.is_old(fault.since) else None
         change = fault.change if strength >= w.SICK and not inherited else None
         finding = Finding(

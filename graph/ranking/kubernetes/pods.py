@@ -10,7 +10,7 @@ from graph.ranking.kubernetes.cluster import ClusterEvent, containers_in, is_rea
 from graph.ranking.kubernetes.rollouts import Rollout
 from graph.ranking.kubernetes.subjects import Subjects
 from graph.records.diagnosis import Mechanism
-from graph.records.manifests import Fields
+from graph.records.manifests import Fields, without_secrets
 from graph.text import count, format_list, one_line
 
 _NO_IMAGE = (
@@ -41,6 +41,11 @@ class PodTrouble(NamedTuple):
 
 def trouble_of(subjects: Subjects, pod: Fields, rollout: Rollout | None) -> PodTrouble | None:
     """Say what is wrong with a live pod. `rollout` is the recent one that made it, if any."""
+    if not is_ready(pod) or any(
+        s.get("lastState") for s in pod.parts("status", "containerStatuses")
+    ):
+        # Its last words may be quoted, and a case file may not have been redacted.
+        pod = Fields(*without_secrets([pod.raw]))
     init, main = (pod.parts("status", f"{s}Statuses") for s in ("initContainer", "container"))
     specs = {spec.text("name"): spec for spec in containers_in(pod)}
     for status in sorted((*init, *main), key=lambda status: bool(status.get("ready"))):

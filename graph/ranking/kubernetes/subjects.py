@@ -118,7 +118,8 @@ class Subjects:
                 yield doubt, linked
         taken = workload.name in self.case.catalogue.services
         unknown = f"{namespace}/{workload.name}" if taken else workload.name
-        yield 3, self._known(namespace, workload.name) or unknown
+        known = filter(None, (self._known(namespace, name) for name in (workload.name, *fronts)))
+        yield 3, next(known, unknown)
 
     def _without_twins(self, named: Mapping[Controller, str]) -> dict[Controller, str]:
         """Keep, of the workloads with one name, those in the namespace that the case is about."""

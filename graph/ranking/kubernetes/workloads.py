@@ -105,7 +105,7 @@ def _refusal(subjects: Subjects, workload: Controller) -> PodTrouble | None:
     for condition in (maker.condition("ReplicaFailure") for maker in makers):
         if condition.text("status") == "True" and condition.text("reason") != "FailedDelete":
             return _refused(condition.text("message"), condition.time("lastTransitionTime"))
-    listed = workload.namespace in cluster.with_pods
+    listed = workload.pods_listed
     made = len(workload.live) if listed else workload.body.number("status", "replicas")
     for revision in workload.revisions[-1:] if listed and workload.kind == "Deployment" else ():
         own = sum(workload.runs(pod, revision) for pod in workload.live)
