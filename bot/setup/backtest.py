@@ -69,13 +69,9 @@ class PastIncident:
     shown_at: datetime
     alerts: Sequence[Alert]
     """All that it came to hold."""
+    ended_at: datetime | None
     pages_before: int
     pages_after: int
-
-    @property
-    def ended_at(self) -> datetime | None:
-        ends = [alert.ended_at for alert in self.alerts if alert.ended_at]
-        return max(ends) if len(ends) == len(self.alerts) else None
 
 
 @dataclass(frozen=True)
@@ -252,7 +248,8 @@ class _Playback:
                 events = await incidents.timeline(store, incident)
                 # Those that were merged in had called someone by then.
                 calls = sum(event.kind in ("opened", "reopened") for event in events)
-                found.append(PastIncident(shown, at, alerts, pages_without_grouping(alerts), calls))
+                ended, pages = last.incident.quiet_since, pages_without_grouping(alerts)
+                found.append(PastIncident(shown, at, alerts, ended, pages, calls))
         return found
 
     def _entry(self, firing: PastFiring, at: datetime) -> dict[str, object]:

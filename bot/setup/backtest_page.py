@@ -48,7 +48,7 @@ def as_json(result: Backtest, secrets: Sequence[str]) -> dict[str, object]:
             "suspects": suspect_views(state.suspects, result.catalogue),
             "fix": advice.summary if advice and not advice.untreated else None,
             "alerts": [
-                alert.model_dump(include={"name", "service", "started_at", "ended_at"})
+                alert.model_dump(include={"name", "service", "started_at"})
                 for alert in one.alerts
             ],
             "pages_before": one.pages_before,

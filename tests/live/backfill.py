@@ -17,10 +17,10 @@ KUBELET = {"job": "kubelet", "service": "kubelet", "metrics_path": "/metrics/cad
 
 
 class Past:
-    """Times are seconds from NOW. A value is a number, or a function of the time."""
+    """Times are seconds from `now`. A value is a number, or a function of the time."""
 
-    def __init__(self, since=-3 * HOUR, every=30):
-        self.since, self.every = since, every
+    def __init__(self, since=-3 * HOUR, every=30, now=NOW):
+        self.since, self.every, self.now = since, every, now
         self._lines = defaultdict(list)
 
     def gauge(self, name, value, start=None, end=0, every=None, **labels):
@@ -29,7 +29,7 @@ class Past:
         series = name + "{" + ",".join(f'{k}="{v}"' for k, v in labels.items()) + "}"
         for at in range(first + 7 % every, end + 1, every):
             if (now := value(at) if callable(value) else value) is not None:
-                self._lines[name].append(f"{series} {now} {NOW + at}")
+                self._lines[name].append(f"{series} {now} {self.now + at}")
 
     def counter(self, name, rate, start=None, end=0, every=None, resets=(), **labels):
         count, every = 0, every or self.every
@@ -49,7 +49,7 @@ class Past:
         self.gauge("kube_pod_owner", 1, owner_kind=kind, owner_name=owner, **when, **STATE)
         self.gauge("kube_pod_info", 1, node=node, **when, **STATE)
         if more.get("dated"):
-            self.gauge("kube_pod_created", NOW + start, **when, **STATE)
+            self.gauge("kube_pod_created", self.now + start, **when, **STATE)
         restarts, memory, limit = (
             more.get("restarts", 0),
             more.get("memory", 200),
@@ -71,14 +71,14 @@ class Past:
     def replica_set(self, name, created, namespace="shop"):
         own = {"replicaset": name, "namespace": namespace, "start": max(created, self.since)}
         owner = {"owner_kind": "Deployment", "owner_name": name.rpartition("-")[0]}
-        self.gauge("kube_replicaset_created", NOW + created, **own, **STATE)
+        self.gauge("kube_replicaset_created", self.now + created, **own, **STATE)
         self.gauge("kube_replicaset_owner", 1, **own, **owner, **STATE)
 
     @contextmanager
-    def served(self, folder):
+    def served(self, folder, config=""):
         text = "".join(f"{line}\n" for lines in self._lines.values() for line in lines)
         (folder / "past.txt").write_text(text + "# EOF\n")
-        (folder / "prometheus.yml").write_text("")
+        (folder / "prometheus.yml").write_text(config)
         create = ("tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=2000h")
         subprocess.run(
             [binary("promtool"), *create, folder / "past.txt", folder / "tsdb"],
