@@ -69,22 +69,25 @@ def _in_container(container: Fields) -> Iterator[Address]:
         variables[variable.text("name")] = expanded(variable.text("value")).strip()
     for name, value in variables.items():
         named = _HOST_NAME.fullmatch(name)
+        port = variables.get(f"{named[1]}PORT", "") if named and named[1] else ""
+        port = port if port.isdecimal() else ""
         if named and re.fullmatch(_HOST, value):
-            port = variables.get(f"{named[1]}PORT", "") if named[1] else ""
-            yield Address(name, value, port if port.isdecimal() else "")
+            yield Address(name, value, port)
         else:
-            yield from _in_value(name, value)
+            yield from _in_value(name, value, port)
     for word in (*container.texts("command"), *container.texts("args")):
         option, _, value = word.partition("=")
         if option.startswith("-") and " " not in word:
             yield from _in_value(option[:60], expanded(value))
 
 
-def _in_value(name: str, value: str) -> Iterator[Address]:
+def _in_value(name: str, value: str, port_apart: str = "") -> Iterator[Address]:
     if ":" not in value:
         return
     for scheme, host, port in _IN_A_URL.findall(value):
         if scheme.lower() not in _NOT_A_NETWORK:
-            yield Address(name, host.lower(), port or _USUAL_PORTS.get(scheme.lower(), ""))
+            yield Address(
+                name, host.lower(), port or port_apart or _USUAL_PORTS.get(scheme.lower(), "")
+            )
     for host, port in _WITH_A_PORT.findall(_IN_A_URL.sub(" ", value)):
         yield Address(name, host.lower(), port)

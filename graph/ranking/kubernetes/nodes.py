@@ -48,42 +48,63 @@ def hosted(subjects: Subjects) -> Mapping[str, Sequence[_Placed]]:
 
 def node_faults(subjects: Subjects) -> Iterator[tuple[ClusterFault, Sequence[Fields]]]:
     """Yield each node's fault, with the pods whose trouble it accounts for."""
-    placed = hosted(subjects)
-    waiting = [(w, p) for w in subjects.of for p in w.live if not p.text("spec", "nodeName")]
-    for name in sorted(placed.keys() | subjects.cluster.nodes.keys()):
-        node, pods = subjects.cluster.nodes.get(name, Fields()), placed.get(name, ())
-        evicted = [(workload, pod) for workload, pod in pods if _was_evicted(subjects, pod)]
-        state = _state(subjects, node) or _past_state(evicted)
-        if not state:
-            continue
-        stranded = [(w, p) for w, p in waiting if _is_kept_off(subjects, w, p, node)]
-        if subjects.is_old(state.since):
-            stranded = []  # The cluster has long done without it.
-        hurt = [*stranded, *evicted]
-        if state.down:
-            hurt += [
-                (w, p) for w, p in pods if p.text("status", "phase") not in ("Failed", "Succeeded")
-            ]
-        elif state.pressed:
-            hurt += [(w, p) for w, p in pods if p in w.live and not is_ready(p) and _runs(p)]
+    placed, nodes = hosted(subjects), subjects.cluster.nodes
+    evicted = {
+        name: [(workload, pod) for workload, pod in pods if _was_evicted(subjects, pod)]
+        for name, pods in placed.items()
+    }
+    states = {
+        name: state
+        for name in sorted(placed.keys() | nodes.keys())
+        if (
+            state := _state(subjects, nodes.get(name, Fields()))
+            or _past_state(evicted.get(name, ()))
+        )
+    }
+    stranded = _stranded(subjects, states)
+    for name, state in states.items():
+        pods, gone = placed.get(name, ()), evicted.get(name, [])
+        hurt = [*stranded[name], *gone, *(one for one in pods if _suffers(one[1], state))]
         # Every node has its DaemonSets' pods, and they matter only to the other pods on it.
-        hurt = [(w, p) for w, p in hurt if w.kind != "DaemonSet"] or hurt
+        hurt = [(workload, pod) for workload, pod in hurt if workload.kind != "DaemonSet"] or hurt
         burdened = hurt or (pods if state.pressed else ())
         if not burdened and not state.down:
             continue
-        firm = any(w.ready < w.wanted or (state.down and p in w.live) for w, p in hurt)
-        effects = [f"{count(len(evicted), 'pod')} evicted"] * bool(evicted)
-        effects += [f"{count(len(stranded), 'pod')} can run nowhere else"] * bool(stranded)
+        firm = any(one.ready < one.wanted or (state.down and pod in one.live) for one, pod in hurt)
+        effects = ((gone, "evicted"), (stranded[name], "can run nowhere else"))
+        said = (f"{count(len(some), 'pod')} {what}" for some, what in effects if some)
         fault = ClusterFault(
             subject=name,
             mechanism="node",
-            text="; ".join([f"the node {state.text}", *effects]),
+            text="; ".join([f"the node {state.text}", *said]),
             since=state.since,
             firm=firm,
             disabling=firm or state.down,
             burdens=tuple(sorted({subjects.of[workload] for workload, _ in burdened} - {name})),
         )
-        yield fault, [pod for _, pod in hurt] if not subjects.is_old(state.since) else []
+        yield fault, [] if subjects.is_old(state.since) else [pod for _, pod in hurt]
+
+
+def _stranded(subjects: Subjects, states: Mapping[str, _NodeState]) -> Mapping[str, list[_Placed]]:
+    """Return the pending pods that each node would take, but for its state."""
+    found: dict[str, list[_Placed]] = {name: [] for name in states}
+    # The cluster has learnt to do without a node that was lost long ago.
+    lost = [name for name, state in states.items() if not subjects.is_old(state.since)]
+    nodes = [subjects.cluster.nodes[name] for name in lost if name in subjects.cluster.nodes]
+    for workload in subjects.of:
+        for pod in (pod for pod in workload.live if not pod.text("spec", "nodeName")):
+            fitting = [node.name for node in nodes if _is_kept_off(subjects, workload, pod, node)]
+            failed = [name for name in fitting if states[name].down or states[name].pressed]
+            # Of several cordoned nodes none is the cause, and the pod is simply left without one.
+            for name in failed or (fitting if len(fitting) == 1 else ()):
+                found[name].append((workload, pod))
+    return found
+
+
+def _suffers(pod: Fields, state: _NodeState) -> bool:
+    if pod.text("status", "phase") != "Running":
+        return state.down and pod.text("status", "phase") == "Pending"
+    return state.down or (state.pressed and not is_ready(pod) and _runs(pod))
 
 
 def _state(subjects: Subjects, node: Fields) -> _NodeState | None:
@@ -130,7 +151,7 @@ def _runs(pod: Fields) -> bool:
 
 def _is_kept_off(subjects: Subjects, workload: Controller, pod: Fields, node: Fields) -> bool:
     """Tell whether only a node's state keeps a pending pod from running on it."""
-    if not node or not _KEPT_OFF.search(scheduler_said(subjects, pod)):
+    if not _KEPT_OFF.search(scheduler_said(subjects, pod)):
         return False
     rollout = last_rollout(subjects, workload)
     if rollout and workload.runs(pod, rollout.new) and rollout.changed(*_PLACEMENT):

@@ -184,18 +184,20 @@ class _Container:
     def _loop_start(self) -> float | None:
         """Date a crash loop. Its pod may turn ready at each try, so readiness alone misleads."""
         created, finished = self._pod.created, self._ended.time("finishedAt") or self._subjects.now
-        tries = min(self._restarts, 10**6)
+        tries, lifetime = self._restarts, min(self._lifetime or 0.0, w.BACK_OFF)
         doubling = [min(k.FIRST_BACK_OFF * 2**n, k.LONGEST_BACK_OFF) for n in range(min(tries, 6))]
-        took = sum(doubling) + max(tries - 6, 0) * k.LONGEST_BACK_OFF
-        took += (tries + 1) * min(self._lifetime or 0.0, w.BACK_OFF)
-        if created and took + w.SETTLING >= k.LIFELONG * (finished - created):
-            return created
+        took = sum(doubling) + max(tries - 6, 0) * k.LONGEST_BACK_OFF + (tries + 1) * lifetime
         if tries >= k.MANY_RESTARTS:
-            return finished - took
-        times = [event.first for event in self._events("BackOff", "Killing", "Unhealthy")]
-        unready = _unready_since(self._pod) if not is_ready(self._pod) else None
-        steady = unready and unready < (self._ended.time("startedAt") or finished)
-        return min(filter(None, [*times, unready if steady else None]), default=None)
+            return max(finished - took, created or 0.0)
+        times = [e.first - lifetime for e in self._events("BackOff", "Killing") if e.first]
+        unready = None if is_ready(self._pod) else _unready_since(self._pod)
+        if unready and unready < (self._ended.time("startedAt") or finished):
+            times.append(unready)
+        lifelong = created and took + w.SETTLING >= k.LIFELONG * (finished - created)
+        # Events expire, so they cannot show that a loop of hours is that old.
+        if lifelong and (not times or took > k.STALE):
+            return created
+        return max(min(times), created or 0.0) if times else None
 
     def _killed_by_probe(self, code: int, rollout: Rollout | None) -> tuple[str, str, bool] | None:
         """Return the probe that ends it, why, and whether the probe itself is wrong."""

@@ -153,34 +153,24 @@ class Routes:
     def _wrong_port(self, key: _Key, use: AddressUse) -> Iterator[ClusterFault]:
         service, port = self._cluster.services[key], use.address.port
         offered = [one.text("port") for one in service.parts("spec", "ports")]
-        if (
-            not port
-            or not offered
-            or port in offered
-            or service.text("spec", "type") == "ExternalName"
-        ):
+        if not port or not offered or port in offered or service.get("spec", "externalName"):
             return
-        rollout = self._rollout_that_set(use)
-        backends = self._cluster.selected.get(key, ())
-        if _is_headless(service) and (
-            not rollout or any(_may_listen(one, port, False) for one in backends)
-        ):
+        rollout, backends = self._rollout_that_set(use), self._cluster.selected.get(key, ())
+        # A headless Service gives the pods' own addresses, on which any port can be called.
+        listens = any(_may_listen(one, port, probes=False) for one in backends)
+        if _is_headless(service) and (listens or not rollout):
             return
         name, caller = self._behind[key], self._subjects.of[use.caller]
         has = f"the Service {key[1]} serves on {format_list(offered, 3)}"
-        others = {one.address.port for one in self._uses[key] if one.caller is not use.caller} - {
-            ""
-        }
-        edited, fresh = last_edit(service), self._was_just_edited(service)
+        others = {one.address.port for one in self._uses[key] if one.caller is not use.caller}
+        others = others - {""} or {declared for one in backends for declared in _declared(one)}
+        fresh = self._was_just_edited(service)
         # Callers that agree with each other, or with the pods, show that the Service is what moved.
-        agreed = others == {port} or (
-            not others and any(port in _declared(one) for one in backends)
-        )
-        if name and not rollout and (fresh or agreed):
+        if name and not rollout and (fresh or others == {port}):
             text = f"{has}, but {caller} calls it on {port} ({use.address.variable})"
-            yield ClusterFault(name, "routing", text, edited, firm=fresh or not edited)
+            yield ClusterFault(name, "routing", text, last_edit(service), firm=fresh)
         elif name != caller:
-            yield self._misdirected(use, f"but {has}", rollout, firm=bool(others))
+            yield self._misdirected(use, f"but {has}", rollout, firm=False)
 
     def _wrong_host(self, key: _Key, use: AddressUse) -> Iterator[ClusterFault]:
         subjects, rollout = self._subjects, self._rollout_that_set(use)

@@ -22,6 +22,8 @@ STEP = 15.0
 """How finely the objects date trouble: a kubelet syncs and probes about this often."""
 OLD = 3 * 3600.0
 """A fault that began longer before the alert is no news. Stock rules wait for up to an hour."""
+AGED = 2700.0
+"""A fault that began longer before the alert yields to any newer account of it."""
 STALE = 3600.0
 """Events are kept this long, and a node that is ready reports many times within it."""
 CURRENT = 1200.0

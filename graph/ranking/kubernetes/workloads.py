@@ -1,12 +1,14 @@
 """What is wrong with a service's workloads: failing pods, refused pods, or none at all."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from graph.ranking import weights as w
 from graph.ranking.kubernetes import weights as k
-from graph.ranking.kubernetes.cluster import Controller, last_edit
+from graph.ranking.kubernetes.cluster import Controller, is_ready, last_edit
 from graph.ranking.kubernetes.faults import ClusterFault
 from graph.ranking.kubernetes.pods import PodTrouble, ended_at, ended_badly, quoted, trouble_of
 from graph.ranking.kubernetes.rollouts import Rollout, change_of, last_rollout, scale_down
@@ -14,9 +16,23 @@ from graph.ranking.kubernetes.subjects import Subjects
 from graph.records.manifests import ENDPOINTS_CHANGED, LAST_APPLIED, Fields, applied_replicas
 from graph.text import count
 
+_STARTING = ("probe_failing", "unavailable", "crash_loop")
+"""How the pods of any rollout may look for a while."""
 _REFUSAL = re.compile(
     r"^.*?(?:is forbidden|Error creating|failed error): (?:pods .*? is forbidden: )?"
 )
+
+
+class Replicas(NamedTuple):
+    ready: int
+    wanted: int
+
+    def __str__(self) -> str:
+        return f"{self.ready} of {count(self.wanted, 'replica')} ready"
+
+    @property
+    def is_whole(self) -> bool:
+        return self.ready >= self.wanted
 
 
 def workload_faults(
@@ -24,61 +40,63 @@ def workload_faults(
 ) -> Iterator[ClusterFault]:
     """Yield a service's faults. `excused` has the ids of pods that a node accounts for."""
     workloads = subjects.workloads[name]
-    wanted, ready = (sum(getattr(one, key) for one in workloads) for key in ("wanted", "ready"))
-    if not wanted:
+    size = replicas_of(workloads)
+    if not size.wanted:
         yield from _scaled_to_zero(subjects, name, [one for one in workloads if one.body])
         return
-    short = ready < wanted
-    standing = f"{ready} of {count(wanted, 'replica')} ready"
     for workload in workloads:
         rollout = last_rollout(subjects, workload)
-        troubles = list(_troubles(subjects, workload, rollout, excused))
-        for mechanism in dict.fromkeys(trouble.mechanism for trouble, _ in troubles):
-            alike = [pair for pair in troubles if pair[0].mechanism == mechanism]
-            first = min((one for one, _ in alike), key=lambda one: (one.passing, one.since or 0.0))
-            if (
-                first.passing
-                and not short
-                and mechanism in ("probe_failing", "unavailable", "crash_loop")
-            ):
-                continue  # Any rollout looks like this for a while.
-            pods = [pod for _, pod in alike if pod]
-            text = f"{count(len(pods), 'pod')} {first.text}" if pods else first.text
-            # A pod that is ready between two crashes serves nobody for long.
-            flapping = sum(
-                pod in workload.live and pod.condition("Ready").text("status") == "True"
-                for pod in pods
-            )
-            serving = ready - (0 if first.passing else flapping)
-            brought = rollout and _brought(rollout, first, pods)
+        alike = defaultdict(list)
+        for trouble, pod in _troubles(subjects, workload, rollout, excused):
+            if not (trouble.passing and trouble.mechanism in _STARTING and size.is_whole):
+                alike[trouble.mechanism].append((trouble, pod))
+        for troubles in alike.values():
+            yield _fault(subjects, workload, rollout, troubles, size)
+        silent = not alike and not any(id(pod) in excused for pod in workload.pods)
+        if silent and workload.wanted and not size.ready:
+            since = None if workload.pods else _unavailable_since(workload)
             yield ClusterFault(
-                subject=name,
-                mechanism=mechanism,
-                text=f"{text}; {standing}"
-                if short
-                else text
-                if flapping or first.passing
-                else f"{text}; its other pods serve on",
-                since=first.since if brought or ready else _down_since(workload, first.since),
-                firm=serving < wanted
-                and (
-                    not first.passing
-                    or (not ready and mechanism in ("unschedulable", "missing_config"))
-                ),
-                disabling=2 * serving <= wanted,
-                could_be_inherited=first.could_be_inherited,
-                change=change_of(subjects, rollout) if rollout and brought else None,
+                name, "unavailable", str(size), since, firm=False, could_be_inherited=True
             )
-        if (
-            not troubles
-            and not ready
-            and workload.wanted
-            and not any(id(p) in excused for p in workload.pods)
-        ):
-            since = _down_since(workload, None)
-            yield ClusterFault(
-                name, "unavailable", standing, since, firm=False, could_be_inherited=True
-            )
+
+
+def replicas_of(workloads: Sequence[Controller]) -> Replicas:
+    return Replicas(sum(one.ready for one in workloads), sum(one.wanted for one in workloads))
+
+
+def _fault(
+    subjects: Subjects,
+    workload: Controller,
+    rollout: Rollout | None,
+    troubles: Sequence[tuple[PodTrouble, Fields]],
+    size: Replicas,
+) -> ClusterFault:
+    """Sum up the pods of a workload that have one kind of trouble."""
+    first = min((one for one, _ in troubles), key=lambda one: (one.passing, one.since or 0.0))
+    pods = [pod for _, pod in troubles if pod]
+    # A pod that is ready between two crashes serves nobody for long.
+    serving = size.ready - sum(is_ready(pod) for one, pod in troubles if pod and not one.passing)
+    text = f"{count(len(pods), 'pod')} {first.text}" if pods else first.text
+    if not size.is_whole:
+        text += f"; {size}"
+    elif not any(map(is_ready, pods)):
+        text += "; its other pods serve on"
+    brought = rollout if rollout and _brought(rollout, first, pods) else None
+    since = first.since
+    if since and not brought and not size.ready:
+        # The outage may be older than the pods that show it now.
+        since = min(since, _unavailable_since(workload) or since)
+    lasting = not first.passing or (not size.ready and first.mechanism not in _STARTING)
+    return ClusterFault(
+        subject=subjects.of[workload],
+        mechanism=first.mechanism,
+        text=text,
+        since=since,
+        firm=lasting and serving < size.wanted,
+        disabling=2 * serving <= size.wanted,
+        could_be_inherited=first.could_be_inherited,
+        change=brought and change_of(subjects, brought),
+    )
 
 
 def _troubles(
@@ -145,11 +163,9 @@ def _brought(rollout: Rollout, trouble: PodTrouble, pods: Sequence[Fields]) -> b
     return not (rollout.at and trouble.since) or abs(trouble.since - rollout.at) <= w.SETTLING
 
 
-def _down_since(workload: Controller, since: float | None) -> float | None:
-    """Date an outage, which may be older than the pods that show it now."""
+def _unavailable_since(workload: Controller) -> float | None:
     available = workload.body.condition("Available")
-    lost = available.time("lastTransitionTime") if available.text("status") == "False" else None
-    return min(filter(None, (since, lost)), default=None) if since or not workload.pods else None
+    return available.time("lastTransitionTime") if available.text("status") == "False" else None
 
 
 def _scaled_to_zero(

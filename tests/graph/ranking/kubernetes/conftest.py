@@ -1,4 +1,4 @@
-"""A made-up shop's objects, with the clutter of a real cluster. Times are seconds after the fault."""
+"""A made-up shop in a cluttered cluster. Times are seconds after the fault."""
 
 import copy
 from datetime import UTC, datetime

@@ -277,6 +277,28 @@ def test_cordoned_node_that_strands_nothing_is_no_fault(shop):
     assert shop.rank().verdict == "insufficient_evidence"
 
 
+def test_no_one_of_several_cordoned_nodes_is_the_cause(shop):
+    cordoned_node(shop)
+    shop.node("node-a", "Ready", "True")["spec"] = {"unschedulable": True}
+    causes = [(s.service, s.mechanism) for s in shop.rank().suspects if s.cause]
+    assert causes == [("payment", "unschedulable")]
+
+
+def test_crashing_caller_confirms_a_port_that_is_only_undeclared(shop):
+    shop.service("payment")["spec"]["ports"][0]["targetPort"] = 9090
+    assert shop.rank().suspects[0].strength == "moderate"
+    with_failing_callers(shop)
+    first = shop.rank().suspects[0]
+    assert (first.service, first.mechanism, first.strength) == ("payment", "routing", "strong")
+
+
+def test_failure_of_an_hour_ago_yields_to_a_new_one(shop):
+    shop.waiting("catalog", "ImagePullBackOff", at=-3600)
+    assert shop.rank().suspects[0].service == "catalog"
+    missing_secret(shop)
+    assert [s.service for s in shop.rank().suspects if s.cause] == ["payment"]
+
+
 def test_alert_label_chooses_the_namespace(shop):
     shop.system.alerts.clear()
     shop.system.alert("frontend", after=900, labels={"namespace": "shop-staging"})
