@@ -85,13 +85,20 @@ async def test_a_real_cluster_gives_workloads_calls_and_owners(kubernetes):
         workload("pg", "postgres:16", "StatefulSet", replicas=0),
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "web"}, "data": data},
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db"}, "spec": spec},
+        {
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "Ingress",
+            "metadata": {"name": "web"},
+            "spec": {"defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}},
+        },
     ):
         kubernetes.create(manifest, shop)
     kubernetes.create(workload("api", "api", replicas=0), admin)
 
     options = {"kubeconfig": kubernetes.kubeconfig(), "namespaces": [shop, admin]}
     catalogue, edges = await read("kubernetes", **options)
-    assert edges == {("web", f"{shop}/api"), ("web", f"{admin}/api"), ("web", "pg")}
+    calls = {("web", f"{shop}/api"), ("web", f"{admin}/api"), ("web", "pg")}
+    assert edges == {*calls, ("ingress", "web")}
     assert (catalogue.team_of("web"), catalogue.services["pg"].kind) == ("sales", "datastore")
     everything, _ = await read("kubernetes", kubeconfig=options["kubeconfig"])
     assert everything.service_named("web", shop)
