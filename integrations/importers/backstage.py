@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice, product
@@ -18,7 +19,15 @@ from graph.records.people import Account, Ownership, Person, Team
 from graph.records.services import Dependency, Service, Target
 from graph.text import format_list, redact, shorten
 from integrations.importers.containers import role_of
-from integrations.importers.entries import ForeignEntry, Name, OneOrMany, Paths, Texts, path_from
+from integrations.importers.entries import (
+    ForeignEntry,
+    Name,
+    OneOrMany,
+    Paths,
+    Texts,
+    near_miss,
+    path_from,
+)
 from integrations.importers.interface import ImportContext, Importer, ImportFile, source_of
 from integrations.parsing import parse_json, parse_yaml, read_text, validate
 
@@ -138,6 +147,10 @@ def _entities(
             # Only the document as it was parsed knows its line numbers.
             entities.append(
                 validate(_Entity, document if whole == document else whole, str(file.path))
+            )
+        elif meant := near_miss(unicodedata.normalize("NFKC", kind[:50]), frozenset(kinds)):
+            warnings.append(
+                f"{file.path}: the kind {kind[:50]!r} is not read: did you mean {meant}?"
             )
     return [entity for entity in entities if "{{" not in entity.metadata.name]
 

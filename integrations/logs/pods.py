@@ -77,7 +77,7 @@ class PodLogs:
     ) -> None:
         self._clusters, self._clock, self._environments = clusters, clock, environments
         self._clients: dict[int, KubernetesClient] = {}
-        self._listed: dict[tuple[int, str | None], tuple[datetime, list[JsonObject]]] = {}
+        self._listed: dict[tuple[int, str], tuple[datetime, list[JsonObject]]] = {}
         self._listing = asyncio.Lock()
 
     async def read(
@@ -130,7 +130,7 @@ class PodLogs:
             if home and cluster.namespaces and home not in cluster.namespaces:
                 continue
             try:
-                for namespace in [home] if home else cluster.namespaces or [None]:
+                for namespace in [home] if home else cluster.namespaces or [""]:
                     client, listed = await self._list(index, namespace)
                     pods += [self._pod(client, body) for body in _named(listed, service)]
             except (BadInput, RequestFailed) as failure:
@@ -152,9 +152,7 @@ class PodLogs:
             places["cluster"] = client.name
         return _Pod(client, body, places)
 
-    async def _list(
-        self, index: int, namespace: str | None
-    ) -> tuple[KubernetesClient, list[JsonObject]]:
+    async def _list(self, index: int, namespace: str) -> tuple[KubernetesClient, list[JsonObject]]:
         async with self._listing:
             if index not in self._clients:
                 self._clients[index] = await asyncio.to_thread(self._clusters[index].connect)

@@ -194,7 +194,12 @@ def _columns(readings: Sequence[_Reading], hide: Callable[[str], str], now: date
     rows: list[tuple[float, str, LogLine]] = []
     for reading in readings:
         name = reading.service.name
-        dated = [(line.at, line) for tail in reading.tails for line in tail.lines if line.at]
+        newest, *slices = reading.tails
+        sliced = [line for tail in slices for line in tail.lines]
+        # The newest lines can include older ones, such as a crashed container's last.
+        again = set(sliced)
+        lines = [*sliced, *(line for line in newest.lines if line not in again)]
+        dated = [(line.at, line) for line in lines if line.at]
         if not dated:
             continue
         rows += [(at.timestamp(), name, line) for at, line in dated]

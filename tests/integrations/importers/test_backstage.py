@@ -171,3 +171,9 @@ def test_relations_fill_what_the_spec_leaves_out(imported):
     relations = [{"type": "ownedBy", "targetRef": "group:default/pay"}]
     got = imported(file(entity("Component", "web") | {"relations": relations}))
     assert got.catalogue.team_of("web") == "pay"
+
+
+def test_a_misspelt_kind_is_named_and_a_plugins_kind_is_not(imported):
+    got = imported(file(entity("Componnet", "web"), entity("Template", "new")))
+    [warning] = got.warnings.split("\n")
+    assert "'componnet' is not read: did you mean component?" in warning

@@ -130,7 +130,7 @@ def pods(_=None, **options):
 
 
 def restarted_pods(_):
-    return pods(restarted=-300)
+    return pods(restarted=-355)
 
 
 async def sample(*sources, timeout=60, **options):
