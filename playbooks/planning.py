@@ -64,6 +64,7 @@ async def plan(fixes: FixContext, incident: str) -> datetime | None:
                 again.append(fixes.clock() + min(max(age / 2, SOONEST_RETRY), TRY_AGAIN))
         if isinstance(outcome, Advice) and outcome not in advice:
             advice.append(outcome)
+    await _tell_of_dropped(fixes, state, waiting)
     values = {"advice": next(iter(advice), None), "further_advice": tuple(advice[1:])}
     changed = any(getattr(state.incident, name) != value for name, value in values.items())
     if changed or (proposed and advice):  # Storing a proposal clears the advice.
@@ -130,6 +131,32 @@ def has_gone_quiet(cause: str, state: IncidentState, catalogue: Catalogue) -> bo
     explained = explained_by([cause], state, catalogue)
     own = (explained - explained_by(others, state, catalogue)) or explained
     return bool(own) and not any(alert.service in own for alert in state.firing)
+
+
+async def _tell_of_dropped(
+    fixes: FixContext, state: IncidentState, waiting: Sequence[Proposal]
+) -> None:
+    """Say once why a fix went with a merge or a split, unless it has been proposed again."""
+    events = [
+        Event.about(
+            gone,
+            fixes.clock(),
+            "superseded",
+            f"Withdrawn: {gone.summary}, because {gone.outcome}.",
+            id=f"{gone.id}-dropped",
+        )
+        for gone in state.proposals_in("superseded")
+        if gone.outcome in ("the incident was merged", "the incident was split")
+        if not any(
+            (one.playbook, one.target) == (gone.playbook, gone.target)
+            and one.created_at >= gone.created_at
+            for one in (*waiting, *state.proposals)
+            if one.id != gone.id
+        )
+    ]
+    said = {one.id for one in await incidents.timeline(fixes.store, state.id)} if events else ()
+    if news := [event for event in events if event.id not in said]:
+        await incidents.update(fixes.store, state.id, {}, news)
 
 
 async def _bind(
