@@ -15,7 +15,7 @@ from graph.records.actions import Action, TargetState
 from graph.records.services import Target
 from graph.records.signals import Alert, Change
 from graph.records.time import system_clock
-from integrations.executors.interface import Refused
+from integrations.executors.interface import Refused, Rehearsal
 from integrations.executors.registry import KINDS, build_executor, verbs_of
 from integrations.http import HttpReply
 from integrations.kubernetes.client import KubernetesClient
@@ -273,3 +273,12 @@ def test_a_commit_is_rolled_back_under_a_tag_only_if_they_are_proved_one(said, o
     else:
         with pytest.raises(NoSuchValue, match="no longer at aaaa"):
             last_good(blamed, [], BEGAN, state, frozenset())
+
+
+@pytest.mark.parametrize("kind", ["kubernetes", "http", "command", "argocd", "workflow"])
+async def test_only_a_system_that_tries_the_action_out_is_said_to_have_a_dry_run(systems, kind):
+    systems.run(["v1", "v2"])
+    executor = systems.executor(kind)
+    action = Action(verb="rollback", target=PAYMENT, parameters={"to": "v1"})
+    said = await executor.dry_run(action, await executor.read(PAYMENT))
+    assert isinstance(said, Rehearsal) == (kind in ("kubernetes", "http"))

@@ -8,7 +8,7 @@ import pytest
 from graph.records.actions import Action
 from graph.records.services import Target
 from graph.records.time import system_clock
-from integrations.executors.interface import NoAnswer, Refused
+from integrations.executors.interface import NoAnswer, Refused, Rehearsal
 from integrations.executors.registry import build_executor
 
 FLAG = Target(kind="flag", name="fast")
@@ -123,7 +123,8 @@ async def test_unleash_is_not_turned_on_while_every_strategy_is_disabled():
     with pytest.raises(Refused, match="100% rollout"):
         await dry_run("unleash", {"environments": [here]}, "on")
     here["strategies"].append({"disabled": False})
-    assert "off to on" in await dry_run("unleash", {"environments": [here]}, "on")
+    said = await dry_run("unleash", {"environments": [here]}, "on")
+    assert "off to on" in said and not isinstance(said, Rehearsal)
 
 
 async def test_launchdarkly_is_judged_by_what_it_would_serve():
@@ -131,7 +132,8 @@ async def test_launchdarkly_is_judged_by_what_it_would_serve():
         variations = [{"value": True}, {"value": False}]
         return {"variations": variations, "environments": {"production": {"on": True, **here}}}
 
-    assert "then serves false" in await dry_run("launchdarkly", flag(offVariation=1), "off")
+    said = await dry_run("launchdarkly", flag(offVariation=1), "off")
+    assert "then serves false" in said and isinstance(said, Rehearsal)
     for found, to, served in (
         (flag(offVariation=0), "off", "true"),
         (flag(), "off", "each caller's own fallback"),
