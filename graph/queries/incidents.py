@@ -127,7 +127,8 @@ async def merge(store: Store, absorbed: str, into: str, event: Event) -> bool:
         )
         if not read:
             return False
-        if await _merge(store, *read[0], event, tasks):
+        [[survivor, old]] = read
+        if await _merge(store, survivor, old, event, tasks):
             return True
 
 

@@ -144,8 +144,9 @@ async def test_responders_teach_it_and_keep_the_dependency(world, stage, say, he
     )
     assert "took back that orders" in (await stage.click("risk-2", offer, "Take it back")).text
 
-    await say("risk-2", "hint it is inventory", room)
-    await say("risk-2", "retract", room)
+    bare = stage.platform == "slack"  # Discord's picker takes only a declared command.
+    await say("risk-2", "it is inventory" if bare else "hint it is inventory", room)
+    assert "took back that inventory is the cause" in (await say("risk-2", "retract", room)).text
     await stage.mention("risk-2", "payment calls catalog", card)
     await until(lambda: "says that payment calls catalog" in heard(card), "the mention")
     assert await hints(world) == (Hint(service="catalog", caller="payment", by="Risk Two"),)

@@ -58,7 +58,10 @@ async def test_it_previews_waits_a_day_archives_and_spares_what_is_cited(bot):
 
     bot.clock.ahead = timedelta(days=731)
     found = await preview(bot)
-    assert (found.aged, found.waiting) == ({"alerts": 1, "runs": 1, "memories": 2}, ())
+    assert (found.aged, found.waiting) == (
+        {"alerts": 1, "runs": 1, "memories": 2, "messages": 0},
+        (),
+    )
     await apply_retention(bot)
     bot.clock.ahead += timedelta(hours=23)
     await memory.save(store, [past(bot, "INC-9")], cites=["INC-8"])
