@@ -39,6 +39,8 @@ _ID_TYPES = {str, int, type(None)}
 
 
 class _Table(BaseModel):
+    service: _Column[_Name]
+
     @model_validator(mode="before")
     @classmethod
     def _columns(cls, data: object) -> object:
@@ -54,7 +56,7 @@ class _Table(BaseModel):
     @model_validator(mode="after")
     def _aligned(self) -> Self:
         columns = {name: column for name, column in self if isinstance(column, list)}
-        rows = len(columns["service"])
+        rows = len(self.service)
         for name, column in columns.items():
             if len(column) != rows and (column or type(self).model_fields[name].is_required()):
                 raise ValueError(f"{name} has {len(column):,} rows but service has {rows:,}")
@@ -71,7 +73,6 @@ class SpanColumns(_Table):
     trace: _Column[Any]
     id: _Column[Any]
     parent: _Column[Any]
-    service: _Column[_Name]
     operation: _Column[str | None]
     start: _Column[_Seconds]
     duration: _Column[_Seconds | None]
@@ -92,7 +93,6 @@ class SpanColumns(_Table):
 
 
 class LogColumns(_Table):
-    service: _Column[_Name]
     time: _Column[_Seconds]
     text: _Column[str]
     level: _Column[str | None] = []

@@ -44,8 +44,9 @@ PROMPTS: Mapping[str, McpPrompt] = {
         "subject",
         "An incident's id, a service, or a symptom in words.",
         "Investigate {}. Start with list_incidents or find_service, then rank_suspects. Test the "
-        "first two suspects with get_service_health, recent_changes and get_logs, looking for "
-        "evidence against them too. Use find_similar_incidents and search_documents for earlier "
+        "first two suspects with get_service_health, recent_changes, get_logs, get_traces and "
+        "get_cluster_state, looking for evidence against them too. "
+        "Use find_similar_incidents and search_documents for earlier "
         "fixes and runbooks. Report the likeliest cause, the path to it from the symptom, the "
         "evidence, what is still unknown, and who is on call (get_owner). If the evidence is not "
         "enough, say so. Ask me before you call propose_fix.",

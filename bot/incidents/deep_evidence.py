@@ -1,11 +1,13 @@
 """Reading what metrics cannot show: an incident's spans, log lines and cluster objects."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
+
+import structlog
 
 from bot.tenant import Tenant
 from graph.records.diagnosis import Case, Diagnosis, KubernetesObject
@@ -17,7 +19,7 @@ from graph.text import hide
 from integrations.kubernetes.objects import MOST_NAMESPACES, ObjectListing
 from integrations.kubernetes.reader import ClusterReader
 from integrations.logs.interface import LogSource
-from integrations.logs.sampling import KeptSlices, sample_logs
+from integrations.logs.sampling import KeptSlices, LogSample, sample_logs
 from integrations.telemetry.neighbourhood import neighbourhood
 from integrations.traces.sampling import ReferenceTraces, SpanSample, sample_spans
 from integrations.traces.store import TraceStore
@@ -29,6 +31,8 @@ ALERT_DOUBT = timedelta(minutes=15)
 """Stock alerts wait this long to fire. It counts where nothing measured shows an earlier onset."""
 STANDS_IN_FOR = timedelta(minutes=10)
 """How long a source's last reading is used once the source has failed."""
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class EarlierReadings:
         if found or not failed:
             self.latest[kind] = now, found
         at, earlier = self.latest.get(kind, (now, found))
-        return earlier if now - at <= STANDS_IN_FOR else found  # type: ignore[no-any-return]
+        return earlier if now - at <= STANDS_IN_FOR else found
 
 
 @dataclass(frozen=True)
@@ -122,12 +126,14 @@ class DeepSources:
 
         # The slices that were read are used again only while the onset stays the same.
         logged, minute = services[:MOST_LOGGED], onset.replace(second=0, microsecond=0)
+        logs = sample_logs(
+            self.logs, logged, minute, doubt, now, timeout, hidden, places, kept=earlier.logs
+        )
+        objects = read_clusters(self.clusters, services, watched, places, timeout)
         traced, lines, listing = await asyncio.gather(
-            spans(),
-            sample_logs(
-                self.logs, logged, minute, doubt, now, timeout, hidden, places, kept=earlier.logs
-            ),
-            read_clusters(self.clusters, services, watched, places, timeout),
+            _or_gap("traces", spans(), partial(SpanSample, Spans())),
+            _or_gap("logs", logs, partial(LogSample, Logs())),
+            _or_gap("cluster objects", objects, partial(ObjectListing, ())),
         )
         return DeepEvidence(
             earlier.or_earlier("spans", traced.spans, bool(traced.gaps), now),
@@ -167,6 +173,14 @@ async def read_clusters(
             for gap in listing.gaps
         ),
     )
+
+
+async def _or_gap[T](what: str, reading: Awaitable[T], empty: Callable[[tuple[str]], T]) -> T:
+    try:
+        return await reading
+    except Exception as error:  # Whatever a server sends, the ranking must not stay provisional.
+        log.exception("evidence could not be read", kind=what)
+        return empty((f"{what} could not be read ({type(error).__name__}): see the log",))
 
 
 def _worth_reading(case: Case, lead: Diagnosis) -> list[Service]:

@@ -105,7 +105,7 @@ class Investigator:
         if self.live and (not last or last.provisional):
             last = await self._rank(state, readings, awaited=self.deep_sources.kinds)
             await asyncio.sleep(FIRST_CARD_SECONDS)
-        earlier = self._earlier[state.id] = self._earlier.pop(state.id, None) or EarlierReadings()
+        earlier = self._earlier[state.id] = self._earlier.pop(state.id, EarlierReadings())
         if len(self._earlier) > MOST_REMEMBERED:
             del self._earlier[next(iter(self._earlier))]
         settings, question = self.tenant.settings, (state.services, state.incident.rechecks)

@@ -43,6 +43,8 @@ from integrations.telemetry.interface import Telemetry
 
 MOST_SAMPLES = 800_000
 """A case with more keeps the series of the services nearest to the alerts and suspects."""
+LARGEST_STORED = 6 * 2**20
+"""In packed bytes. A larger case is kept without its spans, logs or objects, bulkiest first."""
 REPLAY_TIMEOUT = timedelta(minutes=2)
 STILL_CURRENT = timedelta(minutes=10)
 """A cluster keeps no history, so its objects are evidence only for a time this recent."""
@@ -109,7 +111,7 @@ async def keep_case(
     same, known = await investigations.has_case(store, state.id, gist, layout)
     if same:
         return
-    evidence = await asyncio.to_thread(lambda: _pack(to_json(_evidence(case, diagnosis, gaps))))
+    evidence = await asyncio.to_thread(_packed_evidence, case, diagnosis, gaps)
     held = (store, state.id, case.now, gist, evidence, layout)
     if not (known and await investigations.save_case(*held, None)):
         await investigations.save_case(*held, await asyncio.to_thread(_pack, topology))
@@ -240,6 +242,20 @@ def _bounded(case: Case, diagnosis: Diagnosis) -> tuple[Case, list[str]]:
     smaller = replace(case, series=cut(case.series), history=cut(case.history), seasons=seasons)
     left_out = count(len(sizes) - len(kept), "service")
     return smaller, [f"the case omits the series of {left_out} further away"]
+
+
+def _packed_evidence(case: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> str:
+    evidence = _evidence(case, diagnosis, gaps)
+    parts = {"spans": "spans", "logs": "logs", "kubernetes": "cluster objects"}
+    while len(packed := _pack(to_json(evidence))) > LARGEST_STORED:
+        if not (held := [part for part in parts if getattr(evidence, part)]):
+            break
+        sizes = {part: len(_pack(to_json(getattr(evidence, part)))) for part in held}
+        bulkiest = max(sizes, key=sizes.__getitem__)
+        note = f"the case omits its {parts[bulkiest]}, which were too large to keep"
+        empty = type(getattr(evidence, bulkiest))()
+        evidence = evidence.model_copy(update={bulkiest: empty, "notes": (*evidence.notes, note)})
+    return packed
 
 
 def _evidence(whole: Case, diagnosis: Diagnosis, gaps: Sequence[str]) -> _Evidence:

@@ -77,7 +77,8 @@ async def get_cluster_state(
     setting = "Add a source of type kubernetes to the settings."
     return ClusterState(
         summary=lines(
-            *(said or [f"I found no workload of {name}.", None if context.clusters else setting]),
+            *(said or [f"I found no workload of {name}."]),
+            None if context.clusters else setting,
             *troubled[:MOST_SAID],
             *(f"• {one.about}: {one.reason}: {one.message}" for one in warnings[:MOST_SAID]),
             f"And {count(more, 'more warning')}." if (more := len(warnings[MOST_SAID:])) else None,

@@ -172,7 +172,7 @@ class _Reading:
                 traces, size = new | traces, size + added
         rows = [row for trace in sorted(traces.values(), key=_began) for row in trace]
         columns = dict(zip(SpanRow._fields, zip(*rows, strict=True), strict=False))
-        return Spans(**columns, url=self._store.link) if rows else Spans()  # type: ignore[arg-type]
+        return Spans(**columns, url=self._store.link) if rows else Spans()
 
     def gaps(self, asked: int) -> Iterator[str]:
         name, pairs = self._store.name, self.pairs

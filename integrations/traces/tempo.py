@@ -37,9 +37,9 @@ class Tempo:
     ) -> list[StoredTrace]:
         wanted = {**self._client.endpoint.match, "service.name": service}
         terms = (f"resource.{_key(key)} = {_quoted(value)}" for key, value in wanted.items())
-        period = {"start": math.floor(start), "end": math.ceil(end)}
-        query = {"q": f"{{ {' && '.join(terms)} }}", "limit": limit, "spss": 1}
-        ids = await self._client.get("/api/search", query | period, _ids, budget)
+        query: dict[str, str | int] = {"q": f"{{ {' && '.join(terms)} }}", "limit": limit}
+        query |= {"start": math.floor(start), "end": math.ceil(end), "spss": 1}
+        ids = await self._client.get("/api/search", query, _ids, budget)
         fetches = (self._trace(one, budget) for one in ids[:limit])
         found = []
         for trace in await asyncio.gather(*fetches, return_exceptions=True):

@@ -131,8 +131,9 @@ def _write_case(replay: "Replay", path: Path, as_json: bool) -> None:
         return
     holds = [count(len(case.alerts), "alert"), count(len(case.changes), "change")]
     holds.append(f"the series of {count(len(case.series), 'service')}")
-    sizes = {"span": case.spans, "log line": case.logs, "cluster object": case.kubernetes}
-    holds += [count(len(found), noun) for noun, found in sizes.items() if found]
+    sizes = map(len, (case.spans, case.logs, case.kubernetes))
+    nouns = ("span", "log line", "cluster object")
+    holds += [count(size, noun) for size, noun in zip(sizes, nouns, strict=True) if size]
     tell(f"Wrote {path}, as of {case.now:%Y-%m-%d %H:%M:%S} UTC: {format_list(holds, 6)}.")
     tell(f"Rank it anywhere with: firstcause diagnose {path}")
 
@@ -195,6 +196,8 @@ def _as_json(
         "onset": diagnosis.onset,
         "cleared_changes": cleared_changes(diagnosis, Catalogue()),
         "next_checks": diagnosis.next_checks,
+        "logs": diagnosis.logs,
+        "observed": diagnosis.observed,
     }
 
 

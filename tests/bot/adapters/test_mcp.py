@@ -11,6 +11,8 @@ CALLS = {
     "find_service": ({"name": "payment"}, "team payments"),
     "get_service_health": ({"service": "payment"}, "HighErrorRate"),
     "get_logs": ({"service": "payment"}, "no logs"),
+    "get_traces": ({"service": "payment"}, "no traces"),
+    "get_cluster_state": ({"service": "payment"}, "no workload"),
     "get_checks": ({"service": "payment"}, "check"),
     "get_dependencies": ({"service": "payment"}, "depends on fraud-check"),
     "get_blast_radius": ({"service": "payment"}, "frontend"),

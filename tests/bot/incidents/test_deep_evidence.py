@@ -1,20 +1,25 @@
 import asyncio
 from dataclasses import replace
 from datetime import timedelta
+from uuid import uuid4
 
 import httpx
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from bot.incidents import replay
+from bot.incidents import deep_evidence, replay
 from bot.incidents.deep_evidence import read_clusters
 from bot.tools.registry import call_tool
 from demo.slack.stage import SlackStage
 from demo.stage import until
 from graph.ranking.ranker import rank
+from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Case
+from graph.records.logs import Logs
 from graph.records.places import Location, WatchedPlaces
 from graph.records.services import Service
+from graph.records.time import system_clock
 from integrations.cases import read_case, write_case
 from integrations.kubernetes.client import ClusterOptions
 from integrations.kubernetes.objects import ObjectListing
@@ -85,7 +90,7 @@ async def test_traces_name_the_cause_after_a_first_card_that_did_not_wait(world,
         assert past.diagnosis.suspects[0].service == "inventory"
         assert max(past.file.case.spans.start) < at.timestamp() + 60
 
-        told = await call_tool(bot, "get_traces", {"service": "payment", "since": "2m"})
+        told = await call_tool(bot, "get_traces", {"service": "payment", "since": "170s"})
         calls = next(one for one in told.operations if one.role == "calls")
         assert (calls.name, calls.recent.failed) == ("inventory", calls.recent.spans)
         assert calls.earlier.spans and not calls.earlier.failed and calls.example in store.traces
@@ -94,6 +99,26 @@ async def test_traces_name_the_cause_after_a_first_card_that_did_not_wait(world,
         await world.advance(minutes=1)
         assert (await world.state()).suspects[0].service == "inventory"
         assert "Missing: Jaeger answered 503: compacting" in world.card().text
+
+
+async def test_a_source_that_breaks_is_a_gap_and_the_fix_still_comes(world, monkeypatch):
+    async def broken(*_, **__):
+        raise KeyError("a reply that nobody foresaw")
+
+    monkeypatch.setattr(deep_evidence, "sample_logs", broken)
+    await world.open(SlackStage(), logs={"files": {"payment": "payment.log"}})
+    await world.flag_incident()
+    assert "Missing: logs could not be read (KeyError)" in world.card().text
+
+
+def test_a_case_too_large_to_store_loses_its_bulkiest_part_and_says_so(monkeypatch):
+    lines = [uuid4().hex for _ in range(2000)]
+    logs = Logs(service=["web"] * 2000, time=[1.0] * 2000, text=lines)
+    case = Case(Catalogue(), [], system_clock(), logs=logs, kubernetes=({"kind": "Pod"},))
+    monkeypatch.setattr(replay, "LARGEST_STORED", 20_000)
+    kept = replay._unpack(replay._packed_evidence(case, rank(case), ()))
+    assert (kept["logs"], kept["kubernetes"]) == ({}, [{"kind": "Pod"}])
+    assert kept["notes"] == ["the case omits its logs, which were too large to keep"]
 
 
 class Cluster:
