@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -58,8 +59,6 @@ _BETWEEN_WORDS = "\x1f"
 class Fields:
     """A part of an object, in which whatever is missing or of another type reads as empty."""
 
-    __slots__ = ("raw",)
-
     def __init__(self, raw: object = None) -> None:
         self.raw: Mapping[str, Any] = raw if isinstance(raw, dict) else {}
 
@@ -81,7 +80,7 @@ class Fields:
 
     def text(self, *path: str) -> str:
         found = self.get(*path)
-        return str(found) if isinstance(found, str | int | float) else ""
+        return found if type(found) is str else str(found) if type(found) in (int, float) else ""
 
     def texts(self, *path: str) -> list[str]:
         found = self.get(*path)
@@ -105,19 +104,19 @@ class Fields:
         found = self.parts("status", "conditions")
         return next((one for one in found if one.text("type") == kind), Fields())
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return self.text("kind")
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.text("metadata", "name")
 
-    @property
+    @cached_property
     def namespace(self) -> str:
         return self.text("metadata", "namespace") or "default"
 
-    @property
+    @cached_property
     def created(self) -> float | None:
         return self.time("metadata", "creationTimestamp")
 

@@ -84,10 +84,10 @@ class Controller:
 
     @cached_property
     def ready(self) -> int:
-        if self.pods_listed:
+        if self.pods:
             return sum(map(is_ready, self.live))
         if not self.body.get("status"):
-            return self.wanted  # A manifest says nothing of what runs.
+            return 0 if self.pods_listed else self.wanted  # A manifest says nothing of what runs.
         status = self.body.part("status")
         return max(map(status.number, ("readyReplicas", "availableReplicas", "numberReady")))
 
@@ -106,15 +106,14 @@ class Cluster:
     def __init__(self, objects: Sequence[KubernetesObject]) -> None:
         self._kinds: defaultdict[str, list[Fields]] = defaultdict(list)
         for one in map(Fields, objects):
-            if one.name or one.kind == "Event":
-                self._kinds[one.kind].append(one)
+            if (kind := one.kind) == "Event" or one.name:
+                self._kinds[kind].append(one)
         self.nodes = {node.name: node for node in self._kinds["Node"]}
         self.services = self._by_name("Service")
         self.claims = self._by_name("PersistentVolumeClaim")
         self.quotas = self._kinds["ResourceQuota"]
         self.with_services = {namespace for namespace, _ in self.services}
         """The namespaces whose Services were listed. Elsewhere, none can be called missing."""
-        self.with_pods = {pod.namespace for pod in self._kinds["Pod"]}
         self.with_deployments = {one.namespace for one in self._kinds["Deployment"]}
         self._controllers = {
             (kind, one.namespace, one.name): Controller(kind, one.namespace, one.name, one)
@@ -122,7 +121,10 @@ class Cluster:
             for one in self._kinds[kind]
         }
         self._adopt()
+        self.with_pods = {one.namespace for one in self._controllers.values() if one.pods}
         self.workloads = [self._controllers[key] for key in sorted(self._controllers)]
+        for workload in self.workloads:
+            workload.pods_listed = workload.namespace in self.with_pods
 
     def events_of(self, one: Fields, *reasons: str) -> list[ClusterEvent]:
         """Return an object's Events, oldest first, without those of an earlier one of its name."""
@@ -214,7 +216,6 @@ class Cluster:
                 (self._owner(pod) or self._standing_for(pod)).pods.append(pod)
         for workload in self._controllers.values():
             workload.revisions.sort(key=lambda one: (one.number, one.body.created or 0.0))
-            workload.pods_listed = workload.namespace in self.with_pods
             workload.pods.sort(key=lambda pod: pod.name)
 
     def _owner(self, one: Fields) -> Controller | None:

@@ -21,7 +21,7 @@ from graph.ranking.kubernetes.subjects import Subjects
 from graph.ranking.kubernetes.templates import tag_in, template_differences
 from graph.records.base import digest
 from graph.records.diagnosis import Case
-from graph.records.manifests import REVISION, SEEN_IN_CLUSTER
+from graph.records.manifests import REVISION, SEEN_IN_CLUSTER, Fields
 from graph.records.services import Target
 from graph.records.signals import Change
 from graph.text import format_list
@@ -30,6 +30,7 @@ _SCALED = re.compile(
     r"Scaled (up|down) replica set (\S+)(?: from (\d{1,6}))? to (\d{1,6})(?: from (\d{1,6}))?"
 )
 _ROLLOUT_KINDS = ("deploy", "config", "restart")
+_AUTOSCALER = re.compile(r"controller-manager|autoscaler|keda")
 _OWN_MANAGER = "firstcause"
 _MOST_DIFFERENCES = 6
 
@@ -147,6 +148,8 @@ def unreported_changes(subjects: Subjects) -> Iterator[Change]:
             scaled = scale_down(subjects, workload)
             if not scaled or not scaled.at or _is_own_fix(workload, scaled.at):
                 continue
+            if workload.wanted and _is_autoscaled(subjects, workload):
+                continue  # It does that all day, whenever load falls.
             if not any(c.kind == "scale" and _gap(c, scaled.at) <= k.SAME_ROLLOUT for c in told):
                 yield Change(
                     id=digest(SEEN_IN_CLUSTER, workload.namespace, workload.name, scaled.at),
@@ -241,6 +244,14 @@ def _is_own_fix(workload: Controller, at: float) -> bool:
     writers = workload.body.parts("metadata", "managedFields")
     ours = (one.time("time") for one in writers if one.text("manager") == _OWN_MANAGER)
     return any(edited and abs(edited - at) <= w.ALERT_SLACK for edited in ours)
+
+
+def _is_autoscaled(subjects: Subjects, workload: Controller) -> bool:
+    writers = workload.body.parts("metadata", "managedFields")
+    scalers = (one.text("manager") for one in writers if one.text("subresource") == "scale")
+    own = {"name": workload.name, "namespace": workload.namespace}
+    namesake = Fields({"kind": "HorizontalPodAutoscaler", "metadata": own})
+    return any(map(_AUTOSCALER.search, scalers)) or bool(subjects.cluster.events_of(namesake))
 
 
 def _earlier_numbers(revision: TemplateRevision) -> list[int]:

@@ -61,7 +61,11 @@ class Routes:
     def faults(self) -> Iterator[ClusterFault]:
         for key in self._cluster.selected:
             if (name := self._behind[key]) and self._is_used(key, name):
-                yield from self._selector(key, name) or self._target_port(key, name)
+                yield from (
+                    self._selector(key, name)
+                    or self._protocol(key, name)
+                    or self._target_port(key, name)
+                )
         for key, uses in self._uses.items():
             for use in uses:
                 if key in self._cluster.services:
@@ -107,6 +111,18 @@ class Routes:
         but = f"its pods have {_pairs(theirs)}" if theirs else "its pods have no such label"
         text = f"the Service {key[1]} selects {_pairs(wrong)}, but {but}"
         return [self._dated(name, text, service, running[0], "label", firm=True)]
+
+    def _protocol(self, key: _Key, name: str) -> list[ClusterFault]:
+        service = self._cluster.services[key]
+        ports = service.parts("spec", "ports")
+        for workload in self._cluster.selected[key] if not _is_headless(service) else ():
+            for own in main_container(workload.template, workload.name).parts("ports"):
+                names = own.text("name"), own.text("containerPort")
+                sent = {_protocol_of(port) for port in ports if _target_of(port) in names}
+                if sent and "TCP" not in sent and _takes_only_tcp(workload, names[1]):
+                    text = f"the Service {key[1]} sends {min(sent)} to {names[1]}, a TCP port"
+                    return [self._dated(name, text, service, workload, "port", firm=False)]
+        return []
 
     def _target_port(self, key: _Key, name: str) -> list[ClusterFault]:
         service = self._cluster.services[key]
@@ -331,6 +347,17 @@ def _is_headless(service: Fields) -> bool:
 
 def _target_of(port: Fields) -> str:
     return port.text("targetPort") or port.text("port")
+
+
+def _protocol_of(port: Fields) -> str:
+    return port.text("protocol") or "TCP"
+
+
+def _takes_only_tcp(workload: Controller, number: str) -> bool:
+    ports = (port for one in containers_in(workload.template) for port in one.parts("ports"))
+    return all(
+        _protocol_of(port) == "TCP" for port in ports if port.text("containerPort") == number
+    )
 
 
 def _declared(workload: Controller, *, probes: bool = False) -> set[str]:

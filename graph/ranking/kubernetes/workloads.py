@@ -128,7 +128,7 @@ def _refusal(subjects: Subjects, workload: Controller) -> PodTrouble | None:
     for revision in workload.revisions[-1:] if listed and workload.kind == "Deployment" else ():
         own = sum(workload.runs(pod, revision) for pod in workload.live)
         made = made if own >= revision.body.number("spec", "replicas") else 0
-    if made >= workload.wanted:
+    if made >= workload.wanted or (not workload.pods and workload.ready >= workload.wanted):
         return None
     events = [
         event

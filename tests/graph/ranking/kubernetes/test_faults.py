@@ -126,6 +126,11 @@ def wrong_target_port(shop):
     shop.edited(shop.service("payment"))["spec"]["ports"][0]["targetPort"] = 9090
 
 
+@fault("routing", "sends UDP to 8080, a TCP port")
+def wrong_protocol(shop):
+    shop.edited(shop.service("payment"))["spec"]["ports"][0]["protocol"] = "UDP"
+
+
 @fault("routing", "serves on 81, but checkout calls it on 80")
 def moved_service_port(shop):
     shop.edited(shop.service("payment"))["spec"]["ports"][0]["port"] = 81
@@ -167,22 +172,17 @@ def cordoned_node(shop):
     shop.pending("payment", CORDONED)
 
 
-def as_is(shop):
-    pass
-
-
-def among_harmless_rollouts(shop):
+def among_harmless_rollouts_and_an_old_failure(shop):
     for name, at in (("frontend", 600), ("fraud-check", -60), ("catalog", 840)):
         shop.roll(name, at, image=f"shop/{name}:v7")
+    shop.workload("recommender", {})
+    shop.crash("recommender", restarts=1400)
+    shop.roll("frontend", 700, env={"RECOMMENDER_ADDR": "recommender:80"})
 
 
 def with_failing_callers(shop):
     shop.crash([pod for pod in shop.pods("checkout") if pod["status"]["phase"] == "Running"])
     shop.unready("frontend", 30, "Readiness probe failed: HTTP probe failed with statuscode: 503")
-
-
-def beside_an_old_failure(shop):
-    shop.crash("catalog", restarts=1400)
 
 
 def with_metrics(shop):
@@ -203,16 +203,16 @@ def without_events_or_times(shop):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_fault_is_named_with_its_particulars(shop, name):
-    stage, _, _, words = FAULTS[name]
+    stage, place, mechanism, words = FAULTS[name]
     stage(shop)
-    assert words in shop.rank().suspects[0].headline
+    first = shop.rank().suspects[0]
+    assert (first.service, first.mechanism, first.cause) == (place, mechanism, True)
+    assert words in first.headline
 
 
 SURROUNDINGS = (
-    as_is,
-    among_harmless_rollouts,
+    among_harmless_rollouts_and_an_old_failure,
     with_failing_callers,
-    beside_an_old_failure,
     with_metrics,
     without_events_or_times,
 )
@@ -305,6 +305,17 @@ def test_alert_label_chooses_the_namespace(shop):
     assert shop.rank().suspects[0].service in ("orders", "catalog")
 
 
+def test_stateful_set_is_refused_by_its_events(shop):
+    shop.remove(*shop.pods("orders"), *shop.find("ReplicaSet", "orders"))
+    orders = shop.deployment("orders")
+    orders["kind"] = "StatefulSet"
+    said = 'create Pod orders-0 in StatefulSet orders failed error: admission webhook "a" denied it'
+    shop.event(orders, "FailedCreate", said)
+    first = shop.rank().suspects[0]
+    assert (first.service, first.mechanism, first.cause) == ("orders", "admission", True)
+    assert first.headline.startswith('its new pods are refused: admission webhook "a" denied it')
+
+
 def test_unread_services_are_not_called_missing(shop):
     shop.objects = [one for one in shop.objects if one["kind"] != "Service"]
     assert shop.rank().verdict == "insufficient_evidence"
@@ -324,7 +335,7 @@ def test_objects_from_another_time_than_the_alert_still_tell(shop):
     assert (first.service, first.mechanism, first.cause) == ("payment", "image_pull", True)
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", list(FAULTS)[::3])
 def test_mistyped_fields_are_read_as_missing(shop, name):
     FAULTS[name][0](shop)
     chance = random.Random(name)

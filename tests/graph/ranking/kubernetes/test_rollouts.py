@@ -76,6 +76,15 @@ def test_rollback_is_dated_by_its_pods_and_not_by_its_old_replica_set(shop):
     ]
 
 
+def test_scaling_down_is_a_change_unless_an_autoscaler_did_it(shop):
+    said = "Scaled down replica set payment-api-r1 to 2 from 6"
+    shop.event(shop.deployment("payment"), "ScalingReplicaSet", said, 10)
+    assert changes(shop) == [("scale", "payment", "6", "2", 10)]
+    autoscaler = {"kind": "HorizontalPodAutoscaler", "metadata": {"name": "payment-api"}}
+    shop.event(autoscaler, "SuccessfulRescale", "New size: 2", 10)
+    assert changes(shop) == []
+
+
 def test_own_fix_and_another_namespace_add_no_change(shop):
     shop.roll("payment", 10, image="shop/payment:v2")
     shop.edited(shop.deployment("payment"), 10, manager="firstcause")
