@@ -71,12 +71,16 @@ def _play(kubelet: Kubelet, scenes: Sequence[Scene], shared: Sequence[str]) -> N
         began.append(int(time.time()))
         if phase == Phase.BASE:
             _build(kubelet, scenes, shared)
+        elif phase == Phase.NOW:
+            kubelet.beat()
+        elif not any(scene.steps[phase] for scene in scenes):
+            continue
         for scene in scenes:
             for step in scene.steps[phase]:
                 step(kubelet)
         for done in (done for scene in scenes for done in scene.awaited if phase == Phase.FAULT):
             kubelet.api.wait(partial(done, kubelet), "a node to be missed")
-        time.sleep(4.5 if phase == Phase.NOW else 2)  # A last heartbeat, or the first reactions.
+        time.sleep(1.5)  # For the controllers' first reactions.
         kubelet.api.wait(lambda: _is_settled(kubelet), "the controllers to settle", 600)
 
 

@@ -77,7 +77,7 @@ class Kubelet:
         self._started: dict[str, int] = {}
         self._lock, self._stirred = RLock(), time.monotonic()
         self._failure: Exception | None = None
-        for job in (self._watch, self._beat):
+        for job in (self._watch, self._keep_beating):
             Thread(target=self._repeat, args=(job,), daemon=True).start()
 
     def is_idle(self) -> bool:
@@ -100,6 +100,11 @@ class Kubelet:
         node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}
         self.api.create(node)
         self.alive.add(name)
+
+    def beat(self) -> None:
+        for name in self.alive.copy():
+            beat = [{"type": "Ready", "lastHeartbeatTime": stamp(time.time())}]
+            self._send("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"conditions": beat}})
 
     def afflict_node(self, name: str, kind: str, reason: str, message: str, event: str) -> None:
         """Turn one of a node's conditions bad."""
@@ -207,10 +212,8 @@ class Kubelet:
         except Exception as error:  # Raised by `is_idle`, unless the cluster was being stopped.
             self._failure = error
 
-    def _beat(self) -> None:
-        for name in self.alive.copy():
-            beat = [{"type": "Ready", "lastHeartbeatTime": stamp(time.time())}]
-            self._send("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"conditions": beat}})
+    def _keep_beating(self) -> None:
+        self.beat()
         time.sleep(4)
 
     def _watch(self) -> None:

@@ -224,7 +224,7 @@ class Simulator:
 
     def _span(self, span: int, parent: int | None, name: str, operation: str, *rest: Any) -> None:
         start, end, *extras = rest
-        if self._sampled:
+        if self._sampled and name in self.measured:
             timed = (round(start, 6), round(end - start, 6))
             self._spans.append((self._trace, span, parent, name, operation, *timed, *extras))
 
