@@ -98,7 +98,11 @@ def _located(context: ImportContext, fresh: Catalogue) -> list[tuple[Path, list[
     projects = defaultdict(list)
     for facts in context.facts:
         for name in facts.origins:
-            projects[name].append(facts.project or Path(facts.source.places[0]).parent.name)
+            folder = Path(facts.source.places[0]).parent
+            # A fetched repository's folder has another name each time.
+            projects[name].append(
+                facts.project or (folder.name if folder != context.within else "")
+            )
     located = []
     for name, service in sorted(services.items()):
         prefixes = filter(None, () if "/" in name else (service.namespace, *projects[name]))
