@@ -95,7 +95,7 @@ def _fault(
         firm=lasting and serving < size.wanted,
         disabling=2 * serving <= size.wanted,
         could_be_inherited=first.could_be_inherited,
-        change=brought and change_of(subjects, brought),
+        change=change_of(subjects, brought) if brought else None,
     )
 
 
