@@ -150,14 +150,18 @@ async def run_backtest(
         catalogue = await bot.catalogue()
     began = min(filter(None, [began, *(one.start for one in history.firings[:1])]), default=None)
     if began and began - since > (until - since) / 20:
-        notes.append(f"Prometheus holds only the last {format_duration(until - began)} of that")
+        notes.append(
+            f"Prometheus's data covers only about the last {format_duration(until - began)}"
+        )
     if not history.firings:
         notes.append(
             "Prometheus's ALERTS series shows no alert that began then. Rules that Grafana or "
             "another monitor evaluates leave nothing there"
         )
     if early := history.already_firing:
-        notes.append(f"{count(early, 'alert was', 'alerts were')} firing before it began: left out")
+        notes.append(
+            f"{count(early, 'alert was', 'alerts were')} firing before the period, and left out"
+        )
     set_aside = len(history.firings) - sum(len(one.alerts) for one in past)
     return Backtest(since, until, catalogue, past, set_aside, tuple(notes))
 

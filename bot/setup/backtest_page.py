@@ -1,5 +1,6 @@
 """A backtest as one HTML page, with no script and nothing to fetch, and as JSON."""
 
+import re
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from importlib.resources import files
 
 from bot.cards.card import WEB_ADDRESS, Bold, Card, Code, Divider, Inline, Link, Section, plain
 from bot.cards.incident import IncidentCardData, incident_card
+from bot.cards.picture.canvas import FONTS
 from bot.cards.picture.evidence import drawing
 from bot.setup.backtest import CARD_AFTER, ONE_PAGE_WITHIN, Backtest, PastIncident
 from bot.views.incident import suspect_views
@@ -18,7 +20,8 @@ from graph.records.time import format_duration
 from graph.text import count, format_list, hide
 
 MOST_ALERT_KINDS = 20
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'"
+_SIZE = r'width="(\d+)" height="(\d+)"'
+_POLICY = "default-src 'none'; font-src data:; style-src 'unsafe-inline'; base-uri 'none'"
 
 
 def summary(result: Backtest) -> str:
@@ -29,9 +32,9 @@ def summary(result: Backtest) -> str:
     change = f"{abs(saved):,} {'fewer' if saved > 0 else 'more'} than" if saved else "the same as"
     incidents = count(len(result.incidents), "incident")
     return (
-        f"{count(result.alerts, 'alert')} would have been {incidents} "
-        f"and {count(result.pages_after, 'page')}, {change} the {result.pages_before:,} without "
-        f"grouping. A cause is named in {result.causes_found:,} of them."
+        f"{count(result.alerts, 'alert')} would have made {incidents}, "
+        f"with a cause named in {result.causes_found:,}. "
+        f"That is {count(result.pages_after, 'page')}, {change} without grouping."
     )
 
 
@@ -48,8 +51,7 @@ def as_json(result: Backtest, secrets: Sequence[str]) -> dict[str, object]:
             "suspects": suspect_views(state.suspects, result.catalogue),
             "fix": advice.summary if advice and not advice.untreated else None,
             "alerts": [
-                alert.model_dump(include={"name", "service", "started_at"})
-                for alert in one.alerts
+                alert.model_dump(include={"name", "service", "started_at"}) for alert in one.alerts
             ],
             "pages_before": one.pages_before,
             "pages_after": one.pages_after,
@@ -93,6 +95,16 @@ def _card(one: PastIncident, catalogue: Catalogue) -> Card:
     return Card(blocks, card.title, card.tone)
 
 
+def _style() -> str:
+    """Return the style sheet, with the font for which the pictures are laid out."""
+    faces = (
+        f"@font-face {{ font-family: Inter; font-weight: {weight}; src: url(data:font/otf;base64,"
+        f"{b64encode((FONTS / f'Inter-{name}.otf').read_bytes()).decode()}); }}"
+        for name, weight in (("Regular", 400), ("Bold", 700))
+    )
+    return "\n".join([files(__package__).joinpath("backtest.css").read_text("utf-8"), *faces])
+
+
 def _moment(at: datetime) -> str:
     return f"{at:%a} {at.day} {at:%b %H:%M}"
 
@@ -111,7 +123,7 @@ class _Page:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="referrer" content="no-referrer">
 <title>Firstcause backtest</title>
-<style>{files(__package__).joinpath("backtest.css").read_text("utf-8")}</style>
+<style>{_style()}</style>
 <main>
 <h1>What Firstcause would have said</h1>
 <p class="small">{period}. Times are UTC. Nothing was posted or changed.</p>
@@ -132,8 +144,8 @@ nothing, and are not counted: {count(result.set_aside, "alert")} in this period.
 one for each further team with a fault of its own. Escalations are not counted.
 <li>A card is shown {format_duration(CARD_AFTER)} after its last new service began to alert, or
 just before its alerts ended. It rests only on what had been measured by then.
-<li>The services, dependencies and owners are today's. Pods, events, checks and the memory of
-earlier incidents are not used.
+<li>The services, dependencies and owners are today's. Pods, with their logs and Events, are not
+read, and neither are checks or the memory of earlier incidents.
 </ul>
 </main>
 </html>"""
@@ -170,25 +182,25 @@ earlier incidents are not used.
         card, opened = _card(one, catalogue), state.incident.opened_at
         ended = one.ended_at
         lasted = f"alerted for {format_duration(ended - opened)}" if ended else "still alerting"
-        pages = f"{count(one.pages_after, 'page')} in place of {one.pages_before:,}"
+        pages = count(one.pages_after, "page")
+        pages += f" in place of {one.pages_before:,}" * (one.pages_before != one.pages_after)
         yield f'<h2 id="{state.id}">{_moment(opened)} <small>{lasted} · {pages}</small></h2>'
         yield f'<article class="{card.tone}"><div><h3>{self._text(card.title)}</h3>'
         for block in card.blocks:
             if not isinstance(block, Section):
                 yield "<hr>"
             elif block.lines:
-                lines = "<br>".join("".join(map(self._span, line)) for line in block.lines)
-                yield f'<p class="small">{lines}</p>' if block.small else f"<p>{lines}</p>"
+                yield f'<div class="{"small " * block.small}lines">'
+                yield from (f"<p>{''.join(map(self._span, line))}</p>" for line in block.lines)
+                yield "</div>"
         kinds = Counter(f"{a.name} on {a.service or 'no known service'}" for a in one.alerts)
         named = [kind if times == 1 else f"{kind} ({times:,})" for kind, times in kinds.items()]
         yield f'<details class="small"><summary>{count(len(one.alerts), "alert")} in all</summary>'
         yield f"{self._text(format_list(named, MOST_ALERT_KINDS))}</details></div>"
         if picture := drawing(state, catalogue):
-            svg = picture.svg.replace(
-                'font-family="Inter"', 'font-family="Inter, Arial, sans-serif"'
-            )
-            address = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-            yield f'<img src="{address}" alt="{self._text(picture.alt)}">'
+            # Canvas escapes its text. In the page itself, it can use the page's copy of the font.
+            svg = re.sub(_SIZE, r'viewBox="0 0 \1 \2"', hide(picture.svg, self._secrets), count=1)
+            yield f'<figure role="img" aria-label="{self._text(picture.alt)}">{svg}</figure>'
         yield "</article>"
 
     def _span(self, span: Inline) -> str:

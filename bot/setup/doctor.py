@@ -19,7 +19,7 @@ from bot.app.context import Bot
 from bot.assistant.models import ModelError, endpoints, request
 from bot.catalogue.gaps import catalogue_lines, find_gaps, fixable_targets
 from bot.catalogue.rotas import check_rotas, refresh_rota
-from bot.catalogue.sources import SourceRefresher
+from bot.catalogue.sources import SourceRefresher, find_accounts
 from bot.reports.publication import issue_tracker
 from bot.settings import IssueSettings, Settings
 from bot.setup.chats import check_chats
@@ -84,7 +84,7 @@ async def run_checks(
             for check in (check_store(real), check_tasks(real), check_sources(real, fetched)):
                 async for finding in check:
                     yield finding
-            async with _up_to_date(real, fetched) as bot:
+            async with _up_to_date(real, fetched, workspace) as bot:
                 for check in (
                     check_graph(bot),
                     check_on_call(bot),
@@ -116,13 +116,20 @@ async def run_checks(
 
 
 @asynccontextmanager
-async def _up_to_date(bot: Bot, fetched: Mapping[str, Sequence[Facts]]) -> AsyncIterator[Bot]:
+async def _up_to_date(
+    bot: Bot, fetched: Mapping[str, Sequence[Facts]], workspace: str
+) -> AsyncIterator[Bot]:
     """Yield a bot whose graph is as `serve` would have it: on a copy, if the store is behind."""
     catalogue, fared = await bot.catalogue(), await feeds(bot.store)
     edited = any(source.feed for source, _ in await asyncio.to_thread(_edited, catalogue, fared))
     unread = fetched.keys() - {source.feed for source in catalogue.sources}
-    rotas = any(team.rotas for team in catalogue.teams.values())
-    if not (edited or unread or (rotas and not await has_leader(bot.store))):
+    slack = bot.environ.get("SLACK_BOT_TOKEN", "").strip()
+    by_email = slack and any(
+        person.email and "slack" not in catalogue.accounts_of(person.id)
+        for person in catalogue.people.values()
+    )
+    to_fetch = by_email or any(team.rotas for team in catalogue.teams.values())
+    if not (edited or unread or (to_fetch and not await has_leader(bot.store))):
         yield bot
         return
     claims = [facts.from_source(feed=name) for name, found in fetched.items() for facts in found]
@@ -134,6 +141,15 @@ async def _up_to_date(bot: Bot, fetched: Mapping[str, Sequence[Facts]]) -> Async
     ]
     async with scratch_bot(bot.settings, bot.environ, claims, bot.clock) as copy:
         await refresh_rota(copy, copy.rotas)
+        if slack:
+            from bot.adapters.slack.checks import SlackChecks
+
+            url, channel = bot.environ.get("SLACK_API_URL") or None, bot.settings.slack.channel
+            with suppress(TimeoutError):  # With very many people, those last found still count.
+                async with asyncio.timeout(SOURCE_TIMEOUT.total_seconds()):
+                    await find_accounts(
+                        copy, [SlackChecks(slack, "", url, channel, workspace).chat]
+                    )
         yield copy
 
 
@@ -272,7 +288,7 @@ async def check_gaps(bot: Bot, real: Bot) -> AsyncIterator[DoctorFinding]:
     if bot is not real:
         heard = replace(real, catalogue=bot.catalogue)
         gaps += [gap for gap in await find_gaps(heard, bot.fixes.platforms) if gap.kind == "alerts"]
-    for gap in gaps:
+    for gap in sorted(gaps, key=lambda gap: gap.kind == "owner" and gap.team is not None):
         yield warning(gap.kind, f"{gap.text}.", gap.fix, gap.names, gap.lines)
 
 
@@ -368,7 +384,10 @@ async def check_logs(bot: Bot) -> AsyncIterator[DoctorFinding]:
             except LogsDown as down:
                 failure = failure or f"{source.name}, for {service.name}: {down}"
         else:
-            if failure:
+            if failure and source.name == "Kubernetes":  # Nobody set it up, so it is no fault.
+                fix = "Grant `list` on pods and `get` on pods/log, or put in the settings:"
+                yield warning("logs", failure, fix, lines=("logs: {kubernetes: false}",))
+            elif failure:
                 yield fault("logs", failure, "Check `logs` in the settings.")
             elif services and source.name == "Loki":
                 text = "Loki answers, but has no lines of the last hour for the services tried."

@@ -11,7 +11,7 @@ from bot.catalogue.imports import replace_sources
 from bot.settings import Settings
 from graph.queries.imports import trust
 from graph.records.facts import Facts
-from graph.records.time import Clock
+from graph.records.time import Clock, system_clock
 
 
 @asynccontextmanager
@@ -26,5 +26,5 @@ async def scratch_bot(
         async with open_bot(scratch, environ, clock=clock) as bot:
             await bot.store.client.config_set("appendonly", "no")
             await trust(bot.store, settings.actions.trusted_sources, clock())
-            await replace_sources(bot.store, claims, clock())
+            await replace_sources(bot.store, claims, system_clock())
             yield bot

@@ -37,7 +37,7 @@ RULES = [
         "alert": "HighErrorRate",
         "expr": RATIO.format("namespace, service"),
         "labels": {"severity": "critical"},
-        "annotations": {"summary": "{{ $labels.service }} fails <b>requests</b>"},
+        "annotations": {"summary": "{{ $labels.service }} fails over 5% of requests"},
     },
     {"alert": "SiteErrors", "expr": RATIO.format("namespace"), "labels": {"severity": "warning"}},
     {"alert": "Watchdog", "expr": "vector(1)", "for": "1h"},
@@ -196,8 +196,8 @@ def test_a_kubeconfig_alone_leads_to_the_card_for_a_past_fault(kubernetes, tmp_p
     assert first["path"] == ["box-office", "booking", "seat-map"]
     assert "roll seat-map back" in outage["fix"] and "v2" in outage["card"]
     page = (home / "backtest.html").read_text()
-    assert "box-office fails &lt;b&gt;requests" in page and "<b>requests" not in page
-    assert "Prometheus holds only the last" in page
+    assert "INC-1 · SEV2 · box-office fails over 5% of requests" in page
+    assert "data covers only about the last" in page
 
     # The values are for a pod: no kubeconfig and no proxy, and the chart takes them.
     values = yaml.safe_load((home / "firstcause-values.yaml").read_text())

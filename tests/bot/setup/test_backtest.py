@@ -82,7 +82,7 @@ async def test_a_week_is_grouped_as_it_happened_and_no_card_sees_its_future(
     assert (len(outage.alerts), outage.pages_before, outage.pages_after) == (5, 3, 2)
     assert [change.after for change in outage.shown.suspects[0].changes] == ["v2"]
     assert (brief.ended_at, lasting.ended_at, result.set_aside) == (at(601), None, 1)
-    assert summary(result).startswith("7 alerts would have been 3 incidents and 4 pages, 1 fewer")
+    assert summary(result).endswith("That is 4 pages, 1 fewer than without grouping.")
     page = as_html(result, ["hunter2hunter2"])
     assert "v3" not in as_json(result, ())["incidents"][2]["card"]
     assert "<script" not in page and "&lt;script" in page and "hunter2" not in page

@@ -2,7 +2,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
+from bot.settings import Settings
+from bot.setup.cluster import _best, _dumped, _settings
 from bot.setup.reach import ways_in
 from bot.setup.rules import without_thresholds
 from graph.records.time import system_clock
@@ -96,3 +99,23 @@ def test_the_way_round_a_forbidden_proxy_keeps_the_path_and_needs_no_root():
 )
 def test_a_rule_is_asked_without_its_thresholds(query, quiet):
     assert without_thresholds(query) == quiet
+
+
+@pytest.mark.parametrize(("tracing", "port"), [("tempo", 3200), ("jaeger", 16686)])
+async def test_what_answers_becomes_settings_that_load(tracing, port):
+    """Two Prometheuses answer, and the one that knows the cluster's pods is taken."""
+
+    def answer(request):
+        pods = "7" if request.url.host.startswith("b-") else "0"
+        if "loki" in request.url.host:
+            return httpx.Response(200, json={"data": ["namespace", "container", "app"]})
+        return httpx.Response(200, json={"data": {"result": [{"value": [0, pods]}]}})
+
+    names = {"a-prometheus": 9090, "b-prometheus": 9090, "loki": 3100, tracing: port}
+    monitors = monitors_among(service(*named) for named in names.items())
+    async with httpx.AsyncClient(transport=httpx.MockTransport(answer)) as http:
+        probes = {role: await _best(http, role, monitors) for role in ("metrics", "logs", "traces")}
+    settings = Settings.model_validate(yaml.safe_load(_dumped(_settings({}, probes, {}))))
+    assert settings.telemetry.prometheus.url.host == "b-prometheus.m.svc"
+    assert (settings.logs.loki.url.host, settings.logs.loki.label) == ("loki.m.svc", "app")
+    assert getattr(settings.traces, tracing).url.port == port

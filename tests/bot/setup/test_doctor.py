@@ -213,10 +213,10 @@ async def test_its_own_lines_mend_what_it_finds_before_the_bot_has_ever_run(tmp_
     sources = {"files": {"type": "files", "paths": [str(tmp_path)]}}
     settings = Settings(data=data_folder, tenant=uuid4().hex, listen="127.0.0.1:0", sources=sources)
 
-    async def findings():
-        return by_importance([finding async for finding in run_checks(settings, {})])
+    async def findings(environ):
+        return by_importance([finding async for finding in run_checks(settings, environ)])
 
-    before = await findings()
+    before = await findings({})
     missing = {f.check: f for f in before if f.status == "warning"}
     assert list(missing) == ["chat", "telemetry", "queue", "owner", "approval"]
     assert "0 faults, 5 warnings. Start with chat: " in verdict(before)
@@ -224,11 +224,13 @@ async def test_its_own_lines_mend_what_it_finds_before_the_bot_has_ever_run(tmp_
         yaml.safe_load("\n".join(missing[check].lines))["services"] for check in ("owner", "queue")
     )
     catalogue = {
-        "people": [{"id": "me", "email": "me@example.com", "slack": "U01ME"}],
+        "people": [{"id": "me", "email": "me@example.com"}],
         "teams": [{"name": "TEAM", "oncall": [{"ical": "rota.ics"}]}],
         "services": [owned[0], owned[1] | consuming[0]],
     }
     (tmp_path / "catalogue.yaml").write_text(yaml.safe_dump(catalogue))
-    after = await findings()
-    assert [f.check for f in after if f.status != "ok"] == ["chat", "telemetry"]
+    async with SlackStage() as stage:
+        stage.slack.add_user("U01ME", email="me@example.com")
+        after = await findings(stage.environ)
+    assert [f.check for f in after if f.status != "ok"] == ["telemetry"]
     assert "Read 1 rota" in said(after, "ok") and "Someone could approve" in said(after, "ok")
