@@ -65,7 +65,7 @@ class _Table(BaseModel):
             if (times := columns[name]) and not 0 <= (usual := median_low(times)) < _YEAR_5138:
                 raise ValueError(f"{name}[{times.index(usual)}]: {usual:.0f} is not Unix seconds")
         for name in columns.keys() & {"trace", "id", "parent", "span"}:
-            _refuse(name, columns[name], lambda one: type(one) in _ID_TYPES, "is not an id")
+            _refuse(name, columns[name], _is_id, "is not an id")
         return self
 
 
@@ -196,8 +196,14 @@ def latest_times(spans: Spans, logs: Logs, objects: Iterable[KubernetesObject]) 
 
 
 def _ids(column: Sequence[Any]) -> list[Any]:
-    """Spell each id one way: span 7 and parent "7" are one span, and "" is none."""
-    return [None if one is None or one == "" else str(one) for one in column]
+    """Spell each id one way: 7, 7.0 and "7" are one span, and "" is none."""
+    whole = (int(one) if type(one) is float else one for one in column)
+    return [None if one is None or one == "" else str(one) for one in whole]
+
+
+def _is_id(one: object) -> bool:
+    # A data frame writes a column of whole numbers with a point once it holds a null.
+    return type(one) in _ID_TYPES or (type(one) is float and one.is_integer() and one < 2**53)
 
 
 def _kind_name(kind: str | None) -> str:

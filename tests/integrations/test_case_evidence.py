@@ -8,7 +8,7 @@ from integrations.cases import read_case, write_case
 NOW = 1_700_000_000
 SPANS = {
     "trace": [1, 1],
-    "id": [1, 2],
+    "id": [1.0, 2],
     "parent": [None, "1"],
     "service": ["web", "Cart_API"],
     "operation": ["GET", "GET /?token=abc"],

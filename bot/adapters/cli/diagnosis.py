@@ -131,7 +131,7 @@ def _write_case(replay: "Replay", path: Path, as_json: bool) -> None:
         return
     holds = [count(len(case.alerts), "alert"), count(len(case.changes), "change")]
     holds.append(f"the series of {count(len(case.series), 'service')}")
-    sizes = map(len, (case.spans, case.logs, case.kubernetes))
+    sizes = (len(case.spans), len(case.logs), len(case.kubernetes))
     nouns = ("span", "log line", "cluster object")
     holds += [count(size, noun) for size, noun in zip(sizes, nouns, strict=True) if size]
     tell(f"Wrote {path}, as of {case.now:%Y-%m-%d %H:%M:%S} UTC: {format_list(holds, 6)}.")
