@@ -274,7 +274,9 @@ def _measurements(scene: Scene, name: str) -> list[str]:
     """Word a service's symptoms: each specific finding, then its plain shifts on one line."""
     shown = scene.condition(name).shown
     shifts = [one.text for one in shown if one.kind in w.TRUST]
-    specific = [one.text for one in shown if one.kind not in w.TRUST]
+    # What it says itself is more use than what its callers say of it.
+    ordered = sorted(shown, key=lambda one: one.kind in ("accused", "stopped"))
+    specific = [one.text for one in ordered if one.kind not in w.TRUST]
     said = list(dict.fromkeys([*specific, *([", ".join(shifts[:3])] if shifts else [])]))
     return [text for text in said if not any(text in other for other in said if other != text)]
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,10 +19,13 @@ _SAME_EVENT = 1.0
 _MOST_MERGED = 50
 
 _FRAME = re.compile(
-    r"[ \t]+\S|at \S+\(|goroutine \d+ \[|created by |\.\.\. \d+ |#\d+ /"
-    r"|During handling of the above|The above exception was|[\w./*()-]+\((?:0x|\{|\.\.\.|\)$)"
+    r"""\s*(?:at \S+(?:\(| \(| in |:\d)|File "|from \S+:\d+|\.\.\. \d+ |#\d+ /|--- End of|[~^]+$)"""
+    r"|\t\S+\.go:\d|goroutine \d+ \[|created by |[\w./*()-]+\((?:0x|\{|\.\.\.|\)$)"
+    r"|During handling of the above|The above exception was"
 )
-_RAISED = re.compile(r"Caused by: |Traceback \(most recent|(?:\w+\.)*\w*(?:Error|Exception)(?::|$)")
+_RAISED = re.compile(
+    r"\s*(?:Caused by: |Traceback \(most recent|(?:\w+\.)*\w*(?:Error|Exception)(?::|$))"
+)
 _LEVEL = re.compile(
     r"""(?i:(?:level|lvl|severity|levelname|@l)["']?\s?[=:]\s?["']?)(\w+)"""
     r"|\b(TRACE|DEBUG|INFO|NOTICE|LOG|WARN(?:ING)?|ERROR|SEVERE|CRIT(?:ICAL)?|FATAL|PANIC|ERR|WRN)\b"
@@ -43,7 +47,9 @@ class LogEvent(NamedTuple):
     row: int
     text: str
     """With the exceptions of its stack trace, and without the frames."""
-    raised: bool
+    raised: bool = False
+    quoting: bool = False
+    """Its last line was a Python frame, so the next may be source code."""
 
 
 @dataclass
@@ -60,7 +66,7 @@ class LogPattern:
 def find_patterns(logs: Logs, now: float, changed: Collection[str]) -> list[LogPattern]:
     """Fold the events up to now. A release moves line numbers, so in `changed` they do not tell."""
     found: dict[tuple[object, ...], LogPattern] = {}
-    for row, text, raised in _events(logs, now):
+    for row, text, raised, _ in _events(logs, now):
         service, head = logs.service[row], text[:_HEAD]
         status = _STATUS.search(text, 0, _WHOLE) if "HTTP/" in text or "tatus" in text else None
         level = _level((logs.level[row] if logs.level else None), head, text, raised=raised)
@@ -98,10 +104,8 @@ def _events(logs: Logs, now: float) -> Iterator[LogEvent]:
             continue
         last = open_events.get(service)
         near = last is not None and at - logs.time[last.row] <= _SAME_EVENT
-        if last and near and _FRAME.match(text):
-            open_events[service] = last._replace(raised=last.raised or "at " in text[:12])
-        elif last and near and _RAISED.match(text) and _continues(last, text):
-            open_events[service] = LogEvent(last.row, f"{last.text} {text}"[:_WHOLE], True)
+        if last and near and _continues(last, text):
+            open_events[service] = _extended(last, text)
         elif text.strip():
             if last:
                 yield last
@@ -110,18 +114,28 @@ def _events(logs: Logs, now: float) -> Iterator[LogEvent]:
 
 
 def _continues(last: LogEvent, text: str) -> bool:
-    """Tell whether an exception belongs to the event before it."""
-    if text.startswith("Caused by") or last.text.endswith("call last):"):
+    """Tell whether a line belongs to the event before it."""
+    if text[:1] in " \t" or text.startswith("Caused by") or _FRAME.match(text):
+        return True
+    if not _RAISED.match(text):
+        return False
+    if last.text.endswith("call last):"):
         return True
     return not last.raised and _level(None, last.text[:_HEAD], last.text, raised=False) != "info"
 
 
+def _extended(event: LogEvent, line: str) -> LogEvent:
+    if _FRAME.match(line) or (event.quoting and line.startswith(" ")):
+        return event._replace(quoting=line.lstrip().startswith('File "'))
+    text = f"{event.text} {line.strip()}"[:_WHOLE]
+    return LogEvent(event.row, text, event.raised or bool(_RAISED.match(line)))
+
+
 def _event(row: int, text: str) -> LogEvent:
-    if "\n" not in text:
-        return LogEvent(row, text, bool(_RAISED.match(text)))
+    if "\\n" in text and '"' in text:  # JSON and logfmt escape a stack trace's line ends.
+        text = text.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
     first, *rest = text.strip().splitlines()
-    kept = [line for line in rest if not _FRAME.match(line)]
-    return LogEvent(row, " ".join([first, *kept])[:_WHOLE], any(map(_RAISED.match, [first, *rest])))
+    return reduce(_extended, rest, LogEvent(row, first, bool(_RAISED.match(first))))
 
 
 def _level(given: str | None, head: str, text: str, *, raised: bool) -> str:

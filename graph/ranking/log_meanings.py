@@ -1,12 +1,11 @@
-"""What a troubled log line says: the mechanism, and the dependency that it complains of."""
+"""What a troubled log line says: the mechanism, and whose fault it reports."""
 
 import re
-from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from graph.records.catalogue import Catalogue, normalise_name
+from graph.ranking.wording import quoted
 from graph.records.diagnosis import Mechanism
-from graph.records.topology import Topology
+from graph.text import shorten
 
 
 class Meaning(NamedTuple):
@@ -83,17 +82,12 @@ _FAILED_CALL = re.compile(
     r"(?i)refused|ECONN|ETIMEDOUT|EHOSTUNREACH|timed? ?out|deadline.?exceeded|unavailable"
     r"|unreachable|no route|reset by peer|broken pipe|hang up|no (?:healthy|live) upstream|\bEOF\b"
     r"|bad gateway|server error|too many requests|(?<![\d.:-])(?:50[0-4]|429)\b(?![.:-]\d| ?ms)"
+    r"|(?:status|code|returned|responded|HTTP)\W{1,3}5\d\d\b|overloaded"
     r"|no instances|circuit.?breaker"
     r"|(?:could not|couldn't|cannot|can't|unable to|failed to) (?:connect|reach|call)"
     r"|(?:call|request|query)(?:ing)? (?:\S+ ){0,3}failed|error (?:calling|from)|upstream|rpc error"
 )
-_NAME = re.compile(r"[a-z][a-z0-9_-]*(?:\.[a-z0-9_-]+)*")
-_HOST = re.compile(
-    r"""(?:://(?:[^/\s@]*@)?|\bhost[=: ]+['"]?|\blookup |ENOTFOUND |UnknownHostException: )"""
-    r"([a-z][a-z0-9.-]*[a-z0-9])|\b((?:[a-z][a-z0-9-]*\.)+[a-z]{2,6}):443\b"
-)
-_PUBLIC = re.compile(r"\.(?!(?:local|internal|svc|lan|corp|localdomain)$)[a-z]{2,}$")
-_PLAIN_ENDINGS = re.compile(r"-?(?:service|svc|server)$")
+_LEAD = 45
 
 
 def meaning_of(text: str) -> Meaning | None:
@@ -101,56 +95,11 @@ def meaning_of(text: str) -> Meaning | None:
     return found or (CALL_FAILED if _FAILED_CALL.search(text) else None)
 
 
-def is_public(host: str) -> bool:
-    return _PUBLIC.search(host) is not None
-
-
-class Names:
-    """Finds the service that a line speaks of."""
-
-    def __init__(self, catalogue: Catalogue, topology: Topology) -> None:
-        self._catalogue, self._topology = catalogue, topology
-        self._near: dict[str, Mapping[str, str]] = {}
-
-    def dependency_in(self, text: str, writer: str) -> str | None:
-        """Return the deepest of the writer's dependencies, or else the service, that is named."""
-        near = self._spellings(writer)
-        text = text.lower()
-        words = [word for name in _NAME.findall(text) for word in (name, *name.split("."))]
-        named = [near[word] for word in map(normalise_name, words) if word in near]
-        if not named:
-            # Off the known paths, a word may be only a word. An address is a service.
-            named = [s for host in _hosts(text) if (s := self._at(host)) and s != writer]
-        callees = self._topology.callees
-        deepest = (one for one in named if not set(named).intersection(callees.get(one, ())))
-        return next(deepest, named[0] if named else None)
-
-    def stranger_in(self, text: str) -> str | None:
-        """Return a public host that is no known service."""
-        hosts = (host for host in _hosts(text.lower()) if is_public(host))
-        return next((host for host in hosts if not self._at(host)), None)
-
-    def _at(self, host: str) -> str | None:
-        first, _, rest = host.partition(".")
-        namespace = rest.partition(".")[0]
-        return self._catalogue.service_named(host) or self._catalogue.service_named(
-            first, namespace
-        )
-
-    def _spellings(self, writer: str) -> Mapping[str, str]:
-        if writer not in self._near:
-            found = self._near[writer] = {}
-            for name in self._topology.callees.get(writer, ()):
-                service = self._catalogue.services.get(name)
-                for spelt in (name, *(service.aliases if service else ())):
-                    whole = normalise_name(spelt).rpartition("/")[2]
-                    found.update(dict.fromkeys((whole, whole.replace("-", "")), name))
-                    if service and service.kind == "external":
-                        found.setdefault(re.sub(r"-(?:api|gateway)$", "", whole), name)
-                    for ending in ("service", "-service"):
-                        found.setdefault(_PLAIN_ENDINGS.sub("", whole) + ending, name)
-        return self._near[writer]
-
-
-def _hosts(text: str) -> Iterator[str]:
-    return (found[1] or found[2] for found in _HOST.finditer(text))
+def telling_part(text: str, limit: int) -> str:
+    """Quote a line, from near the words that give its meaning if they would be cut off."""
+    whole = quoted(text, len(text) + limit)
+    patterns = (*(words for words, _ in _COMPILED), _FAILED_CALL)
+    said = next(filter(None, (words.search(whole) for words in patterns)), None)
+    if said and said.end() > limit and (start := whole.find(" ", max(said.start() - _LEAD, 0))) > 0:
+        whole = "…" + whole[min(start + 1, said.start()) :]
+    return shorten(whole, limit)

@@ -8,8 +8,8 @@ import numpy as np
 
 from graph.ranking import weights as w
 from graph.ranking.anomalies import ABSURD, Anomaly, find_anomalies
+from graph.ranking.hosts import is_public
 from graph.ranking.log_events import LogPattern, find_patterns
-from graph.ranking.log_meanings import is_public
 from graph.ranking.samples import Samples, settling_time
 from graph.ranking.timing import by_service
 from graph.ranking.visits import Visits
@@ -31,10 +31,13 @@ class Measurements:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.now = case.now.timestamp()
-        self.visits = Visits(case.spans, self.now, case.catalogue.topology) if case.spans else None
+        self.visits = Visits(case.spans, self.now, case.catalogue) if case.spans else None
         self.topology = self._with_observed(case.catalogue.topology)
         self.named: Mapping[str, NamedSeries] = {**_BUILT_IN, **case.named}
-        self.alerts = _of_this_fault(distinct(alert for alert in case.alerts if not alert.inert))
+        firings = sorted((a for a in case.alerts if not a.inert), key=lambda a: a.started_at)
+        # With alerts alone, an earlier firing is all that dates a fault that comes and goes.
+        measured = case.series or case.spans or case.logs
+        self.alerts = distinct(_of_this_fault(firings) if measured else firings)
         self.alerted = (self.alerts[0].started_at if self.alerts else case.now).timestamp()
         self.rules: dict[str, AlertRule] = {a.id: r for a in self.alerts if (r := rule_of(a))}
         self.began = self.waited_since(self.alerts)

@@ -22,6 +22,7 @@ _MOST_SPECIFIC_FIRST: tuple[Mechanism, ...] = (
     *("unavailable", "overload", "cpu_saturation", "contention", "traffic_drop"),
 )
 _OUTWARD = ("crash_loop", "probe_failing", "unschedulable", "unavailable")
+_BUSY = ("own_time", "cpu")
 _LOAD = ("cpu_saturation", "contention")
 
 
@@ -39,7 +40,11 @@ def account_of(scene: Scene, candidate: Candidate) -> MechanismAccount:
         return MechanismAccount(_symptom(scene, candidate))
     finding = specific_finding(scene, candidate.name)
     tight = bool(candidate.blamed) and candidate.closeness >= w.TIGHT
-    if finding and finding.mechanism and (finding.strength >= w.CLEAR or not tight):
+    if (
+        finding
+        and finding.mechanism
+        and (finding.strength >= w.CLEAR or finding.stated or not tight)
+    ):
         return MechanismAccount(finding.mechanism, finding)
     if scene.seen.is_external(candidate.name):
         return MechanismAccount("external")
@@ -147,7 +152,8 @@ def _loses_time(scene: Scene, candidate: Candidate) -> bool:
     condition = scene.condition(candidate.name)
     if "network" in condition.symptoms:
         # A process that is short of CPU is also slow to pick up a request.
-        busy = condition.strength("own_time", "cpu") >= w.MINOR * condition.strength("network")
+        own = (f.strength for f in condition.shown if f.scope == "own" and f.kind in _BUSY)
+        busy = max(own, default=0.0) >= w.MINOR * condition.strength("network")
         return not busy and condition.strength("network") > condition.strength(*FAILING)
     if "latency" not in condition.symptoms:
         return any(one.strength >= candidate.own for one in candidate.of_kind("delay"))

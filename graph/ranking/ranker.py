@@ -138,7 +138,7 @@ def _suspect(
     declared = scene.seen.named.get(metric or "")
     trend = account.finding.began if account.finding else None
     since = trend or (scene.onset_of(name).at if condition.is_measured_sick else None)
-    changes = candidate.changes
+    changes, shown = candidate.changes, confidence.strength != "weak" or candidate is ranked[0]
     trace = next((finding.trace for finding in condition.shown if finding.trace), None)
     return Suspect(
         service=name,
@@ -159,7 +159,7 @@ def _suspect(
         since=datetime.fromtimestamp(since, UTC) if since else None,
         replicas=replicas_for(scene, name, account),
         place=_place(scene, candidate),
-        differences=kubernetes.differences(scene.case, changes[0]) if changes else (),
+        differences=kubernetes.differences(scene.case, changes[0]) if changes and shown else (),
         trace=trace,
         trace_url=trace and scene.case.spans.url_of(trace),
     )

@@ -4,7 +4,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from graph.ranking.hosts import service_at
 from graph.ranking.samples import Array
+from graph.records.catalogue import Catalogue
 from graph.records.services import Dependency
 from graph.records.spans import Spans
 from graph.records.topology import Topology
@@ -27,7 +29,7 @@ def grouped(keys: Array, members: Array) -> Iterator[tuple[int, Array]]:
 class Visits:
     """Columns by span. A visit is known by the span at which the request entered the service."""
 
-    def __init__(self, spans: Spans, now: float, topology: Topology) -> None:
+    def __init__(self, spans: Spans, now: float, catalogue: Catalogue) -> None:
         self.spans, size = spans, len(spans)
         names: dict[str | None, int] = {}
         operations: dict[str, int] = {}
@@ -49,7 +51,8 @@ class Visits:
         self.visit = _ancestor(np.where(enters, own, self.parent))
         self.entries = self.in_order(np.flatnonzero(enters & (self.start <= now)))
 
-        peers = [peer or None for peer in spans.peer]
+        known = {host: service_at(catalogue, host) or host for host in set(spans.peer) if host}
+        peers = [known.get(host or "") for host in spans.peer]
         self.peer = coded(peers, names) if peers else np.full(size, NOBODY)
         self.peer[self.peer == names.get(None, NOBODY)] = NOBODY
         self.peer[self.peer == self.service] = NOBODY
@@ -59,7 +62,7 @@ class Visits:
 
         crossings = self.entries[crosses[self.entries]]
         queued = self.consumes[crossings] | self.publishes[self.parent[crossings]]
-        self.calls = self._awaited(crossings[~queued], topology)
+        self.calls = self._awaited(crossings[~queued], catalogue.topology)
         """The visits for which a caller waited."""
         client = self.parent[self.calls]
         alone = (np.bincount(client, minlength=size)[client] == 1) & ~enters[client]

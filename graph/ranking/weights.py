@@ -235,7 +235,7 @@ USUAL_LINES = 0.75
 """The quantile of a calm stretch's counts that is usual."""
 TELLING_SLOTS = 0.25
 """The added share of slots with a pattern that is plainly a fault."""
-LOGGED, PLAIN_WARNING = 0.7, 0.4
+LOGGED, PLAIN_WARNING = 0.7, 0.25
 """What an error keeps that names no mechanism, and a warning. Victims log them too."""
 UNCOMPARED = 0.6
 """A line that names a fault, with too few like it or nothing earlier to test it against."""

@@ -31,6 +31,7 @@ _LONGEST_PREFIX = 120
 _MESSAGE = re.compile(r'(?:"(?:msg|message)": ?|\bmsg=)(?=")')
 _PREFIX = re.compile(
     r"(?:^\S{0,12} ?\S*\d\d:\d\d:\d\d\S*|\b(?:INFO|WARN|WARNING|ERROR|FATAL)\]?:?"
+    r"|\b(?:ERR|WRN|INF)\]|\.go:\d+\]|^(?:info|warn|fail|error):(?: \S+\[\d+\])?|\] \S+ +:"
     r"|(?i:\b(?:trace|span)_?id[=:] ?\w+)) (?:- )?"
 )
 
@@ -74,7 +75,7 @@ def quoted(line: str, limit: int) -> str:
     """Fit a log line or a span's name to a card, from its message on."""
     text = " ".join(redact(clean(line[: 4 * limit + _LONGEST_PREFIX])).split())
     if message := _MESSAGE.search(text):
-        text = text[message.end() :]
+        text = text[message.end() + 1 :].removesuffix("}").removesuffix('"')
     elif ends := [found.end() for found in _PREFIX.finditer(text, 0, _LONGEST_PREFIX)]:
         text = text[ends[-1] :] or text
     return shorten(text, limit)

@@ -7,8 +7,9 @@ import numpy as np
 
 from graph.ranking import weights as w
 from graph.ranking.findings import Finding, Findings, Onset, first_start, symptoms_of
+from graph.ranking.hosts import Mentions
 from graph.ranking.log_events import OLDEST, LogPattern
-from graph.ranking.log_meanings import CALL_FAILED, Meaning, Names, meaning_of
+from graph.ranking.log_meanings import CALL_FAILED, Meaning, meaning_of, telling_part
 from graph.ranking.measurements import Measurements
 from graph.ranking.proportions import Rise, calm_level, find_rise
 from graph.ranking.samples import Array
@@ -39,7 +40,7 @@ class _Slots(NamedTuple):
 def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     if not seen.case.logs:
         return
-    names = Names(seen.case.catalogue, seen.topology)
+    names = Mentions(seen.case.catalogue, seen.topology)
     times = np.array(seen.case.logs.time, float)
     everywhere = _periods(np.sort(times[(times <= seen.now) & (times >= seen.now - OLDEST)]))
     felt = first_start([one for name in seen.alerting for one in symptoms_of(found, name)])
@@ -107,7 +108,7 @@ def _news(
         if strength >= w.FAINT:
             log = NewLog(
                 service=pattern.service,
-                example=quoted(pattern.example, w.LONGEST_EXAMPLE),
+                example=telling_part(pattern.example, w.LONGEST_EXAMPLE),
                 count=int((at >= start).sum()),
                 at_least=bool(slots.counts(at).sum() < len(at)),
                 compared=bool(compared),
@@ -121,11 +122,17 @@ def _follows_traffic(counts: Array, traffic: Array, now: Array) -> bool:
     return bool(others and counts[now].sum() * others < w.MUCH_MORE * usual * traffic[now].sum())
 
 
-def _findings(seen: Measurements, found: Findings, names: Names, news: News) -> Iterator[Finding]:
+def _findings(
+    seen: Measurements, found: Findings, names: Mentions, news: News
+) -> Iterator[Finding]:
     writer, text = news.pattern.service, news.pattern.example
     meaning = meaning_of(text)
+    if not meaning and news.pattern.level == "error":
+        # Their names are seldom plain words, so to be named in an error is to be complained of.
+        named = names.dependency_in(text, writer)
+        meaning = CALL_FAILED if named and seen.kind_of(named) != "service" else None
     subject = _subject(seen, names, writer, text, meaning) if meaning else writer
-    line = f"{news.log.count:,}{'+' * news.log.at_least}× “{quoted(text, w.LONGEST_QUOTE)}”"
+    line = f"{news.log.count:,}{'+' * news.log.at_least}× “{telling_part(text, w.LONGEST_QUOTE)}”"
     if subject != writer or not meaning or not meaning.mechanism:
         keeps = w.PLAIN_WARNING if news.pattern.level == "warning" and not meaning else w.LOGGED
         lead = "logs a new error" if news.log.compared else "logs errors"
@@ -162,7 +169,7 @@ def _findings(seen: Measurements, found: Findings, names: Names, news: News) -> 
     )
 
 
-def _subject(seen: Measurements, names: Names, writer: str, text: str, meaning: Meaning) -> str:
+def _subject(seen: Measurements, names: Mentions, writer: str, text: str, meaning: Meaning) -> str:
     """Return whose fault a line reports."""
     if meaning.whose == "writer" or seen.kind_of(writer) == "datastore":
         return writer

@@ -126,7 +126,9 @@ def _operations(seen: Measurements, visits: Visits) -> Iterator[_Operation]:
                 spans.append(rows)
                 codes.append(np.full(len(rows), len(steps)))
                 words = f"logging “{quoted(pattern.example, w.LONGEST_QUOTE)}”"
-                steps.append(_Step(words, troubled=pattern.level != "info"))
+                # A release brings new warnings, such as of a deprecation, that harm nobody.
+                mild = ("info", "warning") if pattern.service in seen.changes else ("info",)
+                steps.append(_Step(words, troubled=pattern.level not in mild))
     taken_in, code = visits.visit[np.concatenate(spans)], np.concatenate(codes)
     key = visits.service * len(visits.operations) + visits.operation
     taken = dict(grouped(key[taken_in], np.arange(len(code))))

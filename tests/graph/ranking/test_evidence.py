@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from graph.ranking.hosts import service_at
 from graph.ranking.log_events import find_patterns
 from graph.ranking.ranker import rank
+from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Hint
 from graph.records.logs import Logs
 from graph.records.services import Service
@@ -161,6 +163,7 @@ def test_a_producer_does_not_call_its_consumer(system, bare):
     ("line", "cause"),
     [
         ("ERROR HikariPool-1 - Connection is not available, request timed out", "pay contention"),
+        ("fail: App[0] Unhandled\n      IOException: Read-only file system", "pay disk_full"),
         ("ERROR QueuePool limit of size 5 overflow 10 reached", "pay contention"),
         ('{"level":50,"msg":"EROFS: read-only file system, open \'/tmp/a\'"}', "pay disk_full"),
         ("ERROR POST https://api.bank.com/v1: 401 Unauthorized", "pay credentials"),
@@ -252,3 +255,23 @@ def test_a_tracer_that_writes_no_client_spans_blames_no_network(shop):
         **{name: [getattr(whole, name)[row] for row in kept] for name in columns},
     )
     assert causes(rank(shop.case(spans=spans))) == [("ledger", "slow", 0)]
+
+
+def test_a_new_warning_after_a_release_is_no_fault(shop):
+    logs = logged(("cart", "WARN the setting keepalive is deprecated", -20, 9999))
+    assert causes(rank(shop.case(logs=logs))) == []
+
+
+@pytest.mark.parametrize(
+    ("host", "service"),
+    [
+        ("ledger.prod", "ledger"),
+        ("ledger.prod.svc.cluster.local:5432", "ledger"),
+        ("eu.api.bank.com", "bank"),
+        ("api.other.com", None),
+    ],
+)
+def test_a_host_is_matched_to_its_service(host, service):
+    kinds = {"api": "service", "ledger": "datastore", "bank": "external"}
+    catalogue = Catalogue({name: Service(name=name, kind=kind) for name, kind in kinds.items()})
+    assert service_at(catalogue, host) == service
