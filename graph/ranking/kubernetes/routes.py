@@ -17,7 +17,7 @@ from graph.ranking.kubernetes.cluster import (
     main_container,
 )
 from graph.ranking.kubernetes.faults import ClusterFault
-from graph.ranking.kubernetes.rollouts import Rollout, change_of, last_rollout, rollouts_of
+from graph.ranking.kubernetes.rollouts import Rollout, change_of, last_rollout
 from graph.ranking.kubernetes.subjects import Subjects
 from graph.records.manifests import Fields
 from graph.text import format_list, one_line
@@ -186,33 +186,26 @@ class Routes:
             text = f"{has}, but {caller} calls it on {port} ({use.address.variable})"
             yield ClusterFault(name, "routing", text, last_edit(service), firm=fresh)
         elif name != caller:
-            yield self._misdirected(use, f"but {has}", rollout, firm=False)
+            worked = bool(self._reached_before(use, rollout))
+            yield self._misdirected(use, f"but {has}", rollout, firm=worked)
 
     def _wrong_host(self, key: _Key, use: AddressUse) -> Iterator[ClusterFault]:
-        subjects, rollout = self._subjects, self._rollout_that_set(use)
-        caller = subjects.of[use.caller]
+        rollout, caller = self._rollout_that_set(use), self._subjects.of[use.caller]
+        before = self._reached_before(use, rollout)
         if key[0] not in self._cluster.with_services:
-            if (
-                rollout
-                and self._worked_before(use, rollout)
-                and key[1] in self._hosts_before(use, rollout)
-            ):
-                yield self._misdirected(
-                    use, f"but {key[1]} is in {use.caller.namespace}", rollout, firm=False
-                )
-            return
-        if rollout and self._worked_before(use, rollout):
+            # That namespace was not read, so the Service may really have moved there.
+            if moved := next((one for one in before if one and one[1] == key[1]), None):
+                why = f"but {key[1]} is known only in {moved[0]}"
+                yield self._misdirected(use, why, rollout, firm=False)
+        elif before:
             yield self._misdirected(use, "which is no Service", rollout, firm=True)
         elif name := self._unfronted(key):
+            text = f"there is no Service {key[1]}, which {caller} calls ({use.address.variable})"
             if name != caller:
-                text = (
-                    f"there is no Service {key[1]}, which {caller} calls ({use.address.variable})"
-                )
                 yield ClusterFault(name, "routing", text)
         elif meant := self._meant_callee(use, key[1]):
-            yield self._misdirected(
-                use, f"which is no Service, though {meant} is", rollout, firm=False
-            )
+            why = f"which is no Service, though {meant} is"
+            yield self._misdirected(use, why, rollout, firm=False)
         elif self._is_named_in_a_crash(use):
             yield self._misdirected(use, "which is no Service", rollout, firm=True)
 
@@ -220,21 +213,15 @@ class Routes:
         self, use: AddressUse, why: str, rollout: Rollout | None, *, firm: bool
     ) -> ClusterFault:
         text = one_line(f"{use.address.variable} points at {use.address}, {why}", 300)
-        name = self._subjects.of[use.caller]
+        since, change = None, None
         if rollout:
-            change = change_of(self._subjects, rollout)
-            firm = firm or self._worked_before(use, rollout)
-            return ClusterFault(
-                name, "routing", text, rollout.at, firm, misaddressed=True, change=change
-            )
-        # It has been so since the workload last changed, or for longer.
-        rollouts = rollouts_of(self._subjects, use.caller)
-        made = [one.at for one in rollouts[-1:]] or [
-            r.body.created for r in use.caller.revisions[-1:]
-        ]
-        old = next((at for at in made if self._subjects.is_old(at)), None)
-        since = None if self._is_named_in_a_crash(use) else old
-        return ClusterFault(name, "routing", text, since, firm, misaddressed=True)
+            since, change = rollout.at, change_of(self._subjects, rollout)
+        elif use.caller.revisions and not self._is_named_in_a_crash(use):
+            # It has been so since the workload last changed, or for longer.
+            made = max(one.body.created or 0.0 for one in use.caller.revisions)
+            since = made if made and self._subjects.is_old(made) else None
+        name = self._subjects.of[use.caller]
+        return ClusterFault(name, "routing", text, since, firm, misaddressed=True, change=change)
 
     def _missing_services(self) -> Iterator[ClusterFault]:
         """Yield the services that the graph says are called, and that no Service leads to."""
@@ -304,19 +291,12 @@ class Routes:
             rollout if rollout and use.address not in addresses_of(rollout.old.template) else None
         )
 
-    def _earlier(self, use: AddressUse, rollout: Rollout) -> list[_Key | None]:
-        """Return where the same variable pointed before a rollout."""
-        before = addresses_of(rollout.old.template)
+    def _reached_before(self, use: AddressUse, rollout: Rollout | None) -> list[_Key | None]:
+        """Return the Services that the variable named before a rollout, with None for outside."""
+        before = addresses_of(rollout.old.template) if rollout else []
         same = (one for one in before if one.variable == use.address.variable)
-        return [one.key_in(self._cluster, use.caller.namespace) for one in same]
-
-    def _worked_before(self, use: AddressUse, rollout: Rollout) -> bool:
-        return any(
-            key is None or key in self._cluster.services for key in self._earlier(use, rollout)
-        )
-
-    def _hosts_before(self, use: AddressUse, rollout: Rollout) -> list[str]:
-        return [key[1] for key in self._earlier(use, rollout) if key]
+        keys = (one.key_in(self._cluster, use.caller.namespace) for one in same)
+        return [key for key in keys if key is None or key in self._cluster.services]
 
     def _is_named_in_a_crash(self, use: AddressUse) -> bool:
         return any(

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from graph.ranking import weights as w
@@ -190,7 +189,9 @@ def _scaled_to_zero(
         if change
         else _emptied_at(subjects, workload)
     )
-    fault = ClusterFault(
+    # Some workloads are meant to be off. With no date, no size is guessed for a button.
+    recent = since or not subjects.is_old(workload.body.created)
+    yield ClusterFault(
         subject=name,
         mechanism="unavailable",
         text=f"scaled from {count(before, 'replica')} to 0"
@@ -198,10 +199,9 @@ def _scaled_to_zero(
         else "scaled to 0 replicas, from a number that is not known",
         since=since,
         change=change,
-        replicas=before or 1,
+        replicas=before or (1 if recent else None),
+        firm=bool(since),
     )
-    # Some workloads are meant to be off, and without a date nothing tells this from one of those.
-    yield fault if since else replace(fault, firm=False)
 
 
 def _emptied_at(subjects: Subjects, workload: Controller) -> float | None:

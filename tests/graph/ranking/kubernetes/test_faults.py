@@ -316,6 +316,12 @@ def test_stateful_set_is_refused_by_its_events(shop):
     assert first.headline.startswith('its new pods are refused: admission webhook "a" denied it')
 
 
+def test_address_in_an_unread_namespace_is_only_doubted(shop):
+    shop.roll("payment", env={"FRAUD_CHECK_ADDR": "fraud-check.risk.svc:80"})
+    first = shop.rank().suspects[0]
+    assert (first.service, first.mechanism, first.strength) == ("payment", "routing", "moderate")
+
+
 def test_unread_services_are_not_called_missing(shop):
     shop.objects = [one for one in shop.objects if one["kind"] != "Service"]
     assert shop.rank().verdict == "insufficient_evidence"

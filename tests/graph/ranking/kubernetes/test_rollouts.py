@@ -30,6 +30,12 @@ def test_scaling_to_zero_is_undone_to_the_old_size(shop):
     assert fix(shop) == ("scale", "payment", 2)
 
 
+def test_workload_that_may_always_have_been_off_gets_no_button(shop):
+    shop.scale_to_zero("payment")
+    shop.objects.pop()  # Its Event.
+    assert (shop.rank().suspects[0].strength, fix(shop)) == ("moderate", None)
+
+
 def test_dead_route_gets_no_button(shop):
     shop.roll("payment", env={"FRAUD_CHECK_ADDR": "nowhere:80"})
     assert fix(shop) is None
