@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import Protocol
 
 from demo.company import Company
@@ -16,6 +17,16 @@ BASELINE_SECONDS = 2.5
 READING_SECONDS = 2.0
 """How long the card must stand still before someone acts on it."""
 MOST_FIXES = 3
+LEAD = "platform-1"
+TALK = (
+    ("fulfilment-2", "Support has 14 tickets from customers whose orders went wrong."),
+    ("platform-2", "I purged the CDN cache by hand. It did not help."),
+    (LEAD, "thanks"),
+    (LEAD, "The status page now says that we are investigating."),
+    ("platform-2", "TODO: {lead} add a synthetic test of checkout by Friday"),
+    ("fulfilment-2", "TODO: I'll answer those tickets by tomorrow"),
+)
+"""It fits any scenario, and tells the ranking nothing."""
 
 
 class Fixed(Record):
@@ -56,13 +67,15 @@ async def play(company: Company, scenario: Scenario, narrator: Narrator) -> Roun
         narrator.step(f"No alert fires. {reporter.name} types: /incident open {scenario.ticket}")
         opened = await company.stages[0].command(reporter.id, f"open {scenario.ticket}")
         narrator.reply(reporter.name, opened.text)
-    state = await _settled(company)
+    state, talk = await asyncio.gather(_settled(company), _talk(company))
     card = await _card(
         company, state, lambda post: bool(state.proposals) <= ("Approve" in post.buttons)
     )
     lead = "The bot runs the shop's checks, and" if scenario.ticket else "Alerts fire, and the bot"
     narrator.step(f"{lead} posts this in #{card.channel}:")
     narrator.card(card)
+    narrator.step("Meanwhile, three people talk in the channel:")
+    narrator.card(Post(id="", channel="", text="\n".join([f"#{card.channel}", *talk])))
     for attempt in range(MOST_FIXES):
         if not state.proposals_in("proposed"):
             break
@@ -70,6 +83,20 @@ async def play(company: Company, scenario: Scenario, narrator: Narrator) -> Roun
     result = await _read_back(company, state.id)
     await _resolve(company, state, result, narrator)
     return result
+
+
+async def _talk(company: Company) -> list[str]:
+    """Have three people talk while the card settles, and return what they said."""
+    chat, said = company.stages[0], []
+    state = await _wait(company, lambda _: True, "an incident")
+    card = await _card(company, state, lambda _: True)
+    people = {person.id: person.name for person in company.shop.people}
+    where = card if card.channel == "incidents" else card.channel
+    await chat.command(LEAD, f"lead {state.id}")
+    for person, words in TALK:
+        await chat.write(person, words.format(lead=chat.at(LEAD)), where)
+        said.append(f"{people[person]}: {words.format(lead='@' + people[LEAD])}")
+    return said
 
 
 async def _decide(
@@ -120,9 +147,19 @@ async def look_back(company: Company, result: Round, narrator: Narrator) -> None
     """Show what is left afterwards: the incident's postmortem, and a digest."""
     chat, title = company.stages[0], f"Postmortem: {result.incident}"
     found = await until(lambda: [p for p in chat.posts() if title in p.text[:60]], "the postmortem")
+    offer, first = f"Proposed follow-ups of {result.incident}", found[-1]
+    digest, _ = await asyncio.gather(
+        chat.command(result.approved_by or company.shop.people[0].id, "digest"),
+        until(lambda: any(offer in post.text for post in chat.posts()), "its follow-ups"),
+    )
     narrator.step("The bot drafts the postmortem, and remembers the cause and the fix:")
-    narrator.card(found[-1])
-    digest = await chat.command(result.approved_by or company.shop.people[0].id, "digest")
+    posts = [
+        post
+        for post in chat.posts()
+        if post.channel == first.channel and post.thread == first.thread
+    ]
+    for post in dropwhile(lambda post: post.id != first.id, posts):
+        narrator.card(post)
     narrator.step("/incident digest, which is also sent on a schedule:")
     narrator.card(Post(id="", channel="", text=digest.text))
 

@@ -17,13 +17,18 @@ from graph.records.work import FollowUps, TaskKind, Transition
 FOLLOW_UPS: FollowUps = {
     # From an alert to a card.
     Transition.ALERTS_STORED: [TaskKind.GROUP],
-    Transition.ALERTS_GROUPED: [TaskKind.INVESTIGATE, TaskKind.REVIEW],
+    Transition.ALERTS_GROUPED: [TaskKind.INVESTIGATE, TaskKind.REVIEW, TaskKind.KEEP_TRAFFIC],
     Transition.RANKED: [TaskKind.PLAN, TaskKind.SECOND_OPINION],
     Transition.INCIDENT_CHANGED: [TaskKind.SHOW],
     Transition.INCIDENT_REVIEWED: [TaskKind.PLAN],
     Transition.REVIEW_DUE: [TaskKind.REVIEW],
     Transition.RESPONSE_CHANGED: [TaskKind.REVIEW, TaskKind.REMIND],
-    Transition.REOPENED: [TaskKind.INVESTIGATE, TaskKind.REVIEW, TaskKind.REMIND],
+    Transition.REOPENED: [
+        TaskKind.INVESTIGATE,
+        TaskKind.REVIEW,
+        TaskKind.REMIND,
+        TaskKind.KEEP_TRAFFIC,
+    ],
     Transition.EVIDENCE_CHANGED: [TaskKind.INVESTIGATE],
     # From a proposal to a recovery.
     Transition.FIX_PROPOSED: [TaskKind.ESCALATE],
@@ -34,6 +39,7 @@ FOLLOW_UPS: FollowUps = {
     # Questions, and afterwards.
     Transition.QUESTION_ASKED: [TaskKind.ANSWER],
     Transition.POSTMORTEM_DUE: [TaskKind.POSTMORTEM, TaskKind.OFFER_DEPENDENCIES],
+    Transition.TALK_CHANGED_AFTERWARDS: [TaskKind.POSTMORTEM],
     Transition.POSTMORTEM_WRITTEN: [TaskKind.FILE_ISSUE],
     Transition.REMEMBERED: [TaskKind.EMBED],
     # A deploy, an import, a freeze or a shift makes every open incident stale.
@@ -75,6 +81,7 @@ def task_table(bot: Bot) -> Mapping[str, TaskSpec]:
     from bot.catalogue.rotas import refresh_rota
     from bot.catalogue.sources import SourceRefresher, drop_old_traces, find_accounts
     from bot.chat.publisher import Publisher
+    from bot.history.impact import keep_traffic
     from bot.history.memories import embed_memories
     from bot.history.retention import apply_retention
     from bot.incidents.checks import check_suspects, register_checks
@@ -135,7 +142,10 @@ def task_table(bot: Bot) -> Mapping[str, TaskSpec]:
         TaskKind.VERIFY: TaskSpec(partial(verify, fixes), HOUR),
         TaskKind.SECOND_OPINION: TaskSpec(partial(give_second_opinion, bot), thinking),
         TaskKind.ANSWER: TaskSpec(partial(answer_in_chat, bot, bot.chats), thinking),
-        TaskKind.POSTMORTEM: TaskSpec(partial(write_postmortem, bot, bot.embedder, platforms)),
+        TaskKind.KEEP_TRAFFIC: TaskSpec(partial(keep_traffic, bot, bot.telemetry), reading),
+        TaskKind.POSTMORTEM: TaskSpec(
+            partial(write_postmortem, bot, bot.embedder, platforms), reading
+        ),
         TaskKind.OFFER_DEPENDENCIES: TaskSpec(partial(offer_dependencies, bot, platforms)),
         TaskKind.FILE_ISSUE: TaskSpec(filer.file_issue, HOUR / 2),
         TaskKind.DIGEST: TaskSpec(partial(send_digest, bot, platforms), HOUR / 2),

@@ -1,12 +1,13 @@
 """The digest's card and its chart."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from bot.cards.card import Block, Bold, Card, Line, Picture, say, section
+from bot.cards.card import Block, Bold, Card, Line, Picture, section
 from bot.cards.picture.chart import Chart, chart_png
+from bot.views.phrases import mechanism_label
 from graph.records.digest import Digest, DigestEntry, OutstandingItem
 from graph.records.time import format_duration
 from graph.text import count, format_list, shorten
@@ -18,9 +19,13 @@ MOST_LINES = 5
 def digest_card(
     digest: Digest, zone: str, slash: str, picture: Picture | None = None, *, full: bool = False
 ) -> Card:
-    """Return the digest as a card. With no incident it is one line, unless `full` is set."""
+    """Return the digest as a card. With no incident it is brief, unless `full` is set."""
+    pressing = {
+        "Overdue follow-ups": [_owed(item) for item in digest.follow_ups if item.overdue],
+        "Lessons": [f"{lesson.incident}: {lesson.text}" for lesson in digest.lessons],
+    }
     if not digest.incidents and not full:
-        return say(_quiet(digest, zone, slash))
+        return Card((section(_quiet(digest, zone, slash)), *_lists(pressing)))
     entries = sorted(digest.incidents, key=lambda e: (e.seconds is not None, e.severity))
     blocks: list[Block] = [section(*_figures(digest))]
     blocks += [picture] if picture else []
@@ -28,19 +33,25 @@ def digest_card(
     if rest := entries[MOST_INCIDENTS:]:
         blocks.append(section(f"Also {format_list([entry.id for entry in rest], 10)}."))
     parts = {
+        **pressing,
+        "Repeating mechanisms": [
+            f"{mechanism_label(r.mechanism)}, {len(r.incidents)} times, in "
+            f"{format_list(r.causes)}: {format_list(r.incidents)}"
+            for r in digest.mechanisms
+        ],
         "Repeat causes": [
             f"{r.cause}, {len(r.incidents)} times: {format_list(r.incidents)}"
             for r in digest.repeats
         ],
         "Postmortems still open": [_owed(item) for item in digest.postmortems],
-        "Follow-ups still open": [_owed(item) for item in digest.follow_ups],
+        "Follow-ups still open": [_owed(item) for item in digest.follow_ups if not item.overdue],
         "Noisiest alerts": [
             f"{shorten(n.alert, 60)} on {n.service or 'no known service'}: {n.firings:,} times"
             for n in digest.noisiest
         ],
         "Gaps that will hurt next time": [gap.text for gap in digest.gaps],
     }
-    blocks += [section((Bold(title),), *_some(lines)) for title, lines in parts.items() if lines]
+    blocks += _lists(parts)
     if digest.gaps:
         blocks.append(section("firstcause doctor says how to close each gap.", small=True))
     return Card(tuple(blocks), f"{_title(digest)} · {_period(digest, zone)}")
@@ -107,7 +118,16 @@ def _incident(entry: DigestEntry) -> Iterator[str | Line]:
 
 
 def _owed(item: OutstandingItem) -> str:
-    return f"{item.id}: {shorten(item.text, 80)} · {item.owner or 'no owner'}"
+    due = (
+        f" · {'was due' if item.overdue else 'due'} {item.due.day} {item.due:%b}"
+        if item.due
+        else ""
+    )
+    return f"{item.id}: {shorten(item.text, 80)} · {item.owner or 'no owner'}{due}"
+
+
+def _lists(parts: Mapping[str, Sequence[str]]) -> list[Block]:
+    return [section((Bold(title),), *_some(lines)) for title, lines in parts.items() if lines]
 
 
 def _some(lines: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from bot.tenant import Tenant
 from bot.views.phrases import heading
 from graph.queries import chat as queries
 from graph.records.incidents import IncidentState
-from graph.records.work import CardPlacement, Message
+from graph.records.work import CardPlacement, FilledSlot, Message
 
 RETRY = timedelta(seconds=3)
 
@@ -32,6 +32,9 @@ async def send(
 
     A page that goes out before its incident has a card is given the link to it afterwards.
     """
+    if message.slot and (filled := await queries.filled_slot(tenant.store, message)):
+        await _refill(chat, filled, message)
+        return
     card = from_text(message.card)
     if state and (message.edits or message.to not in ("thread", "reply")):
         context = section((Bold(heading(state)), *channel_phrase(placement)))
@@ -44,6 +47,11 @@ async def send(
             return
         await queries.mark_tried(tenant.store, message, tenant.clock())
         posted = await chat.post(place, card, message.key, message.tried_at)
+        if message.slot:
+            filled = FilledSlot(
+                slot=message.slot, channel=place.channel, thread=place.thread, message=posted
+            )
+            await queries.fill_slot(tenant.store, message.lane, filled)
         if message.incident and not placement.channel:
             link = {"key": f"{message.key}:link", "to": "reply", "address": place.channel}
             await queries.queue(tenant.store, [_copy(message, {**link, "edits": posted})])
@@ -74,11 +82,21 @@ def redirected(message: Message, refusal: ChatRefused) -> Message:
     places = {"channel": message.address, "thread": "the card's thread", "reply": "another channel"}
     meant = places.get(message.to, "a direct message")
     note = section(f"This was meant for {meant}. {refusal}", small=True)
-    card = from_text(message.card)
+    card = from_text(message.public_card or message.card)
     card = replace(card, blocks=(*card.blocks, note))
     to = "direct" if message.to == "reply" and message.asker else "main"
     moved = {"key": f"{message.key}:{to}", "to": to, "address": message.asker or "", "thread": None}
-    return _copy(message, {**moved, "card": to_text(card)})
+    return _copy(message, {**moved, "card": to_text(card), "public_card": None})
+
+
+async def _refill(chat: Chat, filled: FilledSlot, message: Message) -> None:
+    """Edit the message in a slot. It may have been readdressed when it was first sent."""
+    elsewhere = message.public_card if filled.channel != message.address else None
+    card = from_text(elsewhere or message.card)
+    try:
+        await chat.edit(ChatLocation(filled.channel, filled.thread), filled.message, card)
+    except ChatRefused as refusal:
+        log.warning("an edit was refused", slot=filled.slot, reason=str(refusal))
 
 
 def _copy(message: Message, values: Mapping[str, object]) -> Message:

@@ -86,4 +86,6 @@ BUTTONS: Mapping[str, CommandHandler] = {
     "again": fix.propose_again,
     "undo": fix.propose_undo,
     "reason": fix.give_reason,
+    "todo-accept": partial(postmortem.decide_todo, "accept"),
+    "todo-drop": partial(postmortem.decide_todo, "drop"),
 }

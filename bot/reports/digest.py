@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, datetime, timedelta
 from itertools import takewhile
 from statistics import median
 
@@ -11,6 +11,7 @@ from bot.cards.card import Card
 from bot.cards.digest import digest_card, times_picture
 from bot.cards.wire import to_text
 from bot.catalogue.gaps import find_gaps
+from bot.history.todos import local_date
 from bot.tenant import Tenant
 from graph.queries import digest as queries
 from graph.queries.investigations import ranking_at
@@ -21,8 +22,10 @@ from graph.records.digest import (
     Digest,
     DigestEntry,
     Episode,
+    Lesson,
     OutstandingItem,
     RepeatedCause,
+    RepeatedMechanism,
     ResponseTimes,
 )
 from graph.records.memory import FollowUp, UnfinishedPostmortem
@@ -97,7 +100,7 @@ async def gather_digests(
     firings = [one for one in await queries.firings(tenant.store, start, end) if one.firings > 1]
     gaps = await find_gaps(tenant, platforms)
     drafts = await unfinished(tenant.store, min(start, end - POSTMORTEMS_WITHIN))
-    follow_ups = await open_follow_ups(tenant.store)
+    follow_ups = sorted(await open_follow_ups(tenant.store), key=lambda item: item.due or date.max)
     right = {
         episode.incident.id: await _first_suspect(tenant, episode) == episode.incident.cause
         for episode in history
@@ -118,12 +121,14 @@ async def gather_digests(
                 team=team,
                 incidents=tuple(_entry(episode, start) for episode in current),
                 times=tuple(_times(ours, first, first + length) for first in starts),
-                repeats=_repeats(ours, start, end),
+                repeats=_repeated_causes(ours, start, end),
+                mechanisms=_repeated_mechanisms(ours, start, end),
+                lessons=_lessons(ours, start, end),
                 confirmed=len(judged),
                 first_suspect_right=sum(judged),
                 postmortems=tuple(_draft(d) for d in drafts if not team or d.incident in ids),
                 follow_ups=tuple(
-                    _follow_up(item, catalogue)
+                    _follow_up(item, catalogue, local_date(tenant, end))
                     for item in follow_ups
                     if not team or item.incident in ids or item.owner in members
                 ),
@@ -168,9 +173,13 @@ def _draft(draft: UnfinishedPostmortem) -> OutstandingItem:
     return OutstandingItem(id=draft.incident, text=f"needs {lacks}", owner=draft.owner)
 
 
-def _follow_up(item: FollowUp, catalogue: Catalogue) -> OutstandingItem:
+def _follow_up(item: FollowUp, catalogue: Catalogue, today: date) -> OutstandingItem:
     return OutstandingItem(
-        id=item.id, text=item.text, owner=item.owner and catalogue.name_of(item.owner)
+        id=item.id,
+        text=item.text,
+        owner=item.owner and catalogue.name_of(item.owner),
+        due=item.due,
+        overdue=item.is_overdue(today),
     )
 
 
@@ -200,21 +209,51 @@ def _fixed_at(episode: Episode) -> datetime | None:
     return standing[-1].applied_at if standing else None
 
 
-def _repeats(
+def _repeated_causes(
     episodes: Sequence[Episode], start: datetime, end: datetime
 ) -> tuple[RepeatedCause, ...]:
-    since = min(start, end - REPEATS_WITHIN)
-    caused: defaultdict[str, list[str]] = defaultdict(list)
-    lately = set()
-    for incident in (episode.incident for episode in episodes):
-        if incident.cause and incident.resolved_at and incident.resolved_at > since:
-            caused[incident.cause].append(incident.id)
-            if incident.resolved_at > start:
-                lately.add(incident.cause)
     return tuple(
-        RepeatedCause(cause=cause, incidents=tuple(reversed(caused[cause])))
-        for cause in sorted(lately, key=lambda cause: (-len(caused[cause]), cause))
-        if len(caused[cause]) > 1
+        RepeatedCause(cause=cause, incidents=tuple(one.incident.id for one in found))
+        for cause, found in _repeats(episodes, start, end, lambda one: one.incident.cause)
+    )
+
+
+def _repeated_mechanisms(
+    episodes: Sequence[Episode], start: datetime, end: datetime
+) -> tuple[RepeatedMechanism, ...]:
+    explained = [episode for episode in episodes if episode.mechanism not in ("slow", "errors")]
+    return tuple(
+        RepeatedMechanism(
+            mechanism=mechanism,
+            incidents=tuple(one.incident.id for one in found),
+            causes=tuple(dict.fromkeys(filter(None, (one.incident.cause for one in found)))),
+        )
+        for mechanism, found in _repeats(explained, start, end, lambda one: one.mechanism)
+    )
+
+
+def _repeats[K: str](
+    episodes: Sequence[Episode], start: datetime, end: datetime, key: Callable[[Episode], K | None]
+) -> list[tuple[K, list[Episode]]]:
+    """Group incidents by what was seen in the period and also before. The commonest is first."""
+    since = min(start, end - REPEATS_WITHIN)
+    alike: defaultdict[K, list[Episode]] = defaultdict(list)
+    lately = set()
+    for episode in reversed(episodes):
+        if (shared := key(episode)) and (ended := episode.incident.resolved_at) and ended > since:
+            alike[shared].append(episode)
+            if ended > start:
+                lately.add(shared)
+    commonest = sorted(lately, key=lambda shared: (-len(alike[shared]), shared))
+    return [(shared, alike[shared]) for shared in commonest if len(alike[shared]) > 1]
+
+
+def _lessons(episodes: Sequence[Episode], start: datetime, end: datetime) -> tuple[Lesson, ...]:
+    """Return the lessons written in the period, whenever their incidents were."""
+    return tuple(
+        Lesson(incident=one.incident.id, text=one.lesson)
+        for one in reversed(episodes)
+        if one.lesson and start < (one.lesson_at or one.incident.resolved_at or start) <= end
     )
 
 

@@ -1,30 +1,52 @@
 """The draft of an incident's postmortem, made from the graph.
 
 It is blameless: it names who responded and who approved, never who made a change or was refused.
+What people said is only ever quoted, with its author, and is read afresh each time.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import cached_property
+from typing import NamedTuple
 
+from bot.cards.card import Block, Button, Buttons, Card, Line, linked, section
 from bot.cards.postmortem import PostmortemDraft, PostmortemSection
+from bot.history.impact import impact_headline, impact_lines, stored_impact
 from bot.history.memories import fixes_that_held, fixes_that_worked
+from bot.history.talk import Topic, is_small_talk, topic_of, without_blame
+from bot.history.todos import proposed_todos, split_todos
 from bot.tenant import Tenant
 from bot.views.incident import SuspectView, cleared_changes, suspect_views
+from bot.views.metric import MetricChart, metric_chart
 from bot.views.phrases import MECHANISM_WORDS, change_in_full, change_words, mechanism_label
 from graph.queries import incidents, postmortems
+from graph.queries.remarks import remarks_of
 from graph.records.base import digest
 from graph.records.catalogue import Catalogue
+from graph.records.impact import Impact
 from graph.records.incidents import Event, IncidentState
-from graph.records.memory import FollowUp, Postmortem
+from graph.records.memory import FollowUp, Postmortem, Todo
+from graph.records.remarks import Remark
 from graph.records.signals import Change, distinct, tally
 from graph.records.time import format_duration
 from graph.records.work import STAND_DOWN
-from graph.text import count, format_list
+from graph.text import count, format_list, shorten
 
 SUMMARY, CAUSE, TIMELINE = "Summary", "Cause", "Timeline (UTC)"
-_LEFT_OUT = ("refused", "told", STAND_DOWN, "follow_up", "lesson", "issue", "reminder")
+MOST_READ = 5000
+MOST_QUOTED = 12
+"""Under one heading. The timeline takes more."""
+MOST_IN_TIMELINE = 60
+LONGEST_QUOTE = 500
+MOST_WITH_BUTTONS = 5
+_LEFT_OUT = (
+    *("refused", "told", STAND_DOWN, "follow_up", "lesson", "issue", "reminder", "recheck"),
+    "dependency",
+)
+_TYPED = ("note", "update")
+_RESPONSES = ("ack", "lead", "role", "hint", "ruled_out", "severity", "title", "recheck", *_TYPED)
 _OUTCOMES = {
     "recovered": "telemetry showed recovery",
     "not_recovered": "it did not help",
@@ -37,6 +59,20 @@ _OUTCOMES = {
 }
 
 
+class Quote(NamedTuple):
+    """Something that a person wrote: a message, a note or a status update."""
+
+    at: datetime
+    author: str
+    text: str
+    url: str | None
+    topic: Topic | None
+
+    @property
+    def line(self) -> Line:
+        return linked(self.author, self.url), f": “{shorten(self.text, LONGEST_QUOTE)}”"
+
+
 @dataclass(frozen=True)
 class PostmortemFacts:
     """All that a postmortem is drafted from."""
@@ -46,6 +82,35 @@ class PostmortemFacts:
     events: Sequence[Event]
     postmortem: Postmortem
     follow_ups: Sequence[FollowUp]
+    impact: Impact = field(default_factory=Impact)
+    remarks: Sequence[Remark] = ()
+    todos: Sequence[Todo] = ()
+
+    @cached_property
+    def quotes(self) -> list[Quote]:
+        """What people wrote, oldest first, without to-dos, small talk and reproaches."""
+        said = [
+            (r.at, r.author + " (guest)" * r.guest, split_todos(r.text)[0], r.url)
+            for r in self.remarks
+        ]
+        said += [
+            (e.at, e.by, e.text.partition(f"{e.by}: ")[2], None)
+            for e in self.events
+            if e.kind in _TYPED and e.by
+        ]
+        names = {r.author for r in self.remarks} | {p.label for p in self.catalogue.people.values()}
+        return [
+            Quote(at, author, " ".join(kept.split()), url, topic_of(text))
+            for at, author, text, url in sorted(said, key=lambda one: one[0])
+            if not is_small_talk(text) and (kept := without_blame(text, names))
+        ]
+
+    @property
+    def chart(self) -> MetricChart | None:
+        """The chart of the confirmed cause's most telling metric."""
+        if not self.cause or not (ranking := self.state.investigation):
+            return None
+        return metric_chart(self.state.suspects[self.cause.rank - 1], ranking.diagnosis.onset)
 
     @property
     def suspects(self) -> tuple[SuspectView, ...]:
@@ -65,50 +130,66 @@ class PostmortemFacts:
         return next((change for change in blamed if change.id in undone), None)
 
 
-async def postmortem_facts(tenant: Tenant, state: IncidentState) -> PostmortemFacts:
+async def postmortem_facts(
+    tenant: Tenant, state: IncidentState, *, channel: str = "", guest: bool = False
+) -> PostmortemFacts:
+    """Gather the facts. What was said in a private channel comes only for that `channel`."""
+    said = await remarks_of(tenant.store, state.id, channel=channel, guest=guest, most=MOST_READ)
     return PostmortemFacts(
         state,
         await tenant.catalogue(),
         await incidents.timeline(tenant.store, state.id),
         await postmortems.postmortem(tenant.store, state.id),
         await postmortems.follow_ups(tenant.store, state.id),
+        await stored_impact(tenant, state),
+        said,
+        await proposed_todos(tenant, state.id, said),
     )
 
 
 def draft_postmortem(facts: PostmortemFacts) -> PostmortemDraft:
     incident, written, plain = facts.state.incident, facts.postmortem, summary(facts)
     prose = written.prose if written.prose and written.prose_of == digest(plain) else plain
-    follow_ups = [follow_up_line(each, facts.catalogue) for each in facts.follow_ups]
+    follow_ups: list[str | Line] = [follow_up_line(f, facts.catalogue) for f in facts.follow_ups]
+    follow_ups += [("Proposed: ", *todo_line(todo, facts.catalogue)) for todo in facts.todos]
+    impact = [*impact_lines(facts.impact), *_quoted(facts, "impact"), *_reach(facts)]
+    chapters = (
+        PostmortemSection(SUMMARY, [prose], listed=False),
+        PostmortemSection("Impact", impact),
+        PostmortemSection(CAUSE, [*_cause(facts), *_quoted(facts, "cause")], chart=facts.chart),
+        PostmortemSection("What was tried", _tried(facts) or ["No fix was recorded."]),
+        PostmortemSection("Ruled out", list(_ruled_out(facts))),
+        PostmortemSection("Times", list(_times(facts))),
+        PostmortemSection("People", list(_people(facts))),
+        PostmortemSection("Lesson", [written.lesson or "None yet."], listed=False),
+        PostmortemSection("Follow-ups", follow_ups or ["None yet."], listed=bool(follow_ups)),
+        PostmortemSection(TIMELINE, list(_timeline(facts))),
+    )
     return PostmortemDraft(
         f"Postmortem: {incident.id} · SEV{incident.severity} · {incident.title}",
-        (
-            PostmortemSection(SUMMARY, [prose], listed=False),
-            PostmortemSection("Impact", list(_impact(facts))),
-            PostmortemSection(CAUSE, list(_cause(facts))),
-            PostmortemSection("Ruled out", list(_ruled_out(facts)) or ["Nothing was ruled out."]),
-            PostmortemSection("What was tried", list(_tried(facts)) or ["The bot ran no fix."]),
-            PostmortemSection("Times", list(_times(facts))),
-            PostmortemSection(TIMELINE, list(_timeline(facts))),
-            PostmortemSection("Lesson", [written.lesson or "None yet."], listed=False),
-            PostmortemSection("Follow-ups", follow_ups or ["None yet."], listed=bool(follow_ups)),
-        ),
+        [chapter for chapter in chapters if chapter.lines],
     )
 
 
 def summary(facts: PostmortemFacts) -> str:
+    """Sum it up. It quotes no message, since a model's rewording of it is stored."""
     incident = facts.state.incident
     said = [f"On {incident.opened_at:%Y-%m-%d at %H:%M} UTC: {incident.title.rstrip('.')}."]
+    said += filter(None, [impact_headline(facts.impact)])
     if incident.cause:
         after = f", after {change_words(facts.change)}" if facts.change else ""
         said.append(f"The confirmed cause was {incident.cause}{after}.")
-    if facts.cause and facts.cause.likely_mechanism:
-        said.append(f"The evidence pointed to {MECHANISM_WORDS[facts.cause.likely_mechanism]}.")
+    mechanism = facts.cause.likely_mechanism if facts.cause else None
+    if mechanism and not (facts.change and mechanism == "bad_change"):
+        said.append(f"The evidence pointed to {MECHANISM_WORDS[mechanism]}.")
     if incident.cause_note:
         said.append(f"What happened: {incident.cause_note.rstrip('.')}.")
     elif not incident.cause:
         said.append("The cause is unconfirmed.")
     if fixes := [fix.summary for fix in fixes_that_worked(facts.state)]:
         said.append(f"The fix that worked: {format_list(fixes)}.")
+    elif incident.mitigation:
+        said.append(f"{incident.mitigated_by} reported it mitigated: “{incident.mitigation}”.")
     if incident.resolved_at:
         lasted = format_duration(incident.resolved_at - incident.opened_at)
         said.append(f"It was resolved after {lasted}.")
@@ -117,10 +198,35 @@ def summary(facts: PostmortemFacts) -> str:
     return " ".join(said)
 
 
-def follow_up_line(follow_up: FollowUp, catalogue: Catalogue) -> str:
-    owner = catalogue.name_of(follow_up.owner) if follow_up.owner else "no owner"
+def follow_up_line(follow_up: FollowUp, catalogue: Catalogue, today: date | None = None) -> str:
+    """Word a follow-up. Given `today`, it says whether it is overdue."""
     status = "done" if follow_up.closed_at else "open"
-    return f"{follow_up.id}: {follow_up.text} ({owner}, {status})"
+    status = "overdue" if today and follow_up.is_overdue(today) else status
+    return f"{follow_up.id}: {follow_up.text} ({_terms(follow_up, catalogue)}, {status})"
+
+
+def todo_line(todo: Todo, catalogue: Catalogue) -> Line:
+    said_by = linked(todo.remark.author + " (guest)" * todo.remark.guest, todo.remark.url)
+    return f"{todo.text} ({_terms(todo, catalogue)}), from ", said_by
+
+
+def todo_card(tenant: Tenant, incident: str, todos: Sequence[Todo], catalogue: Catalogue) -> Card:
+    """Offer proposed follow-ups for accepting or dropping. The rest move up as those go."""
+    blocks: list[Block] = []
+    for todo in todos[:MOST_WITH_BUTTONS]:
+        name, brief = f"{incident}.{todo.key}", shorten(todo.text, 30)
+        accept = Button(f"Accept: {brief}", "todo-accept", name, "primary")
+        blocks += [
+            section((*todo_line(todo, catalogue), f" · {name}")),
+            Buttons((accept, Button(f"Drop: {brief}", "todo-drop", name))),
+        ]
+    notes = [f"/{tenant.settings.command} followup {incident} accept all"]
+    if later := todos[MOST_WITH_BUTTONS:]:
+        notes.insert(0, f"{len(later):,} more will follow as these are decided")
+    if any(todo.remark.private for todo in todos):
+        notes.append("an accepted follow-up can be read outside this private channel")
+    blocks.append(section(" · ".join(notes), small=True))
+    return Card(tuple(blocks), f"Proposed follow-ups of {incident}")
 
 
 def describe_event(event: Event, catalogue: Catalogue) -> str:
@@ -135,28 +241,42 @@ def correction_hint(tenant: Tenant, incident: str) -> str:
     slash = f"/{tenant.settings.command}"
     return (
         f"{slash} cause {incident} SERVICE: WHAT HAPPENED · {slash} lesson {incident} ONE LINE · "
-        f"{slash} followup {incident} add WHAT @WHO · export: firstcause postmortem {incident}"
+        f"{slash} followup {incident} add WHAT @WHO by WHEN · "
+        f"export: firstcause postmortem {incident}"
     )
 
 
-def _impact(facts: PostmortemFacts) -> Iterator[str]:
+def _terms(item: FollowUp | Todo, catalogue: Catalogue) -> str:
+    owner = catalogue.name_of(item.owner) if item.owner else "no owner"
+    return owner + (f", due {item.due:%a %Y-%m-%d}" if item.due else "")
+
+
+def _quoted(facts: PostmortemFacts, topic: Topic) -> list[Line]:
+    return [(*quote.line, f" ({_clock(quote.at, facts)})") for quote in _about(facts, topic)]
+
+
+def _about(facts: PostmortemFacts, topic: Topic) -> list[Quote]:
+    """Return the quotes on a topic. Of too many, it keeps the last, which know the most."""
+    return [quote for quote in facts.quotes if quote.topic == topic][-MOST_QUOTED:]
+
+
+def _clock(at: datetime, facts: PostmortemFacts) -> str:
+    same_day = at.date() == facts.state.incident.opened_at.date()
+    return f"{at:%H:%M:%S}" if same_day else f"{at:%Y-%m-%d %H:%M:%S}"
+
+
+def _reach(facts: PostmortemFacts) -> Iterator[str]:
     state, catalogue = facts.state, facts.catalogue
-    if services := state.services:
-        teams = sorted(filter(None, {catalogue.team_of(service) for service in services}))
-        owned = f"; {count(len(teams), 'team')}: {format_list(teams, 10)}" if teams else ""
-        yield f"{count(len(services), 'service')}: {format_list(services, 10)}{owned}"
-    known = filter(None, map(catalogue.services.get, services))
-    if facing := [service.name for service in known if service.user_facing]:
-        yield f"Facing users: {format_list(facing)}"
     fired = [alert for alert in distinct(state.alerts) if alert.source != "person"]
-    names = Counter(alert.name for alert in fired).most_common()
-    alerts = count(tally(fired), "alert")
-    if state.sampled:
-        yield f"{alerts}, among them {', '.join(name for name, _ in names[:5])}"
-    elif fired:
-        yield f"{alerts}: {format_list([f'{name} ({times})' for name, times in names])}"
+    names = [name for name, _ in Counter(alert.name for alert in fired).most_common()]
+    services = format_list(state.services, 10)
+    teams = sorted(filter(None, {catalogue.team_of(service) for service in state.services}))
+    owned = f" ({'teams' if teams[1:] else 'team'} {format_list(teams, 10)})" if teams else ""
+    if fired:
+        where = f" on {services}{owned}" if services else ""
+        yield f"{count(tally(fired), 'alert')} fired{where}: {format_list(names)}."
     else:
-        yield "No alert fired."
+        yield "No alert fired." + (f" It was reported on {services}{owned}." if services else "")
 
 
 def _cause(facts: PostmortemFacts) -> Iterator[str]:
@@ -196,7 +316,11 @@ def _ruled_out(facts: PostmortemFacts) -> Iterator[str]:
         settled = (state.incident.cause, *state.incident.ruled_out)
         # With no cause found, normal metrics clear nobody: the fault may be one that they miss.
         cleared = diagnosis.cleared if diagnosis.verdict == "cause_found" else ()
-        yield from (f"{c.service}: {c.why}" for c in cleared if c.service not in settled)
+        by_reason = defaultdict(list)
+        for each in (each for each in cleared if each.service not in settled):
+            by_reason[each.why].append(each.service)
+        for why, names in by_reason.items():
+            yield f"{'each of ' * bool(names[1:])}{format_list(names, 10)}: {why}"
         for one in cleared_changes(diagnosis, facts.catalogue)[:5]:
             # Whoever confirmed its service may know better than the ranker did.
             if one.target != state.incident.cause or facts.change:
@@ -206,18 +330,37 @@ def _ruled_out(facts: PostmortemFacts) -> Iterator[str]:
                 yield f"{change_words(change)}: on no known path to the alerts"
 
 
-def _tried(facts: PostmortemFacts) -> Iterator[str]:
-    held = fixes_that_held(facts.state)
+def _tried(facts: PostmortemFacts) -> list[Line]:
+    """List the bot's fixes among those that people reported, in the order of time."""
+    incident, name_of = facts.state.incident, facts.catalogue.name_of
+    held, worked = fixes_that_held(facts.state), fixes_that_worked(facts.state)
+    tried = [(quote.at, quote.line) for quote in _about(facts, "tried")]
     for fix in facts.state.proposals:
-        who = facts.catalogue.name_of(fix.decided_by or "")
+        who = name_of(fix.decided_by or "")
         if fix.state == "rejected":
-            yield f"{fix.summary}: rejected by {who}, and never run"
+            said = f"rejected by {who}, and never run"
         elif fix.state in _OUTCOMES:
-            back = ", but alerts came back" if fix.state == "recovered" and fix not in held else ""
-            outcome = _OUTCOMES[fix.state] + back
-            yield f"{fix.summary}: approved by {who} for team {fix.team}; {outcome}"
+            said = f"approved by {who} for team {fix.team}; {_OUTCOMES[fix.state]}"
+            if fix in worked:
+                said += ". This is what worked"
+            elif fix.state == "recovered":
+                said += ", but " + ("it was not the cure" if fix in held else "alerts came back")
         elif fix.state == "expired":
-            yield f"{fix.summary}: proposed, and expired without a decision"
+            said = "proposed, and expired without a decision"
+        else:
+            continue
+        tried.append(
+            (
+                fix.decided_at or fix.created_at,
+                (f"{fix.summary[:1].upper()}{fix.summary[1:]}: {said}.",),
+            )
+        )
+    if incident.mitigated_at:
+        how = f": “{incident.mitigation}”" if incident.mitigation else "."
+        tried.append(
+            (incident.mitigated_at, (f"{incident.mitigated_by} reported it mitigated{how}",))
+        )
+    return [(f"{_clock(at, facts)} ", *line) for at, line in sorted(tried, key=lambda t: t[0])]
 
 
 def _times(facts: PostmortemFacts) -> Iterator[str]:
@@ -228,6 +371,9 @@ def _times(facts: PostmortemFacts) -> Iterator[str]:
         signs.append((state.investigation.diagnosis.onset, "the first symptom"))
     if facts.cause and facts.cause.since:
         signs.append((facts.cause.since, "the first symptom"))
+    signs += [
+        (edge.first, "the first failed requests") for edge in facts.impact.edges if edge.first
+    ]
     if facts.change:
         signs.append((facts.change.at, "the change"))
     began, sign = min(signs, default=(opened, "it opened"))
@@ -236,22 +382,69 @@ def _times(facts: PostmortemFacts) -> Iterator[str]:
     def since_opening(at: datetime | None, missing: str) -> str:
         return f"{format_duration(max(at, opened) - opened)} after it opened" if at else missing
 
-    yield f"To acknowledge: {since_opening(incident.acknowledged_at, 'nobody did')}"
-    fixed = held[-1].applied_at if held else None
-    yield f"To fix: {since_opening(fixed, 'no fix by the bot is known to have worked')}"
+    if first := min(_responses(facts), default=None):
+        yield f"To acknowledge: {since_opening(first[0], '')}, by {first[1]}"
+    else:
+        yield "To acknowledge: no response is on record"
+    stops = [(fix.applied_at, "when the fix was applied") for fix in held[-1:] if fix.applied_at]
+    if incident.mitigated_at:
+        stops.append((incident.mitigated_at, f"as {incident.mitigated_by} reported"))
     ends = [alert.ended_at for alert in state.alerts if alert.ended_at]
-    quiet = max(ends) if ends and all(a.source == "person" for a in state.firing) else None
-    recovered = held[-1].ended_at if held else quiet
-    by = "" if held or not quiet else ", when the last alert resolved"
-    yield f"To recover: {since_opening(recovered, 'not measured')}{by}"
+    if ends and all(alert.source == "person" for alert in state.firing) and not stops:
+        stops.append((max(ends), "going by when the last alert resolved"))
+    if stop := min(stops, default=None):
+        yield f"To mitigate: {since_opening(stop[0], '')}, {stop[1]}"
+    else:
+        yield "To mitigate: not recorded"
+    yield f"To resolve: {since_opening(incident.resolved_at, 'it is still open')}"
 
 
-def _timeline(facts: PostmortemFacts) -> Iterator[str]:
-    moments = [
-        (e.at, describe_event(e, facts.catalogue)) for e in facts.events if e.kind not in _LEFT_OUT
+def _responses(facts: PostmortemFacts) -> list[tuple[datetime, str]]:
+    """Return when anyone did or said anything about the incident, with their name."""
+    incident, name_of = facts.state.incident, facts.catalogue.name_of
+    acts = [
+        (incident.acknowledged_at, incident.acknowledged_by),
+        (incident.opened_at, incident.opened_by),
+        (incident.resolved_at, incident.resolved_by),
+        *((fix.decided_at, name_of(fix.decided_by or "")) for fix in facts.state.proposals),
+        *((event.at, event.by) for event in facts.events if event.kind in _RESPONSES),
+        *((remark.at, remark.author) for remark in facts.remarks if not remark.guest),
+    ]
+    until = incident.resolved_at
+    return [(at, who) for at, who in acts if at and who and not (until and at > until)]
+
+
+def _people(facts: PostmortemFacts) -> Iterator[str]:
+    incident = facts.state.incident
+    held = [("lead", incident.lead)] if incident.lead else []
+    held += [(role.name, role.holder) for role in incident.roles]
+    yield from (f"{role.capitalize()}: {holder}" for role, holder in held)
+    everyone = dict.fromkeys([*(who for _, who in sorted(_responses(facts))), *incident.on_it])
+    if others := [name for name in everyone if all(name != holder for _, holder in held)]:
+        yield f"{'Also responded' if held else 'Responded'}: {format_list(others, 15)}"
+
+
+def _timeline(facts: PostmortemFacts) -> Iterator[str | Line]:
+    moments: list[tuple[datetime, Line]] = [
+        (event.at, (describe_event(event, facts.catalogue),)) for event in _milestones(facts.events)
     ]
     if change := facts.change:
-        moments.append((change.at, change_in_full(change)))
-    day = facts.state.incident.opened_at.date()
-    for at, text in sorted(moments, key=lambda moment: moment[0]):
-        yield f"{'' if at.date() == day else f'{at:%Y-%m-%d} '}{at:%H:%M:%S} {text}"
+        moments.append((change.at, (f"{change_in_full(change)}.",)))
+    by_worth = sorted(facts.quotes, key=lambda q: (not q.topic, "?" in q.text, -len(q.text)))
+    moments += [(quote.at, quote.line) for quote in by_worth[:MOST_IN_TIMELINE]]
+    for at, line in sorted(moments, key=lambda moment: moment[0]):
+        yield (f"{_clock(at, facts)} ", *line)
+    if left_out := by_worth[MOST_IN_TIMELINE:]:
+        yield f"{count(len(left_out), 'more message is', 'more messages are')} left out."
+
+
+def _milestones(events: Sequence[Event]) -> Iterator[Event]:
+    """Leave out the bot's housekeeping, and rankings that keep the same first suspect."""
+    suspected = None
+    for event in events:
+        if event.kind == "ranked":
+            suspected, before = event.line.partition(": ")[0], suspected
+            if suspected == before:
+                continue
+        if event.kind not in (*_LEFT_OUT, *_TYPED):
+            yield event

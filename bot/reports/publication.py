@@ -1,17 +1,22 @@
 """A postmortem's publication: reworded by the model, posted in chat, and filed on GitHub."""
 
 import asyncio
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from uuid import uuid4
 
 import httpx
 import structlog
 
 from bot.assistant.prose import write_prose
+from bot.cards.card import Card, Picture, say
+from bot.cards.picture.evidence import draw
 from bot.cards.postmortem import PostmortemDraft, markdown, postmortem_cards
 from bot.cards.wire import to_text
+from bot.history.impact import measure_impact
 from bot.history.memories import remember
 from bot.reports.postmortem import (
     CAUSE,
@@ -21,14 +26,15 @@ from bot.reports.postmortem import (
     draft_postmortem,
     postmortem_facts,
     summary,
+    todo_card,
 )
 from bot.settings import IssueSettings
 from bot.tenant import Tenant
 from bot.tools.context import ToolContext
 from graph.queries import chat, incidents, postmortems, tasks
 from graph.records.base import BadInput, digest
-from graph.records.incidents import Event, IncidentState
-from graph.records.work import Message, Transition
+from graph.records.incidents import Event
+from graph.records.work import CardPlacement, Message, Transition
 from integrations.credentials import secret_from
 from integrations.embeddings import Embedder
 from integrations.github import GitHub, Issue, Issues, is_refusal
@@ -38,8 +44,10 @@ OUTCOME_POLL_INTERVAL = timedelta(minutes=1)
 PROSE_SECONDS = 30
 INSTRUCTION = (
     "Reword this summary of an incident as the opening paragraph of a blameless postmortem, in at "
-    "most four plain sentences. Add no fact, and keep what is unconfirmed unconfirmed."
+    "most four plain sentences. Keep every figure as it is, add no fact, "
+    "and keep what is unconfirmed unconfirmed."
 )
+_FIGURE = re.compile(r"\d+(?:[,.]\d+)*%?")
 FILING_DELAY = timedelta(minutes=5)
 """How long a request that got no answer may still take effect."""
 RETRY_REFUSED = timedelta(hours=1)
@@ -47,6 +55,8 @@ CLOCK_SKEW = timedelta(days=1)
 ISSUE_FOOTER = (
     "\n---\nFirstcause rewrites this text when the postmortem changes. Comments are kept.\n"
 )
+
+REMOVED = say("This part of the postmortem is no longer needed.")
 
 log = structlog.get_logger()
 
@@ -62,9 +72,10 @@ async def write_postmortem(
     state = await incidents.load_state(store, incident)
     if not state or state.incident.status != "resolved":
         return None
+    await remember(store, embedder, state, (await postmortems.postmortem(store, incident)).lesson)
+    await measure_impact(context, context.telemetry, state)
     facts = await postmortem_facts(context, state)
-    await remember(store, embedder, state, facts.postmortem.lesson)
-    if not (_attended(state) or facts.postmortem.lesson or facts.follow_ups):
+    if not _attended(facts):
         return None
     if (due := state.incident.cause_due) and context.clock() < due:
         return due
@@ -73,6 +84,8 @@ async def write_postmortem(
         prose = None
         with suppress(TimeoutError):
             prose = await asyncio.wait_for(write_prose(context, INSTRUCTION, plain), PROSE_SECONDS)
+        if prose and not set(_FIGURE.findall(prose)) <= set(_FIGURE.findall(plain)):
+            prose = None
         values = {"prose": prose and prose.replace("`", ""), "prose_of": digest(plain)}
         await postmortems.update(store, incident, values)
         facts = replace(facts, postmortem=facts.postmortem.model_copy(update=values))
@@ -161,39 +174,88 @@ async def _tell(tenant: Tenant, incident: str, what: str, text: str) -> None:
     await incidents.update(tenant.store, incident, {}, [event], status=None)
 
 
-def _attended(state: IncidentState) -> bool:
+async def cause_picture(tenant: Tenant, facts: PostmortemFacts) -> Picture | None:
+    """Draw the path to the confirmed cause with its chart, if it has one."""
+    state, ranking = facts.state, facts.state.investigation
+    if not (tenant.settings.incidents.pictures and facts.chart and facts.cause and ranking):
+        return None
+    alone = ranking.diagnosis.model_copy(
+        update={"suspects": (state.suspects[facts.cause.rank - 1],)}
+    )
+    ranking = ranking.model_copy(update={"diagnosis": alone})
+    confirmed = state.model_copy(update={"investigation": ranking})
+    return await asyncio.to_thread(draw, confirmed, facts.catalogue)
+
+
+def _attended(facts: PostmortemFacts) -> bool:
     """Return whether anyone looked at the incident. If not, it is not worth a postmortem."""
-    incident = state.incident
+    incident, written = facts.state.incident, facts.postmortem
     people = (incident.resolved_by, incident.acknowledged_by, incident.lead, incident.opened_by)
-    return any((*people, incident.cause, incident.cause_note))
+    added = (incident.cause, incident.cause_note, written.lesson, facts.follow_ups, facts.remarks)
+    return any((*people, *added, written.posted_slots))
 
 
 async def _post(tenant: Tenant, platforms: Collection[str], facts: PostmortemFacts) -> None:
-    """Post all of it once for each resolution, and for a corrected cause only what changed."""
-    incident, written, whole = facts.state.incident, facts.postmortem, draft_postmortem(facts)
+    """Post it once for each resolution, and from then on edit it. A corrected cause is news."""
+    incident, written = facts.state.incident, facts.postmortem
     if not incident.resolved_at:
         return
-    cause = digest(incident.cause, incident.cause_note)
-    if written.posted_for != incident.resolved_at:
-        cards = postmortem_cards(whole, correction_hint(tenant, incident.id))
-    elif written.posted_cause != cause:
-        changed = [whole.chapter(SUMMARY), whole.chapter(CAUSE)]
-        cards = postmortem_cards(
-            PostmortemDraft(f"The postmortem of {incident.id} is revised", changed)
-        )
-    else:
+    cause, posted = digest(incident.cause, incident.cause_note), written.posted_for
+    placements = await chat.placements(tenant.store, incident.id)
+    picture, messages = await cause_picture(tenant, facts), []
+    public = _pages(tenant, facts, picture)
+    for placement in (one for name, one in placements.items() if name in platforms):
+        # One that was posted without slots cannot be edited.
+        if posted != incident.resolved_at or written.posted_slots:
+            local = await postmortem_facts(tenant, facts.state, channel=placement.channel or "")
+            pages = _pages(tenant, local, picture)
+            slots = [f"{placement.platform}:{slot}" for slot in pages]
+            old = [s for s in written.posted_slots if s.startswith(f"{placement.platform}:")]
+            messages += [
+                _message(placement, card, slot, public.get(slot.partition(":")[2], REMOVED))
+                for slot, card in zip(slots, pages.values(), strict=True)
+            ]
+            messages += [_message(placement, REMOVED, slot) for slot in old if slot not in slots]
+    kept = [one for one in messages if one.card != to_text(REMOVED)]
+    shown = digest(cause, incident.resolved_at, [(one.card, one.public_card) for one in kept])
+    if shown == written.posted_shown:
         return
-    messages = [
-        Message(
-            key=f"postmortem:{digest(incident.id, cause, tenant.clock())}:{platform}:{number}",
-            platform=platform,
-            lane=incident.id,
-            to="reply" if placement.dedicated else "thread",
-            address=placement.channel or "",
-            card=to_text(card),
-        )
-        for platform, placement in (await chat.placements(tenant.store, incident.id)).items()
-        if platform in platforms
-        for number, card in enumerate(cards)
-    ]
-    await postmortems.post(tenant.store, incident.id, incident.resolved_at, cause, messages)
+    if posted == incident.resolved_at and written.posted_cause != cause:
+        # This message is never edited, so it quotes nobody.
+        whole = draft_postmortem(replace(facts, remarks=()))
+        changed = [whole.chapter(SUMMARY), whole.chapter(CAUSE)]
+        revised = PostmortemDraft(f"The postmortem of {incident.id} is revised", changed)
+        messages += [
+            _message(placement, card)
+            for name, placement in placements.items()
+            if name in platforms
+            for card in postmortem_cards(revised)
+        ]
+    values = {"posted_cause": cause, "posted_shown": shown, "posted_slots": [m.slot for m in kept]}
+    await postmortems.post(tenant.store, written, incident.resolved_at, values, messages)
+
+
+def _pages(tenant: Tenant, facts: PostmortemFacts, picture: Picture | None) -> dict[str, Card]:
+    """Return the postmortem's messages, each by its slot."""
+    incident = facts.state.incident
+    hint, resolution = correction_hint(tenant, incident.id), digest(incident.resolved_at)
+    cards = postmortem_cards(draft_postmortem(facts), hint, picture)
+    pages = {f"{resolution}:{number}": card for number, card in enumerate(cards)}
+    if facts.todos:
+        pages[f"{resolution}:todos"] = todo_card(tenant, incident.id, facts.todos, facts.catalogue)
+    return pages
+
+
+def _message(
+    placement: CardPlacement, card: Card, slot: str | None = None, public: Card | None = None
+) -> Message:
+    return Message(
+        key=f"postmortem:{uuid4().hex}",
+        platform=placement.platform,
+        lane=placement.incident,
+        to="reply" if placement.dedicated else "thread",
+        address=placement.channel or "",
+        slot=slot,
+        card=to_text(card),
+        public_card=to_text(public) if public and public != card else None,
+    )

@@ -6,7 +6,15 @@ from typing import Any
 
 from graph.queries.tasks import ENQUEUE, FOLLOW, follow_parameters, task_parameters
 from graph.records.incidents import Event, Incident
-from graph.records.work import CardPlacement, Message, PageBurst, Task, TaskKind, Transition
+from graph.records.work import (
+    CardPlacement,
+    FilledSlot,
+    Message,
+    PageBurst,
+    Task,
+    TaskKind,
+    Transition,
+)
 from graph.store.connection import Store
 from graph.store.properties import decode, encode_fields
 
@@ -151,6 +159,26 @@ async def mark_tried(store: Store, message: Message, now: datetime) -> None:
 
 async def mark_sent(store: Store, message: Message) -> None:
     await store.write("MATCH (x:Message {key: $key}) DELETE x", key=message.key)
+
+
+async def filled_slot(store: Store, message: Message) -> FilledSlot | None:
+    found = await store.records(
+        FilledSlot,
+        "MATCH (:Incident {id: $id})-[:POSTED]->(s:Slot {slot: $slot}) RETURN properties(s)",
+        id=message.lane,
+        slot=message.slot,
+    )
+    return found[0] if found else None
+
+
+async def fill_slot(store: Store, incident: str, filled: FilledSlot) -> None:
+    await store.write(
+        """MATCH (i:Incident {id: $id}) MERGE (i)-[:POSTED]->(s:Slot {slot: $slot})
+           SET s += $filled""",
+        id=incident,
+        slot=filled.slot,
+        filled=filled,
+    )
 
 
 async def page_burst(store: Store, platform: str, account: str) -> PageBurst | None:

@@ -38,8 +38,10 @@ async def episodes(store: Store, start: datetime, end: datetime) -> list[Episode
            OPTIONAL MATCH (i)-[:HAS]->(a:Alert) WITH i, collect(DISTINCT a.service) AS services
            OPTIONAL MATCH (i)-[:HAS]->(p:Proposal)
            WHERE p.decided_at IS NOT NULL AND p.state <> 'rejected'
-           WITH i, services, collect(properties(p)) AS fixes ORDER BY i.number
-           RETURN collect([properties(i), services, fixes])""",
+           WITH i, services, collect(properties(p)) AS fixes
+           OPTIONAL MATCH (i)-[:HAS]->(m:Memory) OPTIONAL MATCH (i)-[:HAS]->(w:Postmortem)
+           WITH i, services, fixes, m.mechanism AS mechanism, w ORDER BY i.number
+           RETURN collect([properties(i), services, fixes, mechanism, w.lesson, w.lesson_at])""",
         start=start,
         end=end,
     )
@@ -48,8 +50,11 @@ async def episodes(store: Store, start: datetime, end: datetime) -> list[Episode
             incident=decode(Incident, incident),
             services=services,
             fixes=tuple(decode(Proposal, p) for p in sorted(fixes, key=lambda p: p["decided_at"])),
+            mechanism=mechanism,
+            lesson=lesson,
+            lesson_at=instant(lesson_at) if lesson_at else None,
         )
-        for incident, services, fixes in rows
+        for incident, services, fixes, mechanism, lesson, lesson_at in rows
     ]
 
 

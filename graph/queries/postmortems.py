@@ -5,6 +5,7 @@ from datetime import datetime
 
 from graph.queries.chat import POST, post_parameters
 from graph.queries.tasks import FOLLOW, transition_parameters
+from graph.records.impact import TrafficLog
 from graph.records.incidents import Event
 from graph.records.memory import FollowUp, Postmortem, UnfinishedPostmortem
 from graph.records.work import Message, Transition
@@ -12,6 +13,8 @@ from graph.store.connection import Store
 from graph.store.properties import decode, encode_fields
 
 _POSTMORTEM = "MATCH (i:Incident {id: $id}) MERGE (i)-[:HAS]->(p:Postmortem {incident: $id})"
+_DECIDE = """WITH i, p, coalesce(p.decided_todos, []) AS decided
+    WHERE none(key IN $todos WHERE key IN decided) SET p.decided_todos = decided + $todos"""
 
 
 async def open_follow_ups(store: Store, most: int = 1000) -> list[FollowUp]:
@@ -59,27 +62,48 @@ async def update(store: Store, incident: str, values: Mapping[str, object]) -> N
     )
 
 
+async def traffic(store: Store, incident: str) -> TrafficLog:
+    rows = await store.read(
+        "MATCH (:Incident {id: $id})-[:SERVED]->(t:Traffic) RETURN properties(t)", id=incident
+    )
+    return decode(TrafficLog, rows[0][0]) if rows else TrafficLog()
+
+
+async def save_traffic(store: Store, incident: str, log: TrafficLog) -> None:
+    await store.write(
+        "MATCH (i:Incident {id: $id}) MERGE (i)-[:SERVED]->(t:Traffic) SET t += $log",
+        id=incident,
+        log=log,
+    )
+
+
 async def set_lesson(store: Store, incident: str, lesson: str, event: Event) -> None:
     await store.write(
-        f"{_POSTMORTEM} SET p.lesson = $lesson {FOLLOW}",
+        f"{_POSTMORTEM} SET p.lesson = $lesson, p.lesson_at = $now {FOLLOW}",
         id=incident,
         lesson=lesson,
+        now=event.at,
         **transition_parameters(store, incident, event, Transition.POSTMORTEM_DUE),
     )
 
 
 async def post(
-    store: Store, incident: str, resolved_at: datetime, cause: str, messages: Sequence[Message]
+    store: Store,
+    seen: Postmortem,
+    resolved_at: datetime,
+    values: Mapping[str, object],
+    messages: Sequence[Message],
 ) -> None:
-    """Put the postmortem in the outbox, once for this resolution and cause."""
+    """Queue messages and note that, unless it was posted or reopened since it was `seen`."""
     await store.write(
         f"""{_POSTMORTEM} WITH i, p WHERE i.resolved_at = $resolved_at
-                AND (coalesce(p.posted_for, 0) <> $resolved_at OR p.posted_cause <> $cause)
-            SET p.posted_for = $resolved_at, p.posted_cause = $cause
+                AND coalesce(p.posted_shown, '') = $shown
+            SET p += $values, p.posted_for = $resolved_at
             WITH p MATCH (m:Meta) {POST}""",
-        id=incident,
+        id=seen.incident,
         resolved_at=resolved_at,
-        cause=cause,
+        shown=seen.posted_shown or "",
+        values=encode_fields(Postmortem, values),
         **post_parameters(messages),
     )
 
@@ -109,21 +133,44 @@ async def follow_ups(store: Store, incident: str) -> list[FollowUp]:
 
 
 async def add_follow_up(
-    store: Store, incident: str, text: str, owner: str | None, event: Event
-) -> FollowUp:
-    [[row]] = await store.write(
-        f"""MATCH (i:Incident {{id: $id}}) OPTIONAL MATCH (i)-[:HAS]->(earlier:FollowUp)
+    store: Store, incident: str, values: Mapping[str, object], event: Event, todo: str | None = None
+) -> FollowUp | None:
+    """Add a follow-up with these fields. None if it accepts a `todo` that is decided already."""
+    rows = await store.write(
+        f"""{_POSTMORTEM} {_DECIDE}
+            WITH i OPTIONAL MATCH (i)-[:HAS]->(earlier:FollowUp)
             WITH i, count(earlier) + 1 AS number
-            CREATE (i)-[:HAS]->(f:FollowUp {{incident: $id, number: number, text: $text,
-                owner: $owner, created_at: $now}})
-            {FOLLOW} RETURN properties(f)""",
+            CREATE (i)-[:HAS]->(f:FollowUp {{incident: $id, number: number, created_at: $now}})
+            SET f += $values {FOLLOW} RETURN properties(f)""",
         id=incident,
-        text=text,
-        owner=owner,
+        todos=[todo] if todo else [],
+        values=encode_fields(FollowUp, values),
         now=event.at,
         **transition_parameters(store, incident, event, Transition.POSTMORTEM_DUE),
     )
-    return decode(FollowUp, row)
+    return decode(FollowUp, rows[0][0]) if rows else None
+
+
+async def drop_todo(store: Store, incident: str, todo: str, event: Event) -> bool:
+    """Drop a proposed follow-up, and return False if it is decided already."""
+    rows = await store.write(
+        f"{_POSTMORTEM} {_DECIDE} {FOLLOW} RETURN 1",
+        id=incident,
+        todos=[todo],
+        **transition_parameters(store, incident, event, Transition.POSTMORTEM_DUE),
+    )
+    return bool(rows)
+
+
+async def decided_todos(store: Store, incident: str) -> set[str]:
+    """Return the keys of the to-dos decided in an incident, or in one merged into it."""
+    rows = await store.read(
+        """MATCH (i:Incident {id: $id}) WITH i
+           MATCH (i)<-[:MERGED_INTO*0..]-(:Incident)-[:HAS]->(p:Postmortem)
+           RETURN coalesce(p.decided_todos, [])""",
+        id=incident,
+    )
+    return {key for [keys] in rows for key in keys}
 
 
 async def change_follow_up(

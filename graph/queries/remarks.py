@@ -5,8 +5,11 @@ A remark names its incident and has no edge from it, so talk slows no query abou
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
+from graph.queries.tasks import ENQUEUE, task_parameters
 from graph.records.remarks import Remark
+from graph.records.work import Transition
 from graph.store.connection import Store
 from graph.store.properties import decode, encode_fields
 
@@ -64,11 +67,12 @@ async def add(store: Store, remark: Remark) -> bool:
     """Store a remark, and return whether it is new. One that was deleted never comes back."""
     return bool(
         await store.write(
-            """OPTIONAL MATCH (gone:Seen {id: $deleted}) OPTIONAL MATCH (old:Remark {id: $id})
+            f"""OPTIONAL MATCH (gone:Seen {{id: $deleted}}) OPTIONAL MATCH (old:Remark {{id: $id}})
                WITH gone, old WHERE gone IS NULL AND old IS NULL
-               CREATE (r:Remark) SET r = $remark RETURN 1""",
+               CREATE (r:Remark) SET r = $remark {ENQUEUE} RETURN 1""",
             id=remark.id,
             remark=remark,
+            tasks=await _afterwards(store, remark),
             deleted=f"deleted:{remark.id}",
         )
     )
@@ -76,7 +80,8 @@ async def add(store: Store, remark: Remark) -> bool:
 
 async def update(store: Store, remark: str, values: Mapping[str, object]) -> None:
     await store.write(
-        "MATCH (r:Remark {id: $id}) SET r += $values",
+        f"MATCH (r:Remark {{id: $id}}) SET r += $values {ENQUEUE}",
+        tasks=await _afterwards(store, await load(store, remark)),
         id=remark,
         values=encode_fields(Remark, values),
     )
@@ -85,9 +90,23 @@ async def update(store: Store, remark: str, values: Mapping[str, object]) -> Non
 async def delete(store: Store, remark: str, now: datetime) -> None:
     """Delete a remark, and note that, since the message may yet be delivered again."""
     await store.write(
-        """MERGE (gone:Seen {id: $deleted}) SET gone.at = $now
-           WITH gone MATCH (r:Remark {id: $id}) DELETE r""",
+        f"""MERGE (gone:Seen {{id: $deleted}}) SET gone.at = $now {ENQUEUE}
+            WITH gone MATCH (r:Remark {{id: $id}}) DELETE r""",
+        tasks=await _afterwards(store, await load(store, remark)),
         id=remark,
         deleted=f"deleted:{remark}",
         now=now,
     )
+
+
+async def _afterwards(store: Store, remark: Remark | None) -> list[dict[str, Any]]:
+    """Return the tasks that bring a postmortem in line with a remark, if there is one yet."""
+    if not remark:
+        return []
+    rows = await store.read(
+        """MATCH (part:Incident {id: $id}) WITH part
+           MATCH (part)-[:MERGED_INTO*0..]->(i:Incident) WHERE i.status = 'resolved' RETURN i.id""",
+        id=remark.incident,
+    )
+    changed = Transition.TALK_CHANGED_AFTERWARDS
+    return task_parameters([task for [ended] in rows for task in store.after(changed, ended)])

@@ -1,9 +1,12 @@
 """What a period's digest holds, and the gaps that will hurt in the next incident."""
 
+from datetime import date
 from typing import Literal
 
 from graph.records.base import Record
+from graph.records.diagnosis import Mechanism
 from graph.records.incidents import Incident
+from graph.records.people import TimeSpan
 from graph.records.proposals import Proposal
 from graph.records.time import Instant
 
@@ -17,6 +20,8 @@ class Gap(Record):
     names: tuple[str, ...] = ()
     """Everything that it is about. The text names only the first few."""
     team: str | None = None
+    holes: tuple[TimeSpan, ...] = ()
+    """When nobody is on call, so that a page can give the times in its reader's zone."""
 
 
 class Episode(Record):
@@ -26,6 +31,10 @@ class Episode(Record):
     services: tuple[str, ...]
     fixes: tuple[Proposal, ...]
     """Those that someone approved, in that order."""
+    mechanism: Mechanism | None = None
+    """That of its confirmed cause."""
+    lesson: str | None = None
+    lesson_at: Instant | None = None
 
 
 class DigestEntry(Record):
@@ -56,6 +65,17 @@ class RepeatedCause(Record):
     incidents: tuple[str, ...]
 
 
+class RepeatedMechanism(Record):
+    mechanism: Mechanism
+    incidents: tuple[str, ...]
+    causes: tuple[str, ...]
+
+
+class Lesson(Record):
+    incident: str
+    text: str
+
+
 class NoisyAlert(Record):
     alert: str
     service: str | None
@@ -68,6 +88,8 @@ class OutstandingItem(Record):
     id: str
     text: str
     owner: str | None
+    due: date | None = None
+    overdue: bool = False
 
 
 class Digest(Record):
@@ -80,6 +102,8 @@ class Digest(Record):
     times: tuple[ResponseTimes, ...] = ()
     """For periods of this length, oldest first and ending with this one."""
     repeats: tuple[RepeatedCause, ...] = ()
+    mechanisms: tuple[RepeatedMechanism, ...] = ()
+    lessons: tuple[Lesson, ...] = ()
     confirmed: int = 0
     """Incidents resolved in the period with a confirmed cause."""
     first_suspect_right: int = 0

@@ -1,10 +1,12 @@
 """What is kept of a resolved incident: its postmortem, its follow-ups and its memory."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Literal
 
 from graph.records.base import Record
 from graph.records.diagnosis import Mechanism
+from graph.records.remarks import Remark
 from graph.records.services import Target
 from graph.records.time import Instant
 
@@ -26,6 +28,7 @@ class FollowUp(Record):
     text: str
     owner: str | None = None
     """A person's id."""
+    due: date | None = None
     created_at: Instant
     closed_at: Instant | None = None
 
@@ -33,12 +36,27 @@ class FollowUp(Record):
     def id(self) -> str:
         return f"{self.incident}.{self.number}"
 
+    def is_overdue(self, today: date) -> bool:
+        return not self.closed_at and self.due is not None and self.due < today
+
+
+class Todo(Record):
+    """A follow-up that a message proposes. It is read from the message, and never stored."""
+
+    key: str
+    """The same for as long as the message exists, such as `t3f9a1`."""
+    text: str
+    owner: str | None = None
+    due: date | None = None
+    remark: Remark
+
 
 class Postmortem(Record):
     """What people and the model have added. The rest is drafted from the incident each time."""
 
     incident: str
     lesson: str | None = None
+    lesson_at: Instant | None = None
     prose: str | None = None
     """The summary as the model reworded it."""
     prose_of: str | None = None
@@ -46,6 +64,10 @@ class Postmortem(Record):
     posted_for: Instant | None = None
     """The resolution that it was posted in chat for."""
     posted_cause: str | None = None
+    posted_slots: tuple[str, ...] = ()
+    """The slots of the messages that show it."""
+    posted_shown: str | None = None
+    """A digest of those messages as last sent."""
     issue_tried_at: Instant | None = None
     """Set before GitHub is asked for an issue."""
     issue_number: int | None = None

@@ -38,6 +38,7 @@ class TaskKind(StrEnum):
     VERIFY = "verify"
     SECOND_OPINION = "dig"
     ANSWER = "answer"
+    KEEP_TRAFFIC = "keep-traffic"
     POSTMORTEM = "scribe"
     FILE_ISSUE = "issue"
     EMBED = "embed"
@@ -74,6 +75,7 @@ class Transition(Enum):
     FIX_DROPPED = auto()
     QUESTION_ASKED = auto()
     POSTMORTEM_DUE = auto()
+    TALK_CHANGED_AFTERWARDS = auto()
     POSTMORTEM_WRITTEN = auto()
     REMEMBERED = auto()
     CATALOGUE_IMPORTED = auto()
@@ -174,8 +176,21 @@ class Message(Record):
     stands_down: bool = False
     edits: str | None = None
     """The id of a posted message that this one replaces."""
+    slot: str | None = None
+    """If its incident has posted a message in this slot, that one is edited instead."""
     card: str
+    public_card: str | None = None
+    """What to show anywhere but at `address`, if `card` quotes a private channel."""
     tried_at: Instant | None = None
+
+
+class FilledSlot(Record):
+    """Where the message that fills a slot was posted."""
+
+    slot: str
+    channel: str
+    thread: str | None = None
+    message: str
 
 
 class PageBurst(Record):

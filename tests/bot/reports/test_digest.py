@@ -77,7 +77,15 @@ async def test_a_digest_on_request_covers_the_time_up_to_now(world):
         await world.advance(minutes=10)
         await resolve(world, incident, cause)
     event = Event(at=world.clock(), kind="follow-up", text="Added.")
-    await postmortems.add_follow_up(world.store, "INC-1", "Add a timeout", "risk-1", event)
+    await postmortems.add_follow_up(
+        world.store, "INC-1", {"text": "Add a timeout", "owner": "risk-1"}, event
+    )
+
+    late = {"text": "Rotate the key", "owner": "risk-2", "due": world.clock().date() - timedelta(2)}
+    await postmortems.add_follow_up(world.store, "INC-1", late, event)
+    await world.chat.command("risk-1", "lesson INC-1 Test the fallback")
+    await world.settle()
+    await world.store.write("MATCH (m:Memory) SET m.mechanism = 'memory_leak'")
 
     text = (await world.chat.command("risk-1", "digest")).text
     name = (await world.bot.catalogue()).name_of("risk-1")
@@ -90,10 +98,16 @@ async def test_a_digest_on_request_covers_the_time_up_to_now(world):
         "INC-4: needs a cause and a lesson · Risk One",
         f"INC-1.1: Add a timeout · {name}",
         "HighErrorRate on fraud-check: 3 times",
+        "Overdue follow-ups\n• INC-1.2: Rotate the key · Risk Two · was due ",
+        "Lessons\n• INC-1: Test the fallback",
+        "memory leak, 3 times, in payment and fraud-check: INC-3, INC-2 and INC-1",
     ):
         assert line in text
     assert "4 incidents" in (await world.chat.command("risk-1", "digest Risk 30 days")).text
     assert "no team called nope" in (await world.chat.command("risk-1", "digest nope")).text
+    await world.advance(days=8)
+    quiet = (await world.chat.command("risk-1", "digest")).text
+    assert "no incidents" in quiet and "Rotate the key" in quiet and "fallback" not in quiet
 
 
 async def test_an_incident_shows_its_fix_and_is_carried_over_while_open(world):

@@ -31,7 +31,7 @@ async def test_resolving_posts_a_whole_postmortem_once(world, say, fixed, stage)
     for words in (
         "The confirmed cause was fraud-check, after flag fraud_model_v2 turned on",
         "Path: frontend → checkout → payment → fraud-check",
-        "approved by Risk One for team risk; telemetry showed recovery",
+        "approved by Risk One for team risk; telemetry showed recovery. This is what worked.",
         "To detect",
         "export: firstcause postmortem INC-1",
     ):
