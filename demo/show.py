@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import signal
 import time
 from collections.abc import AsyncIterator
@@ -48,9 +49,10 @@ class Terminal:
     def card(self, post: Post) -> None:
         title, _, body = post.text.partition("\n")
         text = Text(body)
-        text.highlight_regex(r"(?m)^\d  [^:\n]+|^(Proposed|Recovered|Suggested)[^(\n]*", "bold")
+        leads = "Likely cause|Best lead|Proposed|Recovered|Suggested"
+        text.highlight_regex(rf"(?m)^({leads})[^(\n]*|^\w+ evidence", "bold")
         text.highlight_regex(r"\[ [^\]\n]+ \]", "reverse")
-        text.highlight_regex(r"(?m)^(Not on any|Affected).*", "dim")
+        text.highlight_regex(r"(?m)^Not blamed.*", "dim")
         width = min(WIDTH, self.console.width)
         self.console.print(Panel(text, title=Text(title, "bold"), title_align="left", width=width))
 
@@ -113,6 +115,12 @@ async def show(name: str, platform: str, rounds: int, *, as_json: bool, stay: bo
         await play_rounds(running)
         page.watch_only = False
         terminal.address("Your turn. Break the shop, and approve the fix, at", page.url)
+        store = shlex.quote(str(running.app.bot.settings.data))
+        terminal.console.print(
+            f"To read its store: FIRSTCAUSE_DATA={store} firstcause record INC-1 --html",
+            markup=False,
+            soft_wrap=True,
+        )
         terminal.console.print("Ctrl-C stops the demo.")
 
     with TemporaryDirectory(prefix="firstcause-demo-") as folder:

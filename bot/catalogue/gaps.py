@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import groupby, zip_longest
 from typing import Any
 
 import yaml
@@ -14,7 +15,7 @@ from graph.queries.alerts import unmatched_alerts
 from graph.queries.rotas import statuses
 from graph.records.catalogue import Catalogue
 from graph.records.digest import Gap
-from graph.records.people import Account, Ownership, RotaStatus, Shift, Team
+from graph.records.people import Account, Ownership, RotaStatus, Shift, Team, TimeSpan
 from graph.records.proposals import Rota
 from graph.records.services import Target
 from graph.records.signals import Alert
@@ -125,7 +126,13 @@ def _holes(
     def gap(text: str, fix: str, lines: tuple[str, ...] = ()) -> Gap:
         return Gap(kind="rota", text=text, fix=fix, lines=lines, names=(team.name,), team=team.name)
 
-    start = next((at for at, people in turns if not people), None)
+    def words(start: datetime, end: datetime | None) -> str:
+        since = "now" if start == now else f"{start:%a} {start.day} {start:%b %H:%M} UTC"
+        return f"from {since} {f'for {format_duration(end - start)}' if end else 'onwards'}"
+
+    flips = [(next(run)[0], staffed) for staffed, run in groupby(turns, lambda t: bool(t[1]))]
+    ends = (at for at, _ in flips[1:])
+    holes = [(at, end) for (at, staffed), end in zip_longest(flips, ends) if not staffed]
     if team.unread_levels:  # Someone may be on call there, so no hole is claimed.
         levels = format_list([str(level) for level in team.unread_levels])
         yield gap(
@@ -140,14 +147,13 @@ def _holes(
             "Give the team an `oncall` entry in the catalogue file.",
             catalogue_lines("teams", [{"name": team.name, "oncall": [{"person": "PERSON_ID"}]}]),
         )
-    elif start:
-        end = next((at for at, people in turns if people and at > start), None)
-        since = "now" if start == now else f"{start:%a} {start.day} {start:%b %H:%M} UTC"
-        length = f"for {format_duration(end - start)}" if end else "onwards"
-        yield gap(
-            f"Team {team.name} has nobody on call from {since} {length}",
-            "Fill the hole in its rota, or add a second level.",
+    elif holes:
+        found = gap(
+            f"Team {team.name} has nobody on call {format_list([words(*h) for h in holes], 3)}",
+            f"Fill the hole{'s' if holes[1:] else ''} in its rota, or add a second level.",
         )
+        spans = tuple(TimeSpan(start=start, end=end) for start, end in holes)
+        yield found.model_copy(update={"holes": spans})
 
 
 def _owners(catalogue: Catalogue, trusted: frozenset[str]) -> Iterator[Gap]:

@@ -124,6 +124,18 @@ async def serialised_topology(store: Store, catalogue: Catalogue) -> tuple[bytes
     )
 
 
+async def graph_as_ranked(store: Store, incident: str) -> Catalogue | None:
+    """Return the services and links that an incident was ranked on, while its case is kept."""
+    if not (layout := await investigations.layout_of(store, incident)):
+        return None
+
+    async def read() -> Catalogue | None:
+        packed = await investigations.load_topology(store, layout)
+        return await asyncio.to_thread(_kept_catalogue, packed) if packed else None
+
+    return await store.latest.of("kept topology", layout, read)
+
+
 async def incident_named(store: Store, incident: str) -> IncidentState:
     """Load an incident by `INC-12`, `#12` or `12`. Raises BadInput."""
     number = re.fullmatch(r"(?i)(?:inc-?|#)?(\d{1,9})", incident.strip())
@@ -311,9 +323,25 @@ def _topology(catalogue: Catalogue) -> tuple[bytes, str]:
     return text, hashlib.sha256(text).hexdigest()
 
 
+def _kept_catalogue(packed_topology: str, flags: Sequence[Flag] = ()) -> Catalogue:
+    topology = _unpack(packed_topology)
+    links = zip(topology["edges"], topology["forms"], topology["optional"], strict=True)
+    aliases, namespaces = topology.get("aliases", {}), topology.get("namespaces", {})
+    return Catalogue(
+        services={
+            n: Service(name=n, kind=kind, aliases=aliases.get(n, ()), namespace=namespaces.get(n))
+            for n, kind in topology["kinds"].items()
+        },
+        dependencies=[
+            Dependency(caller=caller, callee=callee, kind=kind, optional=optional)
+            for (caller, callee), kind, optional in links
+        ],
+        flags={flag.name: flag for flag in flags},
+    )
+
+
 def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay:
     evidence = _Evidence.model_validate(_unpack(packed_evidence))
-    topology = _unpack(packed_topology)
 
     def unpacked(period: _Packed) -> dict[str, Metrics]:
         return {
@@ -321,22 +349,8 @@ def _replay(incident: str, packed_evidence: str, packed_topology: str) -> Replay
             for name, metrics in period.items()
         }
 
-    links = zip(topology["edges"], topology["forms"], topology["optional"], strict=True)
-    aliases, namespaces = topology.get("aliases", {}), topology.get("namespaces", {})
     case = Case(
-        catalogue=Catalogue(
-            services={
-                n: Service(
-                    name=n, kind=kind, aliases=aliases.get(n, ()), namespace=namespaces.get(n)
-                )
-                for n, kind in topology["kinds"].items()
-            },
-            dependencies=[
-                Dependency(caller=caller, callee=callee, kind=kind, optional=optional)
-                for (caller, callee), kind, optional in links
-            ],
-            flags={flag.name: flag for flag in evidence.flags},
-        ),
+        catalogue=_kept_catalogue(packed_topology, evidence.flags),
         alerts=evidence.alerts,
         now=evidence.now,
         changes=evidence.changes,

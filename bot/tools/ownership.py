@@ -57,6 +57,7 @@ class Owner(Result):
     escalation_on_call: tuple[OnCall, ...] = ()
     unread_levels: tuple[int, ...] = ()
     """Levels whose rota could not be read. They are not known to be empty."""
+    rota_problems: tuple[str, ...] = ()
     disputed_by: tuple[str, ...] = ()
     runbooks: tuple[DocumentView, ...] = ()
 
@@ -138,6 +139,7 @@ async def get_owner(
         escalates_to=above,
         escalation_on_call=escalation,
         unread_levels=unread,
+        rota_problems=(*own.problems, *higher.problems),
         disputed_by=tuple(claims),
         runbooks=runbooks,
         touched=nodes(

@@ -1,8 +1,16 @@
 """An incident from its first change to its last event, with each ranking and its evidence."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
+from itertools import pairwise
 
+from bot.cards.details import why_card
+from bot.cards.incident import incident_card
+from bot.chat.publisher import card_data
+from bot.incidents.replay import graph_as_ranked
+from bot.tenant import Tenant
+from bot.views.card import CardView, card_view
 from bot.views.catalogue import (
     WHOLE_UP_TO,
     Map,
@@ -13,7 +21,6 @@ from bot.views.catalogue import (
 )
 from bot.views.incident import (
     MOST_BLAMED,
-    MOST_CLEARED,
     MOST_DETAILED,
     ChangeLine,
     ClearedChangeView,
@@ -23,22 +30,25 @@ from bot.views.incident import (
     suspect_views,
 )
 from bot.views.metric import MetricChart, Milestone, metric_chart
-from bot.views.phrases import phase
-from graph.queries import incidents, runs
+from bot.views.phrases import phase, responder_phrases
+from graph.queries import incidents, remarks, runs
+from graph.queries.alerts import without_texts
 from graph.queries.investigations import history
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
-from graph.records.diagnosis import Cleared, Suspect
+from graph.records.diagnosis import Cleared, Hint, Suspect
 from graph.records.incidents import Event, IncidentState, Investigation
 from graph.records.proposals import Proposal
+from graph.records.remarks import Remark
 from graph.records.runs import Step
 from graph.records.signals import Alert, Series
-from graph.store.connection import Store
 from graph.text import count, format_list, shorten
 
 MOST_RANKINGS = 30
 MOST_ALERTS = 200
 MOST_MOMENTS = 500
+MOST_REMARKS = 200
+UNBOUNDED = 10**9
 DRAWN_WHOLE_UP_TO = 20
 
 
@@ -76,6 +86,8 @@ class ChartView(Record):
 class SuspectDetail(SuspectView):
     """A suspect with its chart. Its evidence leaves out the headline, and adds new log lines."""
 
+    excuse: str | None
+    """Why it is probably not the cause, unless the headline says so."""
     metric: str | None
     series: Series | None
     chart: ChartView | None
@@ -125,10 +137,20 @@ class FixView(Record):
 class Moment(Record):
     at: datetime
     kind: str
-    """`change`, `ranking`, `model`, or the kind of a timeline event."""
+    """`change`, `ranking`, `model`, `said`, or the kind of a timeline event."""
     text: str
     touched: tuple[str, ...]
     """Services."""
+
+
+class RemarkView(Record):
+    """What someone said where every member can read it."""
+
+    at: datetime
+    author: str
+    text: str
+    url: str | None
+    edited: bool
 
 
 class Story(Record):
@@ -141,6 +163,15 @@ class Story(Record):
     resolved_at: datetime | None
     merged_into: str | None
     lead: str | None
+    responders: tuple[str, ...]
+    """Who does what, in words."""
+    hints: tuple[str, ...]
+    """What responders told the ranking, in words."""
+    card: CardView
+    """The card in chat, as it reads now."""
+    why: CardView
+    """What its “Why?” button answers."""
+    said: tuple[RemarkView, ...]
     cause: str | None
     cause_note: str | None
     ruled_out: tuple[str, ...]
@@ -153,15 +184,24 @@ class Story(Record):
     rankings: tuple[RankingView, ...]
     moments: tuple[Moment, ...]
     map: Map
+    map_as_ranked: bool
+    """The map has the links that the incident was ranked on. If not, it has today's."""
     omitted: tuple[str, ...]
     """What was cut to bound its size, in words."""
 
 
-async def story_of(store: Store, catalogue: Catalogue, state: IncidentState) -> Story:
-    """Read an incident's story from the store. Its map has today's links, and no health."""
-    incident, advice = state.incident, state.incident.advice
-    found = await history(store, state.id, MOST_RANKINGS + 1)
-    ranked = [ranking_view(began, one, catalogue) for began, one in found[-MOST_RANKINGS:]]
+async def story_of(tenant: Tenant, state: IncidentState, *, whole: bool = False) -> Story:
+    """Read an incident's story from the store, bounded unless `whole`. Its map has no health."""
+    most_rankings, most_alerts, most_moments, most_remarks = (
+        UNBOUNDED if whole else most
+        for most in (MOST_RANKINGS, MOST_ALERTS, MOST_MOMENTS, MOST_REMARKS)
+    )
+    store, incident, advice = tenant.store, state.incident, state.incident.advice
+    # The page has no use for a link to itself.
+    data = replace(await card_data(tenant, state), public_url=None)
+    catalogue, graph = data.catalogue, await graph_as_ranked(store, state.id)
+    found = await history(store, state.id, most_rankings + 1)
+    ranked = [ranking_view(began, one, catalogue) for began, one in found[-most_rankings:]]
     digs = await runs.digs(store, state.id)
     steps = [step for run in digs for step in await runs.steps(store, run.id)]
     events = await incidents.timeline(store, state.id)
@@ -174,37 +214,54 @@ async def story_of(store: Store, catalogue: Catalogue, state: IncidentState) -> 
         ],
         key=lambda moment: moment.at,
     )
-    alerts = sorted(state.alerts, key=lambda alert: alert.status != "firing")
-    omitted = ["the earliest rankings"] if len(found) > MOST_RANKINGS else []
-    if more := sum(alert.alike or 0 for alert in alerts) + len(alerts[MOST_ALERTS:]):
+    every = await without_texts(store, state.id) if whole and state.sampled else state.alerts
+    alerts = sorted(every, key=lambda alert: alert.status != "firing")
+    omitted = ["the earliest rankings"] if len(found) > most_rankings else []
+    if more := sum(alert.alike or 0 for alert in alerts) + len(alerts[most_alerts:]):
         omitted.append(count(more, "alert"))
-    if len(moments) > MOST_MOMENTS:
-        omitted.append(f"{count(len(moments) - MOST_MOMENTS, 'step')} in the middle")
-        del moments[MOST_MOMENTS // 2 : -MOST_MOMENTS // 2]
+    if len(moments) > most_moments:
+        omitted.append(f"{count(len(moments) - most_moments, 'step')} in the middle")
+        del moments[most_moments // 2 : -most_moments // 2]
+    # No channel is named, so nothing that was said in a private one is returned.
+    said = [_said(one) for one in await remarks.remarks_of(store, state.id, most=most_remarks)]
+    if len(said) == most_remarks and (
+        earlier := await remarks.count_remarks(store, state.id) - len(said)
+    ):
+        omitted.append(count(earlier, "earlier message"))
+    moments = sorted([*moments, *map(_remark, said)], key=lambda moment: moment.at)
+    names = _services_to_draw(graph or catalogue, state, ranked, moments)
+    worded = {"advice", "further_advice", "responders", "hints"}
     return Story(
-        **incident.model_dump(include=set(Story.model_fields) - {"advice", "further_advice"}),
+        **incident.model_dump(include=set(Story.model_fields) - worded),
         phase=phase(state),
-        alerts=tuple(map(_firing, alerts[:MOST_ALERTS])),
+        responders=tuple(responder_phrases(incident)),
+        hints=tuple(map(_hint, incident.hints)),
+        card=card_view(incident_card(data)),
+        why=card_view(why_card(data)),
+        said=tuple(said),
+        alerts=tuple(map(_firing, alerts[:most_alerts])),
         fixes=tuple(_fix(proposal, catalogue) for proposal in reversed(state.proposals)),
         advice=(advice.summary, advice.why, *advice.steps) if advice else (),
         further_advice=tuple((one.summary, one.why, *one.steps) for one in incident.further_advice),
         rankings=tuple(ranked),
         moments=tuple(moments),
-        map=_with_places(
-            map_of(catalogue, _services_to_draw(catalogue, state, ranked, moments)), ranked
-        ),
+        map=_with_paths(map_of(catalogue, names, graph), ranked),
+        map_as_ranked=graph is not None,
         omitted=tuple(omitted),
     )
 
 
 def ranking_view(began_at: datetime, found: Investigation, catalogue: Catalogue) -> RankingView:
     def detail(view: SuspectView, one: Suspect) -> SuspectDetail:
-        chart = metric_chart(one, diagnosis.onset)
+        charted = view.rank <= MOST_DETAILED or one.cause
+        chart = metric_chart(one, diagnosis.onset) if charted else None
+        excuses = (c.why for c in diagnosis.cleared if c.service == one.service)
         evidence = (*view.evidence, *map(str, found.logs_of(one.service)))
         return SuspectDetail(
             **dict(view) | {"evidence": evidence},
+            excuse=next((why for why in excuses if why not in one.headline), None),
             metric=one.metric,
-            series=chart.series if chart else one.series,
+            series=chart.series if chart else one.series if charted else None,
             chart=ChartView.of(chart) if chart else None,
         )
 
@@ -215,10 +272,10 @@ def ranking_view(began_at: datetime, found: Investigation, catalogue: Catalogue)
         at=found.at,
         verdict=diagnosis.verdict,
         onset=diagnosis.onset,
-        suspects=tuple(map(detail, views[:MOST_DETAILED], diagnosis.suspects)),
+        suspects=tuple(map(detail, views, diagnosis.suspects)),
         cleared=diagnosis.cleared,
-        cleared_changes=cleared_changes(diagnosis, catalogue)[:MOST_CLEARED],
-        off_path=tuple(change_line(change, catalogue) for change in diagnosis.off_path[:10]),
+        cleared_changes=cleared_changes(diagnosis, catalogue),
+        off_path=tuple(change_line(change, catalogue) for change in diagnosis.off_path),
         unconnected=diagnosis.unconnected,
         health=dict(diagnosis.health),
         next_checks=diagnosis.next_checks,
@@ -232,7 +289,8 @@ def _services_to_draw(
     ranked: Sequence[RankingView],
     moments: Sequence[Moment],
 ) -> list[str]:
-    paths = [n for one in reversed(ranked) for s in one.suspects for n in (s.service, *s.path)]
+    suspects = [suspect for one in reversed(ranked) for suspect in one.suspects]
+    paths = [name for suspect in suspects for name in (suspect.service, *suspect.path)]
     touched = [name for moment in moments for name in moment.touched if name in catalogue.services]
     names = list(dict.fromkeys([*paths, *state.services, *touched]))[:WHOLE_UP_TO]
     if len(catalogue.services) <= DRAWN_WHOLE_UP_TO:
@@ -240,15 +298,37 @@ def _services_to_draw(
     return [*names, *neighbourhood(catalogue, names[:1])[: max(DRAWN_WHOLE_UP_TO - len(names), 0)]]
 
 
-def _with_places(drawn: Map, ranked: Sequence[RankingView]) -> Map:
-    """Join each suspected node or zone to the service on it, since the graph has no such link."""
+def _with_paths(drawn: Map, ranked: Sequence[RankingView]) -> Map:
+    """Add the links on the suspects' paths that the graph lacks, so that no path is broken."""
     names = {node.name for node in drawn.nodes}
-    links = {s.path[-2:] for one in ranked for s in one.suspects if s.place and len(s.path) > 1}
+    links = {link for one in ranked for s in one.suspects for link in pairwise(s.path)}
     links -= {(edge.caller, edge.callee) for edge in drawn.edges}
     added = [
-        MapEdge(caller=a, callee=b, optional=False) for a, b in sorted(links) if {a, b} <= names
+        MapEdge(caller=a, callee=b, optional=False, undeclared=True)
+        for a, b in sorted(links)
+        if {a, b} <= names
     ]
     return drawn.model_copy(update={"edges": (*drawn.edges, *added)})
+
+
+def _hint(hint: Hint) -> str:
+    what = f"{hint.caller} calls {hint.service}" if hint.caller else f"it is {hint.service}"
+    return f"{hint.by} says that {what}"
+
+
+def _said(remark: Remark) -> RemarkView:
+    return RemarkView(
+        at=remark.at,
+        author=remark.author + (" (guest)" if remark.guest else ""),
+        text=remark.text,
+        url=remark.url,
+        edited=remark.edited_at is not None,
+    )
+
+
+def _remark(said: RemarkView) -> Moment:
+    text = f"{said.author}: “{shorten(said.text, 600)}”"
+    return Moment(at=said.at, kind="said", text=text, touched=())
 
 
 def _firing(alert: Alert) -> Firing:

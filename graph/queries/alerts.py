@@ -388,16 +388,6 @@ async def alert_names(store: Store, most: int = 1000) -> list[str]:
     return [name for name, _ in rows]
 
 
-async def alerting_services(store: Store, most: int) -> list[str]:
-    """Return the services with a firing alert, the last to begin first."""
-    rows = await store.read(
-        """MATCH (a:Alert {status: 'firing'}) WITH a.service AS name, max(a.started_at) AS at
-           WHERE name IS NOT NULL RETURN name ORDER BY at DESC, name LIMIT $most""",
-        most=most,
-    )
-    return [name for [name] in rows]
-
-
 def invalidate_sample(incident: str) -> str:
     """Return the clause for any write that changes an incident's alerts or their state."""
     return f"SET {incident}.intake = coalesce({incident}.intake, 0) + 1"

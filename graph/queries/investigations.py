@@ -84,6 +84,19 @@ async def load_case(store: Store, incident: str) -> tuple[str, str] | None:
     return (rows[0][0], rows[0][1]) if rows else None
 
 
+async def layout_of(store: Store, incident: str) -> str | None:
+    """Return the id of the topology that the incident's case was ranked on."""
+    rows = await store.read(
+        "MATCH (c:KeptCase {incident: $incident}) RETURN c.topology", incident=incident
+    )
+    return rows[0][0] if rows else None
+
+
+async def load_topology(store: Store, layout: str) -> str | None:
+    rows = await store.read("MATCH (t:KeptTopology {id: $layout}) RETURN t.packed", layout=layout)
+    return rows[0][0] if rows else None
+
+
 async def save_investigation(
     store: Store,
     incident: str,

@@ -25,6 +25,7 @@ from graph.text import count, format_list
 
 if TYPE_CHECKING:
     from bot.incidents.replay import Replay
+    from bot.settings import Settings
     from graph.store.connection import Store
     from integrations.cases import CaseFile
     from playbooks.definitions import Playbook
@@ -90,9 +91,10 @@ def record(
     from bot.incidents.replay import recorded_replay
 
     async def work() -> None:
-        async with store_for(settings_from(config)) as store:
+        settings = settings_from(config)
+        async with store_for(settings) as store:
             if html:
-                return await _write_page(store, incident, output, as_json)
+                return await _write_page(settings, store, incident, output, as_json)
             replay = await recorded_replay(store, incident)
         _warn_of_notes(replay)
         return _write_case(replay, output or Path(f"{replay.file.id}.json.gz"), as_json)
@@ -100,18 +102,25 @@ def record(
     run(work())
 
 
-async def _write_page(store: "Store", incident: str, output: Path | None, as_json: bool) -> None:
+async def _write_page(
+    settings: "Settings", store: "Store", incident: str, output: Path | None, as_json: bool
+) -> None:
     from bot.adapters.console.export import replay_page
     from bot.incidents.replay import incident_named
+    from bot.tenant import Tenant
     from bot.views.redaction import without_secrets
     from bot.views.story import story_of
     from graph.disk import write_whole
     from graph.queries.catalogue import CatalogueCache
+    from graph.queries.incidents import surviving
+    from graph.records.time import system_clock
 
     state = await incident_named(store, incident)
-    if into := state.incident.merged_into:
-        raise BadInput(f"{state.id} was merged into {into}: record that one.")
-    story = await story_of(store, await CatalogueCache(store)(), state)
+    if state.incident.merged_into:
+        whole = await surviving(store, state.id)
+        warn(f"{state.id} was merged into {whole.id}, whose replay has the steps of both.")
+        state = await incident_named(store, whole.id)
+    story = await story_of(Tenant(settings, store, CatalogueCache(store), system_clock), state)
     path = output or Path(f"{story.id}.html")
     write_whole(path, replay_page(without_secrets(story, os.environ)).encode())
     if as_json:

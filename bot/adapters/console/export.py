@@ -8,10 +8,18 @@ from pathlib import Path
 from graph.records.base import Record
 
 _STATIC = Path(__file__).parent / "static"
+_SLOT = "<!--story-->"
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 
 
 def replay_page(story: Record) -> str:
+    # With no `<` in it, no text can end the element that holds it.
+    data = story.model_dump_json().replace("<", "\\u003c")
+    return blank_replay().replace(_SLOT, data, 1)
+
+
+def blank_replay() -> str:
+    """Return the page with a slot for its story. The console's Export button fills it too."""
     style = _read("console.css")
     layout = f"/* {_read('vendor/dagre.LICENSE.txt')} */\n{_read('vendor/dagre.min.js')}"
     script = _joined("exported.js", set())
@@ -20,8 +28,6 @@ def replay_page(story: Record) -> str:
         f"style-src {_hash(style)}; base-uri 'none'; form-action 'none'; "
         "require-trusted-types-for 'script'"
     )
-    # With no `<` in it, no text can end the element that holds it.
-    data = story.model_dump_json().replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -31,7 +37,7 @@ def replay_page(story: Record) -> str:
 <title>Firstcause replay</title>
 <style>{style}</style>
 <main><noscript>This replay needs JavaScript.</noscript></main>
-<script type="application/json" id="story">{data}</script>
+<script type="application/json" id="story">{_SLOT}</script>
 <script>{layout}</script>
 <script type="module">{script}</script>
 </html>

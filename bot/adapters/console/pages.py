@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from fastapi import FastAPI, HTTPException
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, PlainTextResponse
+
+from bot.adapters.console.export import blank_replay
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {
@@ -34,6 +36,10 @@ def with_console(api: FastAPI) -> FastAPI:
     @api.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def index() -> FileResponse:
         return FileResponse(_STATIC / "index.html", headers=_HEADERS)
+
+    @api.get("/console/replay.txt", include_in_schema=False)
+    def replay() -> PlainTextResponse:
+        return PlainTextResponse(blank_replay(), headers=_HEADERS)
 
     @api.get("/console/{name:path}", include_in_schema=False)
     async def file(name: str) -> FileResponse:

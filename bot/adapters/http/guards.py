@@ -2,9 +2,11 @@
 
 import asyncio
 import hmac
+import re
 from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime, timedelta
 from ipaddress import ip_address
 from typing import Literal
 
@@ -22,6 +24,8 @@ type Right = Literal["send", "read", "everything"]
 
 LARGEST_BODY = 10 * 1024 * 1024
 DRAIN_SECONDS = 10
+SESSION_COOKIE = "firstcause_session"
+SESSION_LIFETIME = timedelta(days=30)
 
 HOOKS: Mapping[str, Hook] = {"/hooks/alerts": "alerts", "/hooks/changes": "changes"}
 ROUTES: Mapping[str, Right | None] = {
@@ -35,6 +39,10 @@ ROUTES: Mapping[str, Right | None] = {
     "GET /api/incidents": "read",
     "GET /api/incidents/{incident}": "read",
     "GET /api/incidents/{incident}/story": "read",
+    "GET /api/session": "read",
+    "POST /api/session": "read",
+    "DELETE /api/session": None,
+    "GET /api/memory": "read",
     "GET /api/map": "read",
     "GET /api/services": "read",
     "GET /api/teams": "read",
@@ -81,6 +89,9 @@ class AccessGuard:
         needed, held = right_for(request.method, path), rights_of(self._settings, request)
         if needed == "send" and self._is_only_signed(request):
             return await self._verified(request, HOOKS[path])
+        viewing = needed == "read" and request.method == "GET" and path.startswith("/api/")
+        if viewing and has_session(self._settings, request, self._clock()):
+            return request.receive
         if needed and needed not in held:
             raise _refusal(self._settings, needed, held)
         return request.receive
@@ -129,6 +140,32 @@ def tokens_of(settings: Settings) -> dict[bytes, frozenset[Right]]:
             token = secret.get_secret_value().encode()
             tokens[token] = tokens.get(token, rights) | rights
     return tokens
+
+
+def new_session(settings: Settings, request: Request, now: datetime) -> str | None:
+    """Return a cookie's value that stands for the caller's token, to read the API and no more.
+
+    It does not hold the token, and stops working when that token is changed.
+    """
+    if "read" not in _token_rights(settings, request):
+        return None
+    return _session(presented_token(request), int((now + SESSION_LIFETIME).timestamp()))
+
+
+def has_session(settings: Settings, request: Request, now: datetime) -> bool:
+    given = request.cookies.get(SESSION_COOKIE, "")
+    dated = re.match(r"[0-9]{1,12}(?=\.)", given)
+    if not dated or (until := int(dated[0])) <= now.timestamp():
+        return False
+    return any(
+        hmac.compare_digest(given.encode(), _session(token, until).encode())
+        for token, rights in tokens_of(settings).items()
+        if "read" in rights
+    )
+
+
+def _session(token: bytes, until: int) -> str:
+    return f"{until}.{hmac.digest(token, b'console until %d' % until, 'sha256').hex()}"
 
 
 def _token_rights(settings: Settings, request: Request) -> frozenset[Right]:

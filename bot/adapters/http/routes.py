@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, RedirectResponse, Response
@@ -21,7 +22,17 @@ from prometheus_client import (
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from bot.adapters.http.guards import AccessGuard, presented_token, read_body, rights_of, tokens_of
+from bot.adapters.http.guards import (
+    SESSION_COOKIE,
+    SESSION_LIFETIME,
+    AccessGuard,
+    has_session,
+    new_session,
+    presented_token,
+    read_body,
+    rights_of,
+    tokens_of,
+)
 from bot.app.context import Bot
 from bot.app.quotas import TOOL_CALLS, VIEWS, QuotaExceeded
 from bot.catalogue.gaps import find_gaps
@@ -46,6 +57,7 @@ from bot.views.catalogue import (
     with_health,
 )
 from bot.views.incident import IncidentView, full_incident_view
+from bot.views.memory import PastIncident, calendar_digest, find_incidents
 from bot.views.redaction import without_secrets
 from bot.views.story import Story, story_of
 from graph.queries import incidents, tasks
@@ -189,6 +201,7 @@ def build_api(bot: Bot, mcp: McpRoute) -> FastAPI:
 
     api.include_router(tool_routes(bot))
     api.include_router(view_routes(bot))
+    api.include_router(session_routes(bot))
     api.router.routes.append(Route("/mcp", mcp))
     return api
 
@@ -287,19 +300,35 @@ def view_routes(bot: Bot) -> APIRouter:
         return page_of(sorted((await bot.catalogue()).teams), limit, offset)
 
     @routes.get("/incidents/{incident}/story")
-    async def get_story(incident: str) -> Story:
+    async def get_story(incident: str, whole: bool = False) -> Story:
         """Tell an incident's rankings, fixes and timeline. An open one has today's health."""
         if not (state := await incidents.load_state(bot.store, incident.upper())):
             raise HTTPException(404, "There is no such incident.")
-        story = await story_of(bot.store, await bot.catalogue(), state)
+        story = await story_of(bot, state, whole=whole)
         if state.is_open:
-            story = story.model_copy(update={"map": await with_health(bot, story.map)})
+            cited = state.investigation.diagnosis.observations if state.investigation else ()
+            story = story.model_copy(update={"map": await with_health(bot, story.map, cited)})
         return without_secrets(story, bot.environ)
 
+    @routes.get("/memory")
+    async def search_memory(
+        q: SearchText = "", limit: Annotated[int, Query(ge=1, le=100)] = 20, offset: PageOffset = 0
+    ) -> ResultPage[PastIncident]:
+        """Find incidents by id, title, cause or lesson, or list the resolved ones."""
+        return without_secrets(await find_incidents(bot, q, limit, offset), bot.environ)
+
     @routes.get("/digest")
-    async def get_digest(days: Annotated[int, Query(ge=1, le=366)] = 7) -> Digest:
-        """Return the last period's digest, with repeat causes and eight periods' times."""
-        digest = await digest_up_to_now(bot, bot.fixes.platforms, timedelta(days), None)
+    async def get_digest(
+        days: Annotated[int, Query(ge=1, le=366)] = 7, zone: ZoneInfo | None = None
+    ) -> Digest:
+        """Return the last period's digest, with repeat causes and eight periods' times.
+
+        A period ends now or, given a `zone` such as Europe/Paris, at the end of today there.
+        """
+        if zone:
+            digest = await calendar_digest(bot, bot.fixes.platforms, days, zone)
+        else:
+            digest = await digest_up_to_now(bot, bot.fixes.platforms, timedelta(days), None)
         return without_secrets(digest, bot.environ)
 
     @routes.get("/sources")
@@ -321,6 +350,43 @@ def view_routes(bot: Bot) -> APIRouter:
         """List what is missing from the graph, as `firstcause doctor` finds it."""
         gaps = await find_gaps(bot, bot.fixes.platforms)
         return without_secrets(page_of(gaps, limit, offset), bot.environ)
+
+    return routes
+
+
+def session_routes(bot: Bot) -> APIRouter:
+    """Let a browser be asked for the token once.
+
+    The cookie names no path, so it goes only to this tenant's `/api`, under any proxy's prefix.
+    """
+    routes = APIRouter(prefix="/api/session", include_in_schema=False)
+
+    def with_cookie(request: Request, value: str, lifetime: timedelta) -> Response:
+        response = Response(status_code=204)
+        response.set_cookie(
+            SESSION_COOKIE,
+            value,
+            max_age=int(lifetime.total_seconds()),
+            path=None,
+            # Behind a proxy that ends TLS, only the page's origin tells of it.
+            secure=request.headers.get("origin", request.url.scheme).startswith("https"),
+            httponly=True,
+            samesite="strict",
+        )
+        return response
+
+    @routes.get("")
+    async def is_remembered(request: Request) -> bool:
+        return has_session(bot.settings, request, bot.clock())
+
+    @routes.post("")
+    async def remember(request: Request) -> Response:
+        value = new_session(bot.settings, request, bot.clock())
+        return with_cookie(request, value, SESSION_LIFETIME) if value else Response(status_code=204)
+
+    @routes.delete("")
+    async def forget(request: Request) -> Response:
+        return with_cookie(request, "", timedelta(0))
 
     return routes
 

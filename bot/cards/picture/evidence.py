@@ -258,13 +258,15 @@ def _change_detail(state: IncidentState, suspect: Suspect) -> str:
     if not suspect.changes:
         return ""
     at = suspect.changes[0].at
-    first = min((alert.started_at for alert in state.alerts if not alert.inert), default=None)
+    alerts = (alert for alert in state.alerts if not alert.inert)
     when = f"at {at:%H:%M} UTC"
-    if first:
-        gap = (
-            f"{format_duration(first - at)} {'before' if at <= first else 'after'} the first alert"
-        )
-        when = f"{when}, {gap}" if first - at >= timedelta(hours=1) else gap
+    if first := min(alerts, key=lambda alert: alert.started_at, default=None):
+        lead = first.started_at - at
+        what = "the report" if first.source == "person" else "the first alert"
+        gap = f"{format_duration(lead)} {'before' if lead > timedelta(0) else 'after'} {what}"
+        if abs(lead) < timedelta(seconds=1):
+            gap = f"at the time of {what}"
+        when = f"{when}, {gap}" if lead >= timedelta(hours=1) else gap
     return when + (f" (+{len(suspect.changes) - 1} more)" if len(suspect.changes) > 1 else "")
 
 

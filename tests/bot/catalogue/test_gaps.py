@@ -51,6 +51,10 @@ async def test_a_hole_is_a_time_that_no_level_covers(gaps):
     assert await gaps(*around) == [
         "Team risk has nobody on call from Wed 4 Mar 09:00 UTC for 20 min"
     ]
+    assert await gaps({"end": day(2)}, {"start": day(3), "end": day(5)}) == [
+        "Team risk has nobody on call from Wed 4 Mar 09:00 UTC for 24 h"
+        " and from Sat 7 Mar 09:00 UTC onwards"
+    ]
     assert await gaps(*around, {"level": 2}) == []
     assert await gaps({"end": day(2)}, {"start": day(2), "end": day(20)}) == []
     assert await gaps({"end": day(-1)}) == ["Team risk has nobody on call in the next 14 days"]

@@ -200,11 +200,14 @@ async def test_forms_mentions_and_the_shop_work_on_a_dark_phone(tmp_path):
         await type_in(tab, "@Firstcause oncall fraud-check")
         await expect(tab.locator("#feed")).to_contain_text("Team risk owns fraud-check")
 
+        assert (await tab.locator("#feed").bounding_box())["height"] >= 720 * 0.65
         for choice, verdict in (
             ("connections, and nothing", "unwell"),
             ("Put it right", "healthy"),
         ):
             await tab.locator("summary").click()
+            assert (await tab.locator("#feed").bounding_box())["height"] >= 720 * 0.45
+            await expect(tab.locator("#composer")).to_be_in_viewport(ratio=1)
             await button(tab, choice).click()
             await expect(tab.locator("#verdict")).to_contain_text(verdict)
         assert await tab.evaluate("document.documentElement.scrollWidth") == 390

@@ -1,6 +1,9 @@
 // Building elements. Strings only ever become text nodes and attribute values.
 
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
+const MOST_LISTED = 12;
+
+const unfolded = new Set();
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -30,7 +33,7 @@ export function patch(parent, wanted) {
     } else {
       const moved = old.getAttribute("value") !== fresh.getAttribute("value");
       for (const name of old.getAttributeNames()) {
-        if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+        if (!fresh.hasAttribute(name)) old.removeAttribute(name);
       }
       for (const { name, value } of fresh.attributes) {
         if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -64,6 +67,23 @@ export function bullets(items) {
 export function rows(items, none) {
   if (!items.length) return muted(none);
   return h("ul", { class: "rows" }, items.map((item) => h("li", {}, item)));
+}
+
+// What `content` returns is built only while it is open, as it can be thousands of links.
+export function folded(key, summary, content) {
+  const open = unfolded.has(key);
+  const onclick = (event) => {
+    event.preventDefault();
+    if (!unfolded.delete(key)) unfolded.add(key);
+    dispatchEvent(new Event("redraw"));
+  };
+  return h("details", { open: open && "" }, h("summary", { onclick }, summary), open && content());
+}
+
+// The one way to cut a list: it says how much is left, and opens to show it.
+export function listed(key, items, draw, most = MOST_LISTED) {
+  const rest = items.slice(most);
+  return items.length > 0 && [draw(items.slice(0, most)), rest.length > 0 && folded(key, `${rest.length.toLocaleString()} more`, () => draw(rest))];
 }
 
 export function tag(text, tone = "") {

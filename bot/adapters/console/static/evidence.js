@@ -1,8 +1,9 @@
 // What the incident's view and its replay both show.
 import { drawChart } from "./chart.js";
-import { bullets, h, muted, outside, panel, rows, tag, withCode } from "./dom.js";
+import { bullets, h, listed, muted, outside, panel, rows, tag, withCode } from "./dom.js";
 import { between, dated, when } from "./words.js";
 
+const MOST_SUSPECTS = 5;
 const FIX_STATES = {
   proposed: ["waiting for a decision", "warn"],
   applied: ["applied, checking recovery", "warn"],
@@ -19,9 +20,10 @@ export function changeLine(change) {
   return [outside(change.text, change.url), ` at ${when(change.at)}`];
 }
 
-export function storyHead(story, tabs) {
+// `whole` is the address at which nothing is left out.
+export function storyHead(story, tabs, whole) {
   const calm = story.status !== "open" || story.phase === "recovered";
-  const facts = [`opened ${dated(story.opened_at)}`, story.lead && `lead: ${story.lead}`];
+  const facts = [`opened ${dated(story.opened_at)}`, ...story.responders];
   if (story.resolved_at) facts.push(`ended after ${between(story.opened_at, story.resolved_at)}`);
   const cause = [story.cause, story.cause_note].filter(Boolean).join(": ");
   return h(
@@ -37,13 +39,12 @@ export function storyHead(story, tabs) {
       tabs,
     ),
     story.status === "resolved" && h("p", {}, cause ? ["Confirmed cause: ", h("strong", {}, cause)] : "Nobody has confirmed the cause."),
-    story.omitted.length > 0 && muted(`Left out for size: ${story.omitted.join(", ")}.`),
+    story.omitted.length > 0 && muted(`Left out for size: ${story.omitted.join(", ")}. `, whole && h("a", { href: whole }, "Show everything")),
   );
 }
 
-function suspectItem(suspect, index, ranking, chosen, href) {
+function suspectItem(suspect, chosen, href) {
   const name = href ? h("a", { href: href(suspect.service) }, suspect.service) : suspect.service;
-  const excuse = ranking.cleared.find((one) => one.service === suspect.service && one.why !== suspect.headline);
   const tags = [
     suspect.place && tag(suspect.place),
     suspect.mechanism_label && tag(suspect.mechanism_label, "bad"),
@@ -52,8 +53,8 @@ function suspectItem(suspect, index, ranking, chosen, href) {
   return h(
     "li",
     { class: chosen ? "suspect chosen" : "suspect" },
-    h("h3", { class: "line" }, h("span", { class: "number" }, index + 1), name, tags),
-    h("p", {}, suspect.headline, excuse && `; ${excuse.why}`),
+    h("h3", { class: "line" }, h("span", { class: "number" }, suspect.rank), name, tags),
+    h("p", {}, suspect.headline, suspect.excuse && `; ${suspect.excuse}`),
     (chosen || suspect.cause) && [
       muted(suspect.route && `${suspect.route} · `, suspect.team ? `team ${suspect.team}` : "no known owner"),
       drawChart(suspect),
@@ -71,13 +72,14 @@ function suspectItem(suspect, index, ranking, chosen, href) {
 export function suspectsPanel(ranking, chosen, href) {
   if (!ranking) return panel("Suspects", muted("Nothing has been ranked yet."));
   const unsure = ranking.verdict !== "cause_found";
-  const items = ranking.suspects.map((one, index) => suspectItem(one, index, ranking, one === chosen, href));
+  const items = (some) => h("ol", { class: "rows" }, some.map((one) => suspectItem(one, one === chosen, href)));
+  const most = Math.max(MOST_SUSPECTS, ...ranking.suspects.filter((one) => one.cause || one === chosen).map((one) => one.rank));
   const causes = ranking.suspects.filter((one) => one.cause).map((one) => one.service);
   return panel(
     "Suspects",
     causes.length > 1 && h("div", { class: "notice" }, h("strong", {}, `${causes.length} separate faults: `), causes.join(", ")),
     unsure && h("div", { class: "notice" }, h("strong", {}, "Not enough evidence to name a cause."), bullets(ranking.next_checks)),
-    h("ol", { class: "rows" }, items),
+    listed("suspects", ranking.suspects, items, most),
     ranking.gaps.map((gap) => muted(h("strong", {}, "Missing: "), gap)),
     muted(`Evidence as of ${when(ranking.at)}`),
   );
@@ -135,7 +137,7 @@ export function alertsPanel({ alerts }) {
     ),
     alert.summary && h("p", {}, alert.summary),
   ];
-  return panel("Alerts", rows(alerts.map(item), "It has no alerts."));
+  return panel("Alerts", listed("alerts", alerts, (some) => rows(some.map(item))) || muted("It has no alerts."));
 }
 
 export function alongPath(path) {

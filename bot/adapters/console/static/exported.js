@@ -1,4 +1,5 @@
 // The replay in a file of its own. Its modules are joined into one, so their names must differ.
+import { cardPanel, peoplePanel } from "./card.js";
 import { h, patch } from "./dom.js";
 import { alertsPanel, clearedPanel, fixesPanel } from "./evidence.js";
 import { centreGraph } from "./graph.js";
@@ -6,12 +7,15 @@ import { drawReplay, revealStep } from "./replay.js";
 
 const recorded = JSON.parse(document.getElementById("story").textContent);
 
+let shownStep = 1;
+
 function showStep(step) {
+  shownStep = step;
   const ending = h(
     "div",
     { class: "split" },
-    h("div", {}, fixesPanel(recorded), clearedPanel(recorded, recorded.rankings.at(-1))),
-    h("div", {}, alertsPanel(recorded)),
+    h("div", {}, cardPanel(recorded), clearedPanel(recorded, recorded.rankings.at(-1))),
+    h("div", {}, peoplePanel(recorded), fixesPanel(recorded), alertsPanel(recorded)),
   );
   const view = h("div", {}, drawReplay(recorded, step, showStep), h("h2", { class: "part" }, "When this was recorded"), ending);
   patch(document.querySelector("main"), [view]);
@@ -20,4 +24,5 @@ function showStep(step) {
 }
 
 document.title = `${recorded.id} · ${recorded.title}`;
-showStep(1);
+addEventListener("redraw", () => showStep(shownStep));
+showStep(shownStep);

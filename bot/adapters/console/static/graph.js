@@ -26,6 +26,19 @@ export function health(state) {
   return h("span", { class: "health" }, icon, STATE_WORDS[state]);
 }
 
+// A long name loses its end, unless that is where it differs from another.
+function labelsOf(names) {
+  const agreeing = (name, other) => [...name, null].findIndex((letter, index) => letter !== other[index]);
+  const labels = names.map((name) => {
+    if (name.length <= LONGEST_NAME) return name;
+    const differs = Math.max(0, ...names.filter((other) => other !== name).map((other) => agreeing(name, other)));
+    if (differs < LONGEST_NAME - 4) return shorten(name, LONGEST_NAME);
+    const kept = LONGEST_NAME - 10;
+    return `${name.slice(0, 9)}…${shorten(name.slice(Math.min(differs - 5, name.length - kept)), kept)}`;
+  });
+  return labels.map((label, index) => (labels.indexOf(label) === labels.lastIndexOf(label) ? label : names[index]));
+}
+
 // Health changes all the time and the links seldom, so the last layout is kept.
 function laidOut({ nodes, edges }, rankdir) {
   const key = JSON.stringify([rankdir, nodes.map((node) => node.name), edges]);
@@ -34,13 +47,13 @@ function laidOut({ nodes, edges }, rankdir) {
   graph.setGraph({ rankdir, nodesep: 18, edgesep: 8, ranksep: rankdir === "LR" ? 64 : 48, marginx: 14, marginy: 14 });
   // Numbered, because dagre keeps its nodes in plain objects, where some names are taken.
   const ids = new Map(nodes.map((node, index) => [node.name, `n${index}`]));
-  const longest = Math.max(...nodes.map((node) => node.name.length));
-  const width = Math.max(132, 50 + 8.2 * Math.min(longest, LONGEST_NAME));
+  const labels = labelsOf(nodes.map((node) => node.name));
+  const width = Math.max(132, 50 + 8.2 * Math.max(...labels.map((label) => label.length)));
   for (const id of ids.values()) graph.setNode(id, { width, height: NODE_HEIGHT });
   const ends = edges.map((edge) => [ids.get(edge.caller), ids.get(edge.callee)]);
   for (const [from, to] of ends) graph.setEdge(from, to, {});
   dagre.layout(graph);
-  const boxes = [...ids.values()].map((id) => graph.node(id));
+  const boxes = [...ids.values()].map((id, index) => ({ ...graph.node(id), label: labels[index] }));
   const lines = ends.map(([from, to]) => {
     // Every second point of dagre's is the gap through which the link passes a row.
     const gaps = graph.edge(from, to).points.slice(1, -1).filter((_, index) => index % 2);
@@ -69,7 +82,7 @@ function arrowhead(id) {
   return svg("marker", { id, ...size, refX: 9, refY: 4.5, orient: "auto" }, svg("path", { d: "M0 0L9 4.5L0 9Z" }));
 }
 
-function drawnNode(node, box, { lit, chosen, ranks, href }) {
+function drawnNode(node, box, { lit, chosen, around, ranks, href }) {
   const rank = ranks?.indexOf(node.name) + 1;
   const changed = node.changes.length > 0;
   const said = [node.name, STATE_WORDS[node.state], node.team ? `team ${node.team}` : "no owner"];
@@ -80,7 +93,7 @@ function drawnNode(node, box, { lit, chosen, ranks, href }) {
   return svg(
     href ? "a" : "g",
     {
-      class: ["node", node.state, lit?.has(node.name) && "lit", node.name === chosen && "chosen"].filter(Boolean).join(" "),
+      class: ["node", node.state, lit?.has(node.name) && "lit", node.name === chosen && "chosen", node.name === around && "around"].filter(Boolean).join(" "),
       href: href?.(node.name),
       role: href ? null : "img",
       "aria-label": said.join(", "),
@@ -89,22 +102,22 @@ function drawnNode(node, box, { lit, chosen, ranks, href }) {
     svg("title", {}, [node.name, node.detail].filter(Boolean).join(": ")),
     svg("rect", { width: box.width, height: NODE_HEIGHT, rx: node.kind === "service" ? 6 : 18 }),
     shape(node.state, 17, NODE_HEIGHT / 2),
-    svg("text", { class: "name", x: 32, y: 20 }, shorten(node.name, LONGEST_NAME)),
+    svg("text", { class: "name", x: 32, y: 20 }, box.label),
     svg("text", { class: "under", x: 32, y: 36 }, shorten(owner, Math.floor((box.width - 54) / 6.5))),
     changed && svg("text", { class: "changed", x: box.width - 18, y: 37 }, "Δ"),
     rank > 0 && rank <= MOST_BADGES && svg("g", { class: "rank", transform: `translate(${box.width - 3} 1)` }, badge),
   );
 }
 
-// `look` has `lit` (a set of names), `litEdge`, `chosen`, `ranks` (names in order), `href`, `across`
-// and `note`, all optional.
+// `look` has `lit` (a set of names), `litEdge`, `chosen`, `around`, `ranks` (names in order), `href`,
+// `across` and `note`, all optional.
 export function drawGraph(map, look) {
   if (!map.nodes.length) return h("p", { class: "muted" }, "There are no services to draw.");
   const across = look.across && innerWidth > 900;
   const { width, height, boxes, lines } = laidOut(map, across ? "LR" : "TB");
   const litEdge = look.litEdge ?? ((edge) => look.lit?.has(edge.caller) && look.lit.has(edge.callee));
   const edges = map.edges.map((edge, index) => {
-    const kind = `edge${litEdge(edge) ? " lit" : ""}${edge.optional ? " optional" : ""}`;
+    const kind = `edge${litEdge(edge) ? " lit" : ""}${edge.optional ? " optional" : ""}${edge.undeclared ? " undeclared" : ""}`;
     return svg("path", { class: kind, d: lines[index] });
   });
   const order = map.nodes.map((node, index) => [node, boxes[index]]);
@@ -123,6 +136,7 @@ export function drawGraph(map, look) {
     map.nodes.some((node) => node.changes.length) && "Δ changed in the last 6 h",
     "→ depends on",
     map.edges.some((edge) => edge.optional) && "⇢ optional",
+    map.edges.some((edge) => edge.undeclared) && "⋯ not a declared link",
     look.note,
   ];
   if (width * scale > room + 1) notes.push("↔ scroll for more");
@@ -143,13 +157,15 @@ export function narrowed(map, names) {
 // Scrolls the map, and not the page, to what matters in it.
 export function centreGraph() {
   const frame = document.querySelector(".graph");
-  const node = [".chosen", ".lit", ".sick"].map((kind) => [...document.querySelectorAll(`.node${kind}`)].at(-1)).find(Boolean);
+  const node = [".chosen", ".lit", ".around", ".sick"].map((kind) => [...document.querySelectorAll(`.node${kind}`)].at(-1)).find(Boolean);
   if (!node) return;
   const [outer, inner] = [frame.getBoundingClientRect(), node.getBoundingClientRect()];
   if (inner.left < outer.left || inner.right > outer.right) {
     frame.scrollLeft += inner.left + inner.width / 2 - outer.left - outer.width / 2;
   }
-  if (inner.top < outer.top || inner.bottom > outer.bottom) {
-    frame.scrollTop += inner.top + inner.height / 2 - outer.top - outer.height / 2;
+  // The frame can run on below the window.
+  const bottom = outer.top + 2 * inner.height < innerHeight ? Math.min(outer.bottom, innerHeight) : outer.bottom;
+  if (inner.top < outer.top || inner.bottom > bottom) {
+    frame.scrollTop += inner.top + inner.height / 2 - (outer.top + bottom) / 2;
   }
 }

@@ -1,15 +1,17 @@
 // The list of incidents, and one of them as it stands or as a replay.
 import { get } from "./api.js";
+import { cardPanel, peoplePanel } from "./card.js";
 import { h, muted, panel, rows, tag } from "./dom.js";
 import { alertsPanel, alongPath, clearedPanel, fixState, fixesPanel, storyHead, suspectsPanel } from "./evidence.js";
 import { drawGraph, narrowed } from "./graph.js";
 import { PAGE, address, incidentLink, offsetIn, pager } from "./links.js";
-import { drawReplay } from "./replay.js";
+import { drawReplay, linksNote } from "./replay.js";
 import { between, when } from "./words.js";
 
-export const incidentsIn = (status, offset) => get("incidents", { status, limit: PAGE + 1, offset });
+const incidentsIn = (status, offset) => get("incidents", { status, limit: PAGE + 1, offset });
 
 export function incidentRow(incident) {
+  if (incident.merged_into) return h("p", {}, h("strong", {}, `${incident.id} · ${incident.title}`), " was merged into ", incidentLink(incident.merged_into));
   const open = incident.status === "open";
   const [first] = incident.suspects;
   const cause = [incident.cause, incident.cause_note].filter(Boolean).join(": ");
@@ -41,10 +43,23 @@ export const incidentsView = {
   ],
 };
 
-function tabs(id, replaying) {
-  const tab = (text, path, current) => h("a", { href: address(path), "aria-current": current && "page" }, text);
-  return h("span", { class: "tabs" }, tab("Overview", `incidents/${id}`, !replaying), tab("Replay", `incidents/${id}/replay`, replaying));
+// The same file as `firstcause record --html` writes.
+async function exportReplay(story) {
+  const blank = await fetch("console/replay.txt").catch(() => null);
+  if (!blank?.ok) return dispatchEvent(new CustomEvent("trouble", { detail: "Nothing was exported: Firstcause does not answer." }));
+  const page = (await blank.text()).replace("<!--story-->", () => JSON.stringify(story).replaceAll("<", "\\u003c"));
+  const href = URL.createObjectURL(new Blob([page], { type: "text/html" }));
+  h("a", { href, download: `${story.id}.html` }).click();
+  URL.revokeObjectURL(href);
 }
+
+function tabs(story, { whole }, replaying) {
+  const tab = (text, path, current) => h("a", { href: address(`incidents/${story.id}${path}`, { whole }), "aria-current": current && "page" }, text);
+  const save = replaying && h("button", { onclick: () => exportReplay(story) }, "Export");
+  return h("span", { class: "tabs" }, tab("Overview", "", !replaying), tab("Replay", "/replay", replaying), save);
+}
+
+const wholeAt = (path, values) => !values.whole && address(path, { ...values, whole: 1 });
 
 function overview(story, values) {
   const ranking = story.rankings.at(-1);
@@ -61,16 +76,16 @@ function overview(story, values) {
     href: (service) => address("map", { service }),
     note: chosen && `outlined: the path to ${chosen.service}`,
   };
-  const href = (suspect) => address(`incidents/${story.id}`, { suspect });
+  const href = (suspect) => address(`incidents/${story.id}`, { ...values, suspect });
   const drawn = narrowed({ ...story.map, nodes }, suspects.flatMap((one) => one.path));
-  const map = panel(live ? "Map, with health now" : "Map, with health as last ranked", drawGraph(drawn, look), story.map.gaps.map((gap) => muted(gap)));
+  const map = panel(live ? "Map, with health now" : "Map, with health as last ranked", drawGraph(drawn, look), ranking && linksNote(story), story.map.gaps.map((gap) => muted(gap)));
   return [
-    storyHead(story, tabs(story.id, false)),
+    storyHead(story, tabs(story, values, false), wholeAt(`incidents/${story.id}`, values)),
     h(
       "div",
       { class: "split" },
-      h("div", {}, suspectsPanel(ranking, chosen, href), clearedPanel(story, ranking)),
-      h("div", {}, map, fixesPanel(story), alertsPanel(story)),
+      h("div", {}, cardPanel(story), suspectsPanel(ranking, chosen, href), clearedPanel(story, ranking)),
+      h("div", {}, map, peoplePanel(story), fixesPanel(story), alertsPanel(story)),
     ),
   ];
 }
@@ -79,12 +94,12 @@ export function storyView(id, replaying) {
   return {
     every: 3,
     local: ["step", "suspect"],
-    load: () => get(`incidents/${id}/story`),
+    load: ({ whole }) => get(`incidents/${id}/story`, { whole: Boolean(whole) }),
     draw(story, values) {
       if (story.merged_into) return [storyHead(story), h("p", {}, "It was merged into ", incidentLink(story.merged_into), ".")];
       if (!replaying) return overview(story, values);
-      const go = (step) => location.replace(address(`incidents/${id}/replay`, { step }));
-      return drawReplay(story, parseInt(values.step), go, tabs(story.id, true));
+      const go = (step) => location.replace(address(`incidents/${id}/replay`, { ...values, step }));
+      return drawReplay(story, parseInt(values.step), go, tabs(story, values, true), wholeAt(`incidents/${id}/replay`, values));
     },
   };
 }

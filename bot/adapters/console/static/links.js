@@ -10,10 +10,12 @@ export const incidentLink = (id, text = id) => h("a", { href: address(`incidents
 export const joined = (parts) => parts.map((part, index) => [index > 0 && ", ", part]);
 export const offsetIn = (values, name) => Math.max(0, parseInt(values[name]) || 0);
 
-export function searchBox(label, path, values) {
-  const oninput = ({ target }) => location.replace(address(path, { ...values, q: target.value }));
+export function searchBox(label, path, values, onEnter) {
+  const oninput = ({ target }) => location.replace(address(path, { ...values, q: target.value, from: 0 }));
+  // The search that typing began reports any failure.
+  const onkeydown = ({ key, target }) => void (key === "Enter" && onEnter?.(target.value).catch(() => {}));
   const box = { type: "search", "aria-label": label, placeholder: label, maxlength: 300 };
-  return h("input", { ...box, value: values.q ?? "", oninput });
+  return h("input", { ...box, value: values.q ?? "", oninput, onkeydown });
 }
 
 export function choice(label, path, values, name, options) {
@@ -23,9 +25,13 @@ export function choice(label, path, values, name, options) {
   return h("select", { "aria-label": label, value, onchange }, listed);
 }
 
-export function pager(path, values, name, more) {
+// `total` is the length of the whole list, or where that is unknown, whether more follow.
+export function pager(path, values, name, total) {
   const offset = offsetIn(values, name);
-  const to = (text, start) => h("a", { href: address(path, { ...values, [name]: start }) }, text);
-  const links = [offset > 0 && to("← Previous", Math.max(0, offset - PAGE)), more && to("Next →", offset + PAGE)];
-  return links.some(Boolean) && h("p", { class: "line" }, links);
+  const counted = typeof total === "number";
+  const onclick = ({ target }) => target.closest(".panel").scrollIntoView();
+  const to = (text, start) => h("a", { href: address(path, { ...values, [name]: start }), onclick }, text);
+  const links = [offset > 0 && to("← Previous", Math.max(0, offset - PAGE)), (counted ? offset + PAGE < total : total) && to("Next →", offset + PAGE)];
+  const where = counted && offset < total && h("span", { class: "muted" }, `${offset + 1} to ${Math.min(offset + PAGE, total)} of ${total.toLocaleString()}`);
+  return links.some(Boolean) && h("p", { class: "line pager" }, where, links);
 }

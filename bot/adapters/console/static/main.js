@@ -1,5 +1,5 @@
 // Chooses the view from the address, keeps it fresh, and says when it is not.
-import { Refused, useToken } from "./api.js";
+import { Refused, Unavailable, forgetToken, get, useToken } from "./api.js";
 import { h, muted, panel, patch } from "./dom.js";
 import { centreGraph } from "./graph.js";
 import { incidentsView, storyView } from "./incident.js";
@@ -12,7 +12,8 @@ import { clock } from "./words.js";
 const VIEWS = new Map([["map", mapView], ["incidents", incidentsView], ["memory", memoryView], ["setup", setupView]]);
 const TYPING_MS = 150;
 const RETRY_SECONDS = 5;
-const [main, trouble, fresh] = ["main", "#trouble", "#fresh"].map((part) => document.querySelector(part));
+const SLOW_MS = { asked: 300, routine: 3000 };
+const [main, trouble, fresh, loading, forget] = ["main", "#trouble", "#fresh", "#loading", "#forget"].map((part) => document.querySelector(part));
 
 let shown = {};
 let timer;
@@ -25,7 +26,7 @@ function route() {
   const view = story ? storyView(story[1], Boolean(story[2])) : VIEWS.get(path || "map");
   // Values that only change the drawing need nothing new from the server.
   const asked = Object.entries(values).filter(([name]) => !view?.local?.includes(name));
-  return { path: path || "map", values, view, key: JSON.stringify([path, asked]) };
+  return { hash: location.hash, path: path || "map", values, view, key: JSON.stringify([path, asked]) };
 }
 
 function put(...children) {
@@ -35,11 +36,11 @@ function put(...children) {
 
 function draw(place, data) {
   put(place.view.draw(data, place.values));
-  if (shown.hash !== location.hash || shown.width !== innerWidth) {
+  if (shown.place?.hash !== place.hash || shown.width !== innerWidth) {
     revealStep();
     centreGraph();
   }
-  shown = { ...shown, path: place.path, key: place.key, hash: location.hash, width: innerWidth, data };
+  shown = { ...shown, place, path: place.path, key: place.key, width: innerWidth, data };
 }
 
 function warn(text) {
@@ -58,25 +59,36 @@ function clear(...children) {
 
 function askForToken(why) {
   const input = h("input", { type: "password", id: "token", autocomplete: "off", required: true });
-  const onsubmit = (event) => {
+  const onsubmit = async (event) => {
     event.preventDefault();
-    useToken(input.value);
+    await useToken(input.value);
     refresh();
+    offerToForget();
   };
   const form = h("form", { class: "line", onsubmit }, h("label", { for: "token" }, "API token"), input, h("button", {}, "Open"));
-  const help = muted("It is the bot's FIRSTCAUSE_READ_TOKEN, or its FIRSTCAUSE_API_TOKEN. This tab forgets it when it is closed or reloaded.");
+  const help = muted("It is the bot's FIRSTCAUSE_READ_TOKEN, or its FIRSTCAUSE_API_TOKEN. This browser can then read for 30 days, or until you sign out.");
   clear(panel("The console needs the token", form, why && h("p", { role: "alert" }, why), help));
   input.focus();
+  forget.hidden = true;
+}
+
+async function offerToForget() {
+  forget.hidden = !(await get("session").catch(() => false));
 }
 
 async function refresh() {
   clearTimeout(timer);
   const mine = ++turn;
   const place = route();
+  if (!place.view) loading.hidden = true;
   if (!place.view) return clear(panel("There is no such page", h("a", { href: "#/map" }, "Go to the map")));
-  let wait = place.view.every;
+  let wait = place.values.whole ? 10 * place.view.every : place.view.every;
+  const slow = setTimeout(() => mine === turn && shown.path && (loading.hidden = false), SLOW_MS[shown.key === place.key ? "routine" : "asked"]);
   try {
-    const data = await place.view.load(place.values);
+    const data = await place.view.load(place.values).finally(() => {
+      clearTimeout(slow);
+      if (mine === turn) loading.hidden = true;
+    });
     if (mine !== turn) return;
     if (!shown.path) main.replaceChildren();
     draw(route(), data);
@@ -87,7 +99,7 @@ async function refresh() {
     if (mine !== turn) return;
     if (error instanceof Refused) return askForToken(error.message);
     wait = RETRY_SECONDS;
-    if (shown.key === place.key) warn(`${error.message.replace(/\.?$/, ".")} This is how things stood at ${clock(shown.at)}. Trying again.`);
+    if (shown.key === place.key || (shown.path === place.path && error instanceof Unavailable)) warn(`${error.message.replace(/\.?$/, ".")} This is how things stood at ${clock(shown.at)}. Trying again.`);
     else clear(panel("This cannot be shown", h("p", { role: "alert" }, error.message), h("a", { href: "#/map" }, "Go to the map")));
   }
   timer = setTimeout(() => document.hidden || refresh(), wait * 1000);
@@ -110,6 +122,9 @@ function arrive() {
 }
 
 addEventListener("hashchange", arrive);
-addEventListener("resize", () => shown.key === route().key && draw(route(), shown.data));
+for (const event of ["resize", "redraw"]) addEventListener(event, () => shown.place && draw(shown.place, shown.data));
+addEventListener("trouble", ({ detail }) => warn(detail));
+forget.onclick = () => forgetToken().then(refresh, (error) => warn(error.message));
 document.addEventListener("visibilitychange", () => document.hidden || main.querySelector("#token") || refresh());
 arrive();
+offerToForget();

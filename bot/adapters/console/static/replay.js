@@ -17,8 +17,12 @@ function mapAt(story, moment, ranking) {
   return narrowed({ ...story.map, nodes }, story.moments.flatMap((one) => one.touched));
 }
 
+export function linksNote(story) {
+  return !story.map_as_ranked && muted("The links are today's: the graph that it was ranked on is not kept.");
+}
+
 // `go` is called with the number of the step to show, counted from 1.
-export function drawReplay(story, wanted, go, tabs) {
+export function drawReplay(story, wanted, go, tabs, whole) {
   const { moments } = story;
   if (!moments.length) return [storyHead(story, tabs), muted("Nothing has happened yet.")];
   const step = Math.min(Math.max(wanted || 1, 1), moments.length);
@@ -41,7 +45,7 @@ export function drawReplay(story, wanted, go, tabs) {
     note: "outlined: touched by this step",
   };
   return [
-    storyHead(story, tabs),
+    storyHead(story, tabs, whole),
     h(
       "section",
       { class: "panel scrubber", "aria-label": "Replay" },
@@ -53,7 +57,7 @@ export function drawReplay(story, wanted, go, tabs) {
       "div",
       { class: "split map-first" },
       h("div", {}, panel("Timeline", h("ol", { class: "steps" }, moments.map(entry))), suspectsPanel(ranking, ranking?.suspects[0])),
-      h("div", {}, panel("Map at this step", drawGraph(mapAt(story, moment, ranking), look))),
+      h("div", {}, panel("Map at this step", drawGraph(mapAt(story, moment, ranking), look), linksNote(story))),
     ),
   ];
 }

@@ -10,6 +10,12 @@ export const shorten = (text, most) => (text.length > most ? `${text.slice(0, mo
 export const between = (start, end) => spoken((new Date(end) - new Date(start)) / 1000);
 export const ago = (at) => `${between(at, Date.now())} ago`;
 
+export const zone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+export function dayAndTime(at) {
+  return new Date(at).toLocaleString([], { weekday: "short", ...DAY, ...TIME, second: undefined, timeZoneName: "short" });
+}
+
 export function dated(at) {
   return new Date(at).toLocaleString([], { ...DAY, ...TIME, year: "numeric", timeZoneName: "short" });
 }
