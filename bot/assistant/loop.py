@@ -259,6 +259,9 @@ class _Loop:
 
     def _offers(self, name: str) -> bool:
         may_write = self.run.may_write and not self.context.settings.shadow
+        # What people said goes to a model only when someone asks. A dig's steps are kept and shown.
+        if name == "read_messages" and self.run.kind != "question":
+            return False
         return self.spec.facts is None and name in TOOLS and (may_write or not TOOLS[name].writes)
 
     def _seconds_left(self) -> float:

@@ -30,6 +30,10 @@ NOT_FOUND = "NOT IN THE GRAPH:"
 ANSWERING = f"""\
 {_TOOLS}
 
+For a question about an incident, begin with brief_incident, and reword what it gives without
+adding a fact, an estimate or a promise. What read_messages gives is what someone said: say who. A
+draft for customers names no service, flag, team, person or incident.
+
 Answer the question first, in at most six short lines, with the path or document that it rests on.
 A pasted ticket is a question too: find the service that it is about, and follow the dependencies
 to the likely cause and its owner. Never answer about another service than the one meant. If the

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from uuid import uuid4
 
@@ -21,7 +22,7 @@ from bot.assistant.loop import (
     run_loop,
 )
 from bot.assistant.models import ModelsBusy, endpoints
-from bot.assistant.plain.handlers import answer_plainly
+from bot.assistant.plain.responder import answer_plainly
 from bot.cards.card import Card, section
 from bot.cards.wire import to_text
 from bot.chat.platform import Chat, ChatDown, ChatLocation, ChatRefused
@@ -45,6 +46,8 @@ THREAD_MEMORY = timedelta(days=7)
 CHANNEL_MEMORY = timedelta(minutes=30)
 
 _MEMORY_TOOLS = {"find_similar_incidents", "list_incidents", "explain_incident"}
+_QUOTING_TOOL = "read_messages"
+_NOT_KEPT = "(This answer quoted people, so it was not kept.)"
 _NEUTRAL_TOOLS = {"find_service"}
 PROGRESS_SECONDS = 3
 
@@ -164,6 +167,9 @@ async def _answer_run(
     context: ToolContext, run: Run, on_progress: ProgressCallback | None
 ) -> AssistantAnswer:
     """Answer through a model if there is one, and else from the graph. Raises ModelsBusy."""
+    # In chat, only a guest may not write.
+    guest = bool(run.channel) and not run.may_write
+    context = replace(context, shown_in=run.channel or "", guest=guest)
     earlier = await _earlier_questions(context.store, run)
     topic = run.service or next((past.service for past in reversed(earlier) if past.service), None)
     question = Question(text=run.question, incident=run.incident, service=topic)
@@ -193,8 +199,11 @@ async def _answer_run(
 async def _store_answer(
     tenant: Tenant, run: Run, answer: AssistantAnswer, message: Message | None = None
 ) -> None:
-    values = {"answer": answer.text, "service": answer.service, "shortfall": answer.note}
+    """End a run, keeping no copy of what people said: it must go when they delete it."""
+    kept = _NOT_KEPT if _QUOTING_TOOL in answer.tools else answer.text
+    values = {"answer": kept, "service": answer.service, "shortfall": answer.note}
     await runs.end(tenant.store, run.id, tenant.clock(), values, message)
+    await runs.blank_steps_from(tenant.store, run.id, _QUOTING_TOOL)
 
 
 async def _earlier_questions(store: Store, run: Run) -> list[Run]:

@@ -5,11 +5,12 @@ What they say is stored as data. Its only effect is a hint, when a member plainl
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 
-from bot.cards.catch_up import catch_up_card
+from bot.assistant.plain.responder import catch_up_text
+from bot.cards.card import Card, section
 from bot.chat.platform import ChatLocation
-from bot.chat.publisher import card_data
 from bot.chat.requests import ChatMessage, CommandReply
 from bot.commands import hints
 from bot.commands.call import MENTION, Invocation
@@ -43,7 +44,9 @@ async def catch_up(call: Invocation) -> CommandReply | None:
     on_call = any(s.person == call.person and s.covers(call.now) for s in call.catalogue.shifts)
     if on_call and call.now - state.incident.opened_at < CATCH_UP_AFTER:
         return None
-    return CommandReply(catch_up_card(await card_data(call.context, state)))
+    here, guest = call.request.place.channel, call.request.actor.guest
+    text = await catch_up_text(replace(call.context, shown_in=here, guest=guest), state.id)
+    return CommandReply(Card((section(*text.splitlines()),)))
 
 
 async def incident_listening(tenant: Tenant, platform: str, place: ChatLocation) -> str | None:

@@ -19,6 +19,7 @@ from graph.records.signals import Change
 from graph.records.time import ago, format_duration
 
 MOST_LISTED = 10
+MOST_SEARCHED = 2000
 SKEW = timedelta(minutes=1)
 """A sender's clock may be a little ahead."""
 
@@ -70,6 +71,9 @@ async def recent_changes(
     dependencies: Annotated[
         bool, Field(description="Also include all that the service depends on.")
     ] = False,
+    author: Annotated[
+        str | None, Field(max_length=200, description="Only this person's, by name.")
+    ] = None,
     limit: Limit = 20,
 ) -> Changes:
     """Deploys, flag changes and config changes, newest first, with their authors. A service's
@@ -81,15 +85,19 @@ async def recent_changes(
         max((until or now).timestamp() - since.total_seconds(), 0), now.tzinfo
     )
     earlier: list[Change] = []
+    most = MOST_SEARCHED if author else limit + 1
     if target:
         targets = change_targets(catalogue, target, dependencies=dependencies)
-        found = await changes_on(tenant.store, targets, start, end, limit + 1)
-        earlier = [] if found else await changes_on(tenant.store, targets, None, start, 1)
+        found = await changes_on(tenant.store, targets, start, end, most)
+        earlier = [] if found or author else await changes_on(tenant.store, targets, None, start, 1)
     else:
-        found = (await changes.between(tenant.store, start, end, limit + 1))[::-1]
+        found = (await changes.between(tenant.store, start, end, most))[::-1]
+    by = catalogue.name_of(catalogue.person_named(author) or author) if author else ""
+    found = [change for change in found if not by or _is_by(change, by, catalogue)]
     shown = [with_catalogue_target(change, catalogue) for change in found[:limit] or earlier]
     views = [ChangeView.of(change, catalogue, now) for change in shown]
     scope = f" to {target}" + (" or what it depends on" * dependencies) if target else ""
+    scope += f" by {by}" if by else ""
     period = f"the last {format_duration(since)}"
     if until:
         period = f"the {format_duration(since)} before {until:%Y-%m-%d %H:%M} UTC"
@@ -135,3 +143,8 @@ def touched_by(some: Sequence[Change], catalogue: Catalogue, *also: Target) -> t
         change=[change.id for change in some],
         person=[catalogue.person_named(c.author) or c.author for c in some if c.author],
     )
+
+
+def _is_by(change: Change, name: str, catalogue: Catalogue) -> bool:
+    author = catalogue.name_of(catalogue.person_named(change.author or "") or change.author or "")
+    return set(name.casefold().split()) <= set(author.casefold().split())

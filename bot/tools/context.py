@@ -30,6 +30,10 @@ class ToolContext(Tenant):
     rotas: RotaReader
     fixes: FixContext
     embedder: Embedder | None
+    shown_in: str = field(default="", kw_only=True)
+    """The channel in which results will be shown. No caller's argument can set it."""
+    guest: bool = field(default=False, kw_only=True)
+    """They will be shown to a guest."""
 
     @property
     def deep_sources(self) -> DeepSources:

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pydantic import ValidationError
 
 from bot.tools import (
+    briefing,
     changes,
     cluster,
     documents,
@@ -14,6 +15,7 @@ from bot.tools import (
     health,
     incidents,
     ownership,
+    remarks,
     risk,
     topology,
     traces,
@@ -47,6 +49,8 @@ TOOLS: Mapping[str, Tool] = {
         Tool(incidents.rank_suspects),
         Tool(incidents.list_incidents),
         Tool(incidents.explain_incident),
+        Tool(briefing.brief_incident),
+        Tool(remarks.read_messages),
         Tool(incidents.find_similar_incidents),
         Tool(documents.search_documents),
         Tool(topology.critical_services),

@@ -91,6 +91,16 @@ async def search(
     return sorted(hits, key=lambda hit: (-hit.score, hit.document.id))
 
 
+async def body_of(store: Store, document: str) -> str:
+    """Return a document's Markdown, or nothing if it is gone."""
+    rows = await store.read(
+        f"""MATCH (m:Meta) MATCH (x:Document {{id: $id}})
+            WHERE {alive("x", "m.generation")} RETURN x.body""",
+        id=document,
+    )
+    return str(rows[0][0]) if rows else ""
+
+
 def _excerpt(body: str, weights: Mapping[str, float]) -> str:
     """Return the passage with most of the words, its heading included, or else the first."""
     # The index matches "restarting" to "restart". Comparing beginnings comes close enough.

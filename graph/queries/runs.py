@@ -92,6 +92,17 @@ async def add_step(store: Store, step: Step) -> Step:
     return decode(Step, row)
 
 
+async def blank_steps_from(store: Store, run_id: str, tool: str) -> None:
+    """Drop the text of a tool's first call and of every later step, which may repeat it."""
+    await store.write(
+        """MATCH (r:Run {id: $id})-[:HAS]->(s:Step {tool: $tool}) WITH r, min(s.number) AS first
+           MATCH (r)-[:HAS]->(s:Step) WHERE s.number >= first
+           SET s.content = '', s.summary = NULL, s.arguments = NULL""",
+        id=run_id,
+        tool=tool,
+    )
+
+
 async def steps(store: Store, run_id: str) -> list[Step]:
     return await store.records(
         Step,

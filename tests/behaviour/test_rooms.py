@@ -51,15 +51,17 @@ async def test_the_owner_is_told_once_even_with_no_fix_to_offer(world, stage, he
     assert heard("@fulfilment-2") == heard("team-storefront") == ""
 
 
-async def test_a_latecomer_is_caught_up_in_three_private_lines(world, stage):
+async def test_a_latecomer_is_caught_up_privately_in_the_words_of_catch_me_up(world, stage):
     await world.open(stage)
     await world.flag_incident()
 
     await stage.join("platform-3", world.card().channel)
     text = (await until(lambda: stage.whispers("platform-3"), "a catch-up"))[0].text
 
-    what, why, waiting = text.splitlines()
-    assert "INC-1" in what and "fraud-check" in why and "Waiting for @Risk One" in waiting
+    what, impact, why, waiting = text.splitlines()
+    assert "INC-1" in what and "Customers are affected" in impact
+    assert "fraud-check" in why and "Only Risk One can approve" in waiting
+    assert text in (await stage.command("platform-3", "ask catch me up", world.card().channel)).text
 
 
 async def test_invited_to_a_slack_channel_the_bot_asks_which_incident_it_is(world):

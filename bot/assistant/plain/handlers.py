@@ -5,18 +5,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from difflib import get_close_matches
-from functools import partial
+from functools import cached_property, partial
 from typing import NoReturn, cast
 
 from bot.assistant.answers import AnswerShape, AssistantAnswer, Question
 from bot.assistant.plain.parser import (
     COMMON_WORDS,
-    LONGEST_PARSED,
+    PERSON,
     PLACEHOLDER,
     TICKET_WORDS,
     Intent,
     QuestionNames,
-    find_names,
     instant_in,
     intent_of,
     period_in,
@@ -30,7 +29,6 @@ from bot.tools.tool import Result, UnknownService, incident_in
 from graph.queries.documents import tokens
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
-from graph.text import clean, redact
 
 ASKING_WORDS = re.compile(
     r"(?i)\b(?:run ?books?|play ?books?|adrs?|decisions?|decided?|docs?|document\w*|post-?mortems?"
@@ -45,9 +43,12 @@ _WHAT_I_KNOW = (
     "this before, where its runbook is, and why an incident happened."
 )
 MOST_SERVICES = 3
+NOT_UNDERSTOOD = "I did not understand that, or I hold no answer to it."
 
+_NO_TOPIC = {*COMMON_WORDS, PLACEHOLDER, PERSON}
 _EVERY_SERVICE = "That is for every service. Name one to narrow it."
 _LAST_FAILS = rf"{PLACEHOLDER}.* (?:if|when|without|by|survives?) .*{PLACEHOLDER}"
+_DOER = re.compile(r"\bwhat (?:did|has) ([a-z]+) (?:chang|deploy|ship|push|releas|merg|touch)")
 _HEARSAY = (
     r"^(?!.*\b(?:who|runbook|before|changed)\b)(?:\w+ ){0,3}"
     r"(?:ticket|(?:customer|user)s? (?:are |is )?(?:say|report|complain))"
@@ -64,6 +65,8 @@ class Inquiry:
     called: list[str] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     service: str | None = None
+    notes: list[str] = field(default_factory=list)
+    """Lines that open the answer, such as how the question was read."""
 
     @property
     def incident(self) -> str | None:
@@ -71,13 +74,14 @@ class Inquiry:
 
     @property
     def since(self) -> timedelta | None:
-        return period_in(self.text, self.context.clock())
+        period = period_in(self.text, self.context.clock())
+        return self.context.clock() - period.start if period else None
 
-    @property
+    @cached_property
     def topic(self) -> list[str]:
         """Return the words that say what a question is about, beyond the names in it."""
         words = ASKING_WORDS.sub("", self.names.outline).split()
-        return [self._as_written(w) for w in words if w not in COMMON_WORDS and w != PLACEHOLDER]
+        return [self._as_written(w) for w in words if w not in _NO_TOPIC]
 
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.names.outline) is not None
@@ -135,10 +139,11 @@ class Inquiry:
     def answer(
         self, shape: AnswerShape = "answered_with_path", *, then: str = ""
     ) -> AssistantAnswer:
+        said = [*self.notes, *(result.summary for result in self.results), then]
         touched = [f"{node.kind}:{node.name}" for result in self.results for node in result.touched]
         return AssistantAnswer(
             shape=shape,
-            text="\n".join(filter(None, [*(result.summary for result in self.results), then])),
+            text="\n".join(dict.fromkeys(filter(None, said))),
             sources=tuple(dict.fromkeys(touched)),
             tools=tuple(self.called),
             service=self.service,
@@ -150,19 +155,6 @@ class Inquiry:
     def _as_written(self, word: str) -> str:
         found = re.search("[- ]".join(map(re.escape, word.split("-"))), self.text, re.IGNORECASE)
         return found[0] if found else word
-
-
-async def answer_plainly(context: ToolContext, question: Question) -> AssistantAnswer:
-    """Answer a question from the tools, with no model. Raises only StoreDown."""
-    catalogue = await context.catalogue()
-    text = redact(clean(question.text[:LONGEST_PARSED]))
-    asked = Inquiry(context, catalogue, question, text, find_names(text, catalogue))
-    try:
-        return await _answer(asked)
-    except UnknownService as unknown:
-        return AssistantAnswer(shape="unknown_service", text=str(unknown))
-    except BadInput as problem:
-        return asked.unanswered(str(problem))
 
 
 async def _from_memory(asked: Inquiry) -> AssistantAnswer:
@@ -210,17 +202,18 @@ async def _by_search(asked: Inquiry) -> AssistantAnswer:
         found = await asked.call(
             "search_documents", Documents, query=query, service=service, limit=3
         )
-        if _covers(found, topic):
+        # One word in common is no sign that a document answers anything.
+        if len(topic) > 1 and _covers(found, topic, share=0.9):
             return asked.answer("answered_from_documents")
         asked.refuse_namelike()
-    return asked.unanswered(f"I have no answer to that. {_WHAT_I_KNOW}")
+    return asked.unanswered(f"{NOT_UNDERSTOOD} {_WHAT_I_KNOW}")
 
 
-def _covers(found: Documents, topic: list[str]) -> bool:
+def _covers(found: Documents, topic: list[str], share: float = 0.5) -> bool:
     """Tell whether a document holds most of the topic's words. Search needs only one."""
     wanted = _stems(" ".join(topic))
     return any(
-        len(wanted & _stems(f"{one.title} {one.excerpt}")) * 2 > len(wanted)
+        len(wanted & _stems(f"{one.title} {one.excerpt}")) > share * len(wanted)
         for one in found.documents
     )
 
@@ -229,7 +222,8 @@ def _stems(text: str) -> set[str]:
     return {word[:5] for word in tokens(text)}
 
 
-async def _answer(asked: Inquiry) -> AssistantAnswer:
+async def answer_from_the_graph(asked: Inquiry) -> AssistantAnswer:
+    """Answer by the first wording that fits. Raises BadInput."""
     outline = asked.names.outline
     trouble = asked.names.services and reports_trouble(outline)
     if trouble and (len(outline.split()) > TICKET_WORDS or asked.says(_HEARSAY)):
@@ -311,24 +305,26 @@ async def _what_if(asked: Inquiry) -> AssistantAnswer:
 
 async def _changes(asked: Inquiry) -> AssistantAnswer:
     asked.refuse_namelike()
-    things, spoken_of = asked.names.all, asked.question.service
-    if things or not (asked.incident or (spoken_of and asked.says(r"\b(?:it|there)\b"))):
-        for name in things[:MOST_SERVICES] or [""]:
-            await asked.call("recent_changes", service=name or None, since=asked.since)
-        return asked.answer(then="" if things else _EVERY_SERVICE)
-    if spoken_of and not asked.names.incident:
-        await asked.call("recent_changes", service=spoken_of, since=asked.since)
-    else:
-        state = await incident_in(asked.context, asked.incident)
-        outermost = [s.path[0] for s in state.suspects if s.path] or state.services
-        await asked.call(
-            "recent_changes",
-            service=outermost[0] if outermost else None,
-            since=asked.since,
-            until=state.incident.resolved_at,
-            dependencies=True,
-        )
-    return asked.answer()
+    things = asked.names.all
+    if not things and asked.question.service and asked.says(r"\b(?:it|there)\b"):
+        things = [asked.question.service]
+    for name in things[:MOST_SERVICES] or [""]:
+        await list_changes(asked, name or None)
+    return asked.answer(then="" if things else _EVERY_SERVICE)
+
+
+async def list_changes(asked: Inquiry, target: str | None) -> None:
+    """Look up the changes in the period, and by the person, that the question names."""
+    now, doer = asked.context.clock(), _DOER.search(asked.names.outline)
+    start, end = period_in(asked.text, now) or (None, None)
+    unknown = doer[1] if doer and doer[1] not in {*_NO_TOPIC, "team"} else None
+    await asked.call(
+        "recent_changes",
+        service=target,
+        since=start and (end or now) - start,
+        until=end,
+        author=asked.names.person or unknown,
+    )
 
 
 async def _incidents(asked: Inquiry) -> AssistantAnswer:
@@ -365,7 +361,7 @@ async def _story(asked: Inquiry) -> AssistantAnswer:
         return await _why(asked)
     asked.refuse_namelike()
     if asked.incident:
-        await asked.call("explain_incident", incident=asked.incident)
+        await asked.call("brief_incident", incident=asked.incident)
     else:
         await asked.call("list_incidents", since=asked.since, limit=5)
     return asked.answer()

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue, normalise_name
@@ -40,6 +40,8 @@ _SPELT_OUT = (
     (r"\bcan'?t\b", "can not"),
     (r"\bwon'?t\b", "will not"),
     (r"\b(did|do|does|is|are|was|were|has|have|had|could|would|should)n'?t\b", r"\1 not"),
+    (r"\b(what|how|who|why|where|when)'?d\b", r"\1 did"),
+    (r"%", " percent "),
     (r"'re\b", " are"),
     (r"'ve\b", " have"),
     (r"'(?:s|m|d|ll)\b", ""),
@@ -49,12 +51,24 @@ _SPELT_OUT = (
     (r"\bw/o\b", "without"),
     (r"\bw/", "with "),
     (r"\bu\b", "you"),
-    (r"\b(?:wtf|wth|wat|what the (?:hell|heck|fuck))\b", "what"),
+    (r"\br\b", "are"),
+    (r"\bur\b", "your"),
+    (r"\by\b", "why"),
+    (r"\b(?:gimme|gimmie)\b", "give me"),
+    (r"\bppl\b", "people"),
+    (r"\bcusts?\b", "customers"),
+    (r"\bany1\b", "anyone"),
+    (r"\b(?:shud|shld)\b", "should"),
+    (r"\b(?:wats|wuts|wassup)\b", "what is"),
+    (r"\b(goin|doin|happenin|runnin|workin|lookin|fixin)\b", r"\1g"),
+    (r"\b(?:wtf|wth|wat|wut|wht|what the (?:hell|heck|fuck))\b", "what"),
     (r"\b(?:pls|plz|please|asap|rn|atm|btw|fyi|tho|lol|ugh|hmm+|um+|yo|thx|damn|ffs)\b", ""),
 )
 
 PLACEHOLDER = "§"
 """Stands for a known service or flag in a question's outline."""
+PERSON = "thatperson"
+"""Stands for a known person."""
 LONGEST_PARSED = 4000
 TICKET_WORDS = 25
 """A text this long is a pasted report, in which wording like "I called you" asks nothing."""
@@ -113,9 +127,15 @@ _DATE = re.compile(
 _CLOCK = re.compile(r"\bat (\d\d?)(?::(\d\d))? ?([ap])?(?:\.?m\b)?")
 
 
+class Period(NamedTuple):
+    start: datetime
+    end: datetime | None = None
+    """None if it runs up to now."""
+
+
 @dataclass(frozen=True)
 class NameMatch:
-    kind: Literal["service", "flag", "team", "unknown"]
+    kind: Literal["service", "flag", "team", "person", "unknown"]
     name: str
     start: int
     end: int
@@ -126,6 +146,7 @@ class QuestionNames:
     things: tuple[NameMatch, ...]
     """Services and flags, in the order written."""
     team: str | None
+    person: str | None
     incident: str | None
     outline: str
     """The question in lower case, without punctuation, and with PLACEHOLDER for each thing."""
@@ -174,12 +195,14 @@ def find_names(text: str, catalogue: Catalogue) -> QuestionNames:
         found = [_with_its_part(one, found, text) for one in found]
     things = [one for one in found if one.kind in ("service", "flag")]
     for one in reversed(found):
-        stand_in = {"team": "that team", "unknown": one.name}.get(one.kind, PLACEHOLDER)
+        stand_ins = {"team": "that team", "person": PERSON, "unknown": one.name}
+        stand_in = stand_ins.get(one.kind, PLACEHOLDER)
         text = f"{text[: one.start]} {stand_in} {text[one.end :]}"
     incident = _INCIDENT.search(text)
     return QuestionNames(
         things=tuple(things),
         team=next((one.name for one in found if one.kind == "team"), None),
+        person=next((one.name for one in found if one.kind == "person"), None),
         incident=f"INC-{int(incident[1])}" if incident else None,
         outline=_outline(_INCIDENT.sub("this incident", text)),
     )
@@ -194,15 +217,22 @@ def reports_trouble(outline: str) -> bool:
     return _TROUBLE.search(outline) is not None
 
 
-def period_in(text: str, now: datetime) -> timedelta | None:
-    """Return how far back a question looks: "in the last 2 hours", "today", "since Monday"."""
+def period_in(text: str, now: datetime) -> Period | None:
+    """Return the time that a question looks back on: "the last 2 hours", "on Monday"."""
     text = text.casefold()
     if found := re.search(rf"\b(?:last|past|this|previous) {_LENGTH}|{_LENGTH} ago", text):
-        return _length(found[1] or found[3], found[2] or found[4])
+        return Period(now - _length(found[1] or found[3], found[2] or found[4]))
     if re.search(r"\b(?:today|this morning|tonight|overnight|last night)\b", text):
-        return timedelta(days=1)
-    then = instant_in(re.sub(r"\b(?:since|on) (?=\w+day)(?!yester)", "last ", text), now)
-    return now - then.replace(hour=0, minute=0, second=0) if then and then < now else None
+        return Period(now - timedelta(days=1))
+    if since := re.search(r"\bsince (\d\d?(?::\d\d| ?[ap]m))", text):
+        then = instant_in(f"at {since[1]}", now)
+        return Period(then - timedelta(days=then > now)) if then else None
+    then = instant_in(re.sub(rf"\b(?={'|'.join(WEEKDAYS)})", "last ", text), now)
+    if not then or then >= now or not (_day_in(text, now) or _DATE.search(text)):
+        return None
+    start = then.replace(hour=0, minute=0, second=0, microsecond=0)
+    end = start + timedelta(days=2 if "weekend" in text else 1)
+    return Period(start, None if "since" in text or end > now else end)
 
 
 def instant_in(text: str, now: datetime) -> datetime | None:
@@ -269,6 +299,11 @@ def _scan(text: str, catalogue: Catalogue) -> Iterator[NameMatch]:
     tokens = list(_TOKEN.finditer(text))
     flags = {normalise_name(flag): flag for flag in catalogue.flags}
     teams = {normalise_name(team): team for team in catalogue.teams}
+    # A first name counts if it is one person's, and has its capital: "Will", not "will".
+    capitals = {token[0] for token in tokens[1:] if token[0].istitle()}
+    known = [(p.name.split()[0], p.id) for p in catalogue.people.values() if p.name.strip()]
+    called = [(name, person) for name, person in known if name in capitals]
+    first_names = {n.casefold(): p for n, p in called if [n for n, _ in called].count(n) == 1}
     at = 0
     while at < len(tokens):
         for length in range(min(_LONGEST_NAME, len(tokens) - at), 0, -1):
@@ -278,7 +313,10 @@ def _scan(text: str, catalogue: Catalogue) -> Iterator[NameMatch]:
                 r"(?i) team\b", text[end : end + 6]
             )
             service = catalogue.service_named(words)
-            if words in teams and (as_team or not service):
+            person = catalogue.person_named(text[start:end]) or first_names.get(words)
+            if person and not (service or words in teams or words in COMMON_WORDS):
+                yield NameMatch("person", person, start, end)
+            elif words in teams and (as_team or not service):
                 yield NameMatch("team", teams[words], start, end)
             elif words in flags and not service:
                 yield NameMatch("flag", flags[words], start, end)

@@ -1,5 +1,5 @@
-# Everyday wordings, as regular expressions over a question's outline (see names.py).
-# The first intent that matches wins, so the narrower ones come first. answering.py answers each.
+# Everyday wordings, as regular expressions over a question's outline (see parser.py).
+# The first intent that matches wins, so the narrower ones come first. handlers.py answers each.
 #
 # NAME marks where a name would stand. A word found there which the graph does not know is
 # reported, never passed over. § is a known name. The other capitals stand for the lists below.

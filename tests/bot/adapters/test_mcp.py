@@ -24,6 +24,8 @@ CALLS = {
     "rank_suspects": ({}, "1. fraud-check"),
     "list_incidents": ({}, "INC-1"),
     "explain_incident": ({}, "4 alerts"),
+    "brief_incident": ({"topic": "roles"}, "Nobody leads INC-1"),
+    "read_messages": ({}, "no message in INC-1"),
     "find_similar_incidents": ({}, "No past incident"),
     "search_documents": ({"query": "slow"}, "No document"),
     "critical_services": ({}, "PageRank"),

@@ -1,0 +1,391 @@
+"""Answers to a responder: each topic in `topics.yaml`, from the tools."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+
+from bot.assistant.answers import AssistantAnswer, Question
+from bot.assistant.plain import handlers
+from bot.assistant.plain.handlers import Inquiry
+from bot.assistant.plain.parser import (
+    COMMON_WORDS,
+    LONGEST_PARSED,
+    TICKET_WORDS,
+    find_names,
+    intent_of,
+)
+from bot.assistant.plain.topics import (
+    MOST_PARTS,
+    QuestionPart,
+    Reading,
+    read_topic,
+    split_question,
+)
+from bot.tools.briefing import TOPICS
+from bot.tools.context import ToolContext
+from bot.tools.incidents import Incidents
+from bot.tools.remarks import Quotes
+from bot.tools.tool import UnknownService, incident_in
+from graph.queries import incidents
+from graph.records.base import BadInput
+from graph.records.catalogue import Catalogue
+from graph.records.incidents import IncidentState
+from graph.text import clean, count, format_list, redact, shorten
+
+WHAT_I_ANSWER = (
+    "About this incident, I can catch you up, and tell who is on it, how long it has lasted, its "
+    "impact, the cause and the evidence, what changed, the errors, what was tried, what to do "
+    "next, the runbook, who can approve, who to wake, what people said, and whether it has "
+    "recovered. I can also draft a status update."
+)
+
+_PLAYBOOKS = {
+    "restart": r"restart|reboot|bounc|recycl|kick",
+    "rollback": r"roll\w* (?:\S+ ){0,3}back|rollback|revert",
+    "scale": r"scal(?:e|ing)|replicas|capacity|more pods",
+    "set-flag": r"flag|toggl|flip",
+}
+_DEEDS = {
+    "restart": "restart reboot bounc",
+    "rollback": "rollback rolled rolling revert",
+    "scale": "scale scaling replica",
+    "set-flag": "flag",
+}
+_ANY_DEED = (
+    f"tried trying turned disabled flushed cleared killed drained {' '.join(_DEEDS.values())}"
+)
+_QUOTED_WITH = {"summary": "", "impact": "customer user ticket support complain"}
+"""The topics that end with what people said, and the words that such a message has."""
+_KINDS = {
+    "datastore": r"database|db|datastore",
+    "queue": r"queue|broker",
+    "external": r"vendor|third[- ]party",
+}
+_BY_SERVICE = ("cause", "service", "alerts", "errors", "metrics", "runbook", "tried", "proposal")
+_NAMES_MATTER = (*_BY_SERVICE, "owner", "changes", "memory", "version", "traces", "cluster")
+_SPEAKER = re.compile(
+    r"\b(?:did|has|does|was|is) (?!any|some|every|people|folks|they|been|the\b|that\b)"
+    r"(\S+(?: \S+)??) (?:just )?(?:say|said|saying|writ|mention|post|think|suggest|find|found)"
+)
+_SUBJECT = re.compile(r"\b(?:about|mention\w*|regarding|discuss\w*) (.+)")
+
+
+async def answer_plainly(context: ToolContext, question: Question) -> AssistantAnswer:
+    """Answer each part of a question from the tools, with no model. Raises only StoreDown."""
+    catalogue = await context.catalogue()
+    text = redact(clean(question.text[:LONGEST_PARSED]))
+    named = find_names(text, catalogue).incident
+    pasted = len(text.split()) > TICKET_WORDS and not (question.incident and "?" in text)
+    parts = [QuestionPart("", text)] if pasted else _parts(text, catalogue)
+    answers: list[AssistantAnswer] = []
+    for part in parts[:MOST_PARTS]:
+        about = answers[-1].service if answers else None
+        following = {"incident": named or question.incident, "service": about or question.service}
+        asked = question.model_copy(update=following) if len(parts) > 1 else question
+        answer = await _answer_part(context, catalogue, asked, part)
+        if len(parts) > 1 and answer.text.startswith(handlers.NOT_UNDERSTOOD):
+            lost = f"I did not understand “{shorten(part.asks, 100)}”."
+            answer = answer.model_copy(update={"text": lost})
+        answers.append(answer)
+    return _joined(answers, [part.asks for part in parts[MOST_PARTS:]])
+
+
+async def catch_up_text(context: ToolContext, incident: str) -> str:
+    """Return what "catch me up" is answered with."""
+    return (await answer_plainly(context, Question(text="catch me up", incident=incident))).text
+
+
+def _parts(text: str, catalogue: Catalogue) -> list[QuestionPart]:
+    """Split a message into its questions, and "impact and next steps?" into its topics."""
+    parts = []
+    for part in split_question(text):
+        pieces = re.split(r",? (?:and|&|\+) |, ", part.asks, maxsplit=MOST_PARTS)
+        readings = [read_topic(find_names(piece, catalogue).outline) for piece in pieces]
+        topics = {r.topic for r in readings if r and r.sure and r.topic not in ("graph", "service")}
+        several = len(topics) == len(pieces) > 1
+        parts += [QuestionPart(piece, piece) for piece in pieces] if several else [part]
+    return parts
+
+
+def _joined(answers: list[AssistantAnswer], skipped: list[str]) -> AssistantAnswer:
+    """Make one answer of several, with no line twice."""
+    if len(answers) == 1:
+        return answers[0]
+    said = [line for answer in answers for line in answer.text.splitlines()]
+    if skipped:
+        said.append(f"Ask the rest separately, from “{shorten(skipped[0], 100)}”.")
+    best = next((one for one in answers if one.shape.startswith("answered")), answers[0])
+    return best.model_copy(
+        update={
+            "text": "\n".join(dict.fromkeys(said)),
+            "sources": tuple(dict.fromkeys(s for answer in answers for s in answer.sources)),
+            "tools": tuple(tool for answer in answers for tool in answer.tools),
+        }
+    )
+
+
+async def _answer_part(
+    context: ToolContext, catalogue: Catalogue, question: Question, part: QuestionPart
+) -> AssistantAnswer:
+    asked = Inquiry(context, catalogue, question, part.text, find_names(part.text, catalogue))
+    try:
+        state = await incident_in(context, asked.incident) if asked.incident else None
+        text = _with_names_spelt_out(asked, state, part.text)
+        asked.text, asked.names = text, find_names(text, catalogue)
+        own = _with_names_spelt_out(replace(asked, notes=[]), state, part.asks)
+        reading = read_topic(find_names(own, catalogue).outline)
+        if part.asks and not (reading and reading.sure):
+            reading = read_topic(asked.names.outline) or reading
+        if reading and not state:
+            reading = await _outside_an_incident(asked, reading)
+        if reading and reading.topic != "graph":
+            return await _answer_topic(asked, reading)
+        if state and not (reading or asked.names.things or intent_of(asked.names.outline)):
+            asked.refuse_namelike()
+            return asked.unanswered(f"{handlers.NOT_UNDERSTOOD} {WHAT_I_ANSWER}")
+        return await handlers.answer_from_the_graph(asked)
+    except UnknownService as unknown:
+        return AssistantAnswer(shape="unknown_service", text=str(unknown))
+    except BadInput as problem:
+        return asked.unanswered(str(problem))
+
+
+def _with_names_spelt_out(asked: Inquiry, state: IncidentState | None, text: str) -> str:
+    """Put a name for "the database", and in an incident for "fraud" or "paymnt", and note it."""
+    catalogue = asked.catalogue
+    own = [*(s.service for s in state.suspects), *state.services] if state else []
+    own = [name for name in dict.fromkeys(own) if name in catalogue.services]
+    near = catalogue.topology.below(*own)
+
+    def taken(words: str, names: list[str]) -> str:
+        if not 0 < len(names) <= handlers.MOST_SERVICES:
+            return words
+        asked.notes.append(f"I take “{words}” to mean {format_list(names)}.")
+        return " and ".join(names)
+
+    for kind, nouns in _KINDS.items():
+        if (found := re.search(rf"(?i)\b(?:the|our) ({nouns})\b(?!-)", text)) and not (
+            catalogue.service_named(found[1])
+        ):
+            every = [name for name, one in catalogue.services.items() if one.kind == kind]
+            meant = [name for name in every if name in near] or every
+            text = text.replace(found[0], taken(found[0], meant))
+    names = find_names(text, catalogue)
+    for word in dict.fromkeys(names.outline.split()) if own else ():
+        if len(word) > 3 and word not in COMMON_WORDS and not read_topic(word):
+            meant = [name for name in own if name.startswith(f"{word}-")]
+            # "billing-v2" is another thing, where "biling" is a slip.
+            slips = [name for name in own if abs(len(name) - len(word)) < 2]
+            if len(meant := meant or get_close_matches(word, slips, 2, 0.84)) == 1:
+                text = re.sub(rf"(?i)\b{re.escape(word)}\b", taken(word, meant), text)
+    return text
+
+
+async def _outside_an_incident(asked: Inquiry, reading: Reading) -> Reading | None:
+    """Keep a reading only if it needs no incident, or plainly means the one that is open."""
+    if reading.topic in ("caused", "thanks"):
+        return reading
+    general = ("changes", "service", "errors", "cause", "runbook", "owner", "memory", "incidents")
+    if reading.topic in (*general, "graph", "help") or reading.strange or not reading.sure:
+        return None
+    intent = intent_of(asked.names.outline)
+    if intent and (asked.names.things or (intent.kind == "runbook" and asked.topic)):
+        return None
+    if not await incidents.load_states(asked.context.store, ["open"], limit=1):
+        return None
+    state = await incident_in(asked.context, None)
+    asked.question = asked.question.model_copy(update={"incident": state.id})
+    asked.notes.append(f"This is about {state.id}, the only open incident.")
+    return reading
+
+
+async def _answer_topic(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    if reading.command:
+        does, command = reading.command
+        slash = f"/{asked.context.settings.command}"
+        asked.notes.append(f"A question changes nothing. To {does}: {slash} {command}")
+        return await _owner(asked, reading) if command == "page TEAM" else asked.answer()
+    if reading.unheld:
+        asked.notes.append(f"I hold nothing on {reading.unheld}. The nearest that I have:")
+    elif not reading.sure:
+        topic = reading.topic.replace("_", " ")
+        asked.notes.append(f"I am not sure what you mean, so here is the nearest topic: {topic}.")
+    if reading.strange and reading.topic not in ("said", "memory", "runbook"):
+        _account_for_strange_words(asked, reading)
+    if reading.topic in TOPICS and reading.topic not in ("changes", "summary") and asked.since:
+        asked.notes.append("I cannot narrow this to a period: it is the whole incident, up to now.")
+    return await _SPECIAL.get(reading.topic, _brief)(asked, reading)
+
+
+def _account_for_strange_words(asked: Inquiry, reading: Reading) -> None:
+    """Refuse one that stands where a service would, or else say that they were left out."""
+    if reading.topic in _NAMES_MATTER:
+        asked.refuse_unknown_team()
+        intent = intent_of(asked.names.outline)
+        for word in reading.strange:
+            if (intent and word in intent.unknown) or asked.says(
+                rf"\b(?:for|from|is it) (?:the )?{re.escape(word)}$"
+            ):
+                asked.refuse(word)
+    words = format_list([f"“{shorten(word, 40)}”" for word in reading.strange], last="or")
+    asked.notes.append(f"I made nothing of {words}, so this may not be what you asked.")
+
+
+def _services(asked: Inquiry, state: IncidentState) -> list[str]:
+    """Return the services named, or those of a named flag or team."""
+    catalogue, names = asked.catalogue, asked.names
+    flagged = [name for flag in names.flags for name in catalogue.flags[flag].affects]
+    involved = dict.fromkeys([*(s.service for s in state.suspects), *state.services])
+    owned = [name for name in catalogue.services if catalogue.team_of(name) == names.team]
+    owned = [name for name in involved if name in owned] or owned if names.team else []
+    alike = [name for name in owned if name == (names.team or "").removesuffix("s")]
+    its = [asked.question.service] if asked.question.service and asked.says(r"\bits\b") else []
+    return (names.services or flagged or alike or owned or its)[: handlers.MOST_SERVICES]
+
+
+async def _brief(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    """Give a topic of the briefing, for each service named, with what people said of it."""
+    topic, state = reading.topic, await incident_in(asked.context, asked.incident)
+    playbook = next((name for name, cue in _PLAYBOOKS.items() if asked.says(cue)), None)
+    if asked.names.flags and playbook in (None, "rollback"):
+        playbook = "set-flag"
+    services = _services(asked, state)
+    narrowed = services if topic in (*_BY_SERVICE, "approval") else []
+    for service in narrowed or [""]:
+        given = {"topic": topic, "service": service or None, "playbook": playbook}
+        await asked.call("brief_incident", incident=state.id, **given)
+    for service in asked.names.services if topic in ("impact", "recovery", "summary") else ():
+        await asked.call("brief_incident", incident=state.id, topic="service", service=service)
+    if topic == "cause" and not services and asked.says(r"deploy|releas|config|chang"):
+        await asked.call("brief_incident", incident=state.id, topic="changes")
+    if topic == "proposal" and asked.names.services and asked.says(r"safe|risk|danger|happen"):
+        await asked.call("get_blast_radius", service=asked.names.service)
+    words = _DEEDS.get(playbook or "", _ANY_DEED) if topic == "tried" else _QUOTED_WITH.get(topic)
+    if words is not None:
+        await _quote_if_any(asked, mentioning=words, limit=3)
+    if reading.unheld:
+        return asked.answer("not_in_the_graph")
+    return asked.answer("answered_from_documents" if topic == "runbook" else "answered_with_path")
+
+
+async def _quote_if_any(asked: Inquiry, **given: object) -> None:
+    if not (await asked.call("read_messages", Quotes, incident=asked.incident, **given)).quoted:
+        asked.results.pop()
+        asked.called.pop()
+
+
+async def _said(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    speaker = _SPEAKER.search(asked.names.outline)
+    author = asked.names.person or (speaker[1] if speaker and "§" not in speaker[1] else None)
+    subject = _SUBJECT.search(asked.names.outline)
+    words = [w for w in (subject[1].split() if subject else ()) if w.isalnum()]
+    words = [re.sub(r"(?<=\w{4})(?:ing|ed|s)$", "", w) for w in words if w not in COMMON_WORDS]
+    words = [word for word in words if word != "thatperson"] + asked.names.all
+    given = {"incident": asked.incident, "author": author or asked.names.team}
+    found = await asked.call("read_messages", Quotes, mentioning=" ".join(words), **given)
+    if not found.quoted and words and author:
+        await _quote_if_any(asked, author=author, limit=3)
+    return asked.answer()
+
+
+async def _person(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    await asked.call("brief_incident", incident=asked.incident, topic="roles")
+    await asked.call("read_messages", incident=asked.incident, author=asked.names.person, limit=3)
+    return asked.answer()
+
+
+async def _changes(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    if asked.names.person or asked.names.things or asked.names.team or asked.since:
+        if asked.names.team and not asked.names.things:
+            for name in _services(asked, await incident_in(asked.context, asked.incident)):
+                await handlers.list_changes(asked, name)
+            return asked.answer()
+        for name in asked.names.all[: handlers.MOST_SERVICES] or [""]:
+            await handlers.list_changes(asked, name or None)
+        return asked.answer()
+    return await _brief(asked, reading)
+
+
+async def _version(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    asked.notes.append("I know only the changes that were reported to me, not what runs now.")
+    name = next(iter(asked.names.all), None) or await asked.subject()
+    await asked.call("recent_changes", service=name, limit=3)
+    return asked.answer()
+
+
+async def _runbook(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    if reading.strange and not asked.names.things:
+        asked.topic = list(reading.strange)
+        return await handlers.HANDLERS["runbook"](asked)
+    return await _brief(asked, reading)
+
+
+async def _memory(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    if intent := intent_of(asked.names.outline):
+        for word in set(intent.unknown) & set(reading.strange):
+            asked.refuse(word)
+    asked.topic = list(reading.strange)
+    return await handlers.HANDLERS["memory"](asked)
+
+
+async def _owner(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    if not asked.names.things:
+        asked.refuse_unknown_team()
+        if found := re.search(rf"\b(?:{'|'.join(_KINDS.values())}|dba)\b", asked.names.outline):
+            asked.notes.append(f"I know of no single {found[0]}. This is for the first suspect.")
+    if not asked.says(r"\b(?:its?|that|them)\b"):
+        asked.question = asked.question.model_copy(update={"service": None})
+    asked.topic = list(reading.strange)
+    return await handlers.HANDLERS["owner"](asked)
+
+
+async def _caused(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    """List the incidents that a service was confirmed to have caused, apart from its others."""
+    name = await asked.subject() if not asked.names.service else asked.names.service
+    found = await asked.call(
+        "list_incidents", Incidents, service=name, since=asked.since, limit=100
+    )
+    caused = [one.id for one in found.incidents if one.cause == name]
+    of = f"{count(len(caused), 'incident')}: {format_list(caused)}" if caused else "no incident"
+    asked.notes.append(
+        f"{name} is the confirmed cause of {of}{' in that time' * bool(asked.since)}."
+    )
+    return asked.answer("answered_from_memory")
+
+
+async def _other_incidents(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    asked.topic = list(reading.strange)
+    return await handlers.HANDLERS["incidents"](asked)
+
+
+async def _by_tool(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    tool = {"traces": "get_traces", "cluster": "get_cluster_state", "checks": "get_checks"}
+    asked.topic = list(reading.strange)
+    name = asked.names.service or (None if reading.topic == "checks" else await asked.subject())
+    await asked.call(tool[reading.topic], service=name)
+    return asked.answer()
+
+
+async def _courtesy(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    asked.notes.append("You are welcome." if reading.topic == "thanks" else WHAT_I_ANSWER)
+    return asked.answer()
+
+
+_SPECIAL: Mapping[str, Callable[[Inquiry, Reading], Awaitable[AssistantAnswer]]] = {
+    "caused": _caused,
+    "changes": _changes,
+    "checks": _by_tool,
+    "cluster": _by_tool,
+    "help": _courtesy,
+    "incidents": _other_incidents,
+    "memory": _memory,
+    "owner": _owner,
+    "person": _person,
+    "runbook": _runbook,
+    "said": _said,
+    "thanks": _courtesy,
+    "traces": _by_tool,
+    "version": _version,
+}
+"""The topics that are more than one topic of the briefing."""
