@@ -218,6 +218,9 @@ def _is_strained(scene: Scene, name: str, cause: Candidate) -> bool:
 
 def _rests_on_alerts(scene: Scene, candidate: Candidate) -> bool:
     """Tell whether no measurement or check shows its trouble, nor many dependents together."""
+    shown = scene.condition(candidate.name).shown
+    if shown and not candidate.failed and all(f.stated and f.strength < w.CLEAR for f in shown):
+        return True  # The objects only suggest it.
     measured = scene.condition(candidate.name).is_measured_sick or candidate.failed
     return not measured and (bool(candidate.changes) or candidate.shared < w.MANY_TOGETHER)
 

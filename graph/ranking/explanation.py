@@ -53,6 +53,7 @@ _VERBS = {
     "accused": "fails its calls",
     "erring": "logs new errors",
     "logged": "logs new errors",
+    "silent": "has gone quiet in its logs",
     "stopped": "has gone quiet in its logs",
     "shortage": "is short of replicas",
     "contention": "has an exhausted pool",

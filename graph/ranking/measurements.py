@@ -171,6 +171,12 @@ class Measurements:
         took = samples.t[risen][0] - anomaly.since if risen.any() else 0.0
         if took < settling_time(anomaly.step):
             return anomaly
+        felt = samples.t[
+            (samples.t >= anomaly.since) & (samples.v > anomaly.normal + w.FAINT * anomaly.rise)
+        ]
+        seen_rising = metric == "error_rate" and felt[0] > samples.t[0]
+        if seen_rising and anomaly.since + took - felt[0] <= 2 * anomaly.step:
+            return anomaly._replace(since=float(felt[0]))  # A jump, after a run of stray failures.
         # Noise dips below the normal soon enough, but the day's slow drift may not.
         calm = (samples.v <= anomaly.normal) | (samples.t < anomaly.since - 2 * took)
         before = np.flatnonzero(calm & (samples.t < anomaly.since))

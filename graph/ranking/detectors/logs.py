@@ -227,7 +227,9 @@ def _stopped(
         goes_on = requests.level >= w.FALL_STARTS * requests.normal
     text = f"has stopped logging “{quoted(pattern.example, w.LONGEST_QUOTE)}”"
     strength = rise.strength(1.0) * (w.LOGGED if goes_on else w.SILENT)
-    yield Finding(name, "stopped", strength, text, "inheritable", rise.since)
+    yield Finding(
+        name, "stopped" if goes_on else "silent", strength, text, "inheritable", rise.since
+    )
 
 
 def _stop(seen: Measurements, at: Array, periods: Sequence[tuple[float, float]]) -> Rise | None:

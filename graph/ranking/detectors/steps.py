@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graph.ranking import weights as w
-from graph.ranking.findings import Finding, Findings, symptoms_of
+from graph.ranking.findings import Finding, Findings, Onset, symptoms_of
 from graph.ranking.measurements import Measurements
 from graph.ranking.proportions import calm_level
 from graph.ranking.samples import Array
@@ -45,6 +45,7 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     odd: list[tuple[_Operation, Array, _Step | None]] = []
     for operation in _operations(seen, visits):
         yield from _fan_out(seen, found, visits, operation)
+        yield from _calls_ended(seen, visits, operation)
         for trait, step in _traits(seen, visits, operation):
             marks = np.zeros(len(visits.start), bool)
             marks[operation.rows] = trait
@@ -199,15 +200,9 @@ def _finding(
     finding = one.finding(name, "skipping", strength, text, own=own)
     callees = {step.callee for step in skipped if step.callee}
     # Those that it no longer calls may be the only ones to notice.
-    starved = [
-        other
-        for other in seen.alerting
-        if other not in seen.topology.above(name)
-        if any(other in seen.fed_by(callee) for callee in callees)
-    ]
-    if not starved:
+    if not (starved := _starved(seen, name, callees)):
         return replace(finding, after=_last_asked(one))
-    return replace(finding, mechanism="traffic_drop", refs=(*callees,), burdens=(*starved,))
+    return replace(finding, mechanism="traffic_drop", refs=(*sorted(callees),), burdens=starved)
 
 
 def _unanswered(operation: _Operation, one: Sighting) -> Finding | None:
@@ -224,6 +219,39 @@ def _unanswered(operation: _Operation, one: Sighting) -> Finding | None:
         finding = one.finding(callee, "unanswered", one.rise.strength(w.TELLING_SLOW), text)
         return replace(finding, burdens=(operation.service,))
     return None
+
+
+def _calls_ended(seen: Measurements, visits: Visits, operation: _Operation) -> Iterator[Finding]:
+    """Find a call that only some requests made and none makes now, to a service that misses it."""
+    name = operation.service
+    for step, counts, usual in zip(
+        operation.steps, operation.counts.T, operation.usual, strict=True
+    ):
+        if usual or not step.callee or not (starved := _starved(seen, name, {step.callee})):
+            continue
+        rows, last = operation.rows, np.flatnonzero(counts)[-1]
+        share = (counts[: last + 1] > 0).mean()
+        lost = np.isin(visits.visit[visits.unanswered], rows[last:]).any()
+        if (len(rows) - last) * share >= w.MISSED and not lost and not visits.failed[rows[last]]:
+            apart = (visits.start[rows[last]] - visits.start[rows[0]]) / max(last * share, 1)
+            yield Finding(
+                subject=name,
+                kind="traffic_drop",
+                strength=w.PLAIN,
+                text=f"has stopped calling {step.callee}, as {share:.0%} of its requests did",
+                scope="own",
+                since=Onset(visits.start[rows[last]], max(w.FINEST_STEP, 2 * apart)),
+                refs=(step.callee,),
+                mechanism="traffic_drop",
+                burdens=starved,
+                trace=str(visits.spans.trace[rows[-1]]),
+            )
+
+
+def _starved(seen: Measurements, caller: str, callees: set[str]) -> tuple[str, ...]:
+    """Return those that alert and get their work through these callees."""
+    below = {name for callee in callees for name in seen.fed_by(callee)}.intersection(seen.alerting)
+    return tuple(sorted(below.difference(seen.topology.above(caller)))) if below else ()
 
 
 def _fan_out(

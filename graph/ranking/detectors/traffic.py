@@ -32,6 +32,8 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     for name in sorted({*found, *seen.alerting}):
         yield from _floods(seen, found, name)
         yield from _consumers(seen, found, name)
+    for name in sorted(seen.changes.keys() & found.keys()):
+        yield from _needless_calls(seen, found, name)
     suspects = set(seen.alerting)
     # A release of an alerting service, or just below it, may have stopped its calls onward.
     for name in {*seen.alerting, *(c for a in seen.alerting for c in _callees(seen, a))}:
@@ -122,18 +124,39 @@ def _floods(seen: Measurements, found: Findings, name: str) -> Iterator[Finding]
             )
 
 
+def _needless_calls(seen: Measurements, found: Findings, name: str) -> Iterator[Finding]:
+    """Find a changed caller that suffers as it multiplies its calls to a dependency that copes."""
+    hurt = first_start(symptoms_of(found, name, *REQUESTS))
+    if not hurt or surge(seen, name) or not _changed(seen, name, hurt):
+        return
+    for callee in _callees(seen, name):
+        requests = surge(seen, callee)
+        if not requests or symptoms_of(found, callee, *REQUESTS):
+            continue
+        level, normal = requests.level or 0.0, requests.normal or 0.0
+        if level >= w.FLOOD * normal and abs(requests.since - hurt.at) <= 2 * requests.step:
+            text = f"floods {callee} with calls ({movement('requests', normal, level)})"
+            yield Finding(name, "flood", w.CLEAR, text, "own", hurt, mechanism="overload")
+
+
 def _drops(seen: Measurements, found: Findings, name: str) -> Iterator[Finding]:
     """Blame a fall in a sound service's requests on the caller where it starts."""
-    if _is_ailing(found, name) or not (fell := fall(seen, name)) or not (since := fell.spell.onset):
+    fell, silent = fall(seen, name), _silence(seen, found, name)
+    since = fell.spell.onset if fell else silent and silent.since
+    if _is_ailing(found, name) or not since:
         return
-    moved = movement("requests", fell.normal, fell.level)
+    moved = movement("requests", fell.normal, fell.level) if fell else "log has gone quiet"
 
     def passes_on(caller: str) -> bool:
         unmeasured_queue = seen.kind_of(caller) == "queue" and not seen.ever(caller, "requests")
-        return not _is_ailing(found, caller) and (unmeasured_queue or bool(fall(seen, caller)))
+        return not _is_ailing(found, caller) and bool(
+            unmeasured_queue or fall(seen, caller) or _silence(seen, found, caller)
+        )
 
     callers, entrances = senders(seen, name, passes_on)
     troubled = [one for one in callers if _is_ailing(found, one.name)]
+    if not fell and (troubled or not all(one.name in seen.patterns for one in callers)):
+        return  # It may be silent because it is dead, as its callers would say.
     changed = [one for one in callers if _changed(seen, one.name, since)]
     blamed = troubled or changed or callers
     if name not in seen.alerting:
@@ -147,7 +170,7 @@ def _drops(seen: Measurements, found: Findings, name: str) -> Iterator[Finding]:
             text=moved,
             scope="inheritable",
             since=since,
-            metric="requests",
+            metric="requests" if fell else None,
         )
     for sender in blamed:
         text = f"has all but stopped calling {sender.through}: {name}'s {moved}"
@@ -173,9 +196,16 @@ def _drops(seen: Measurements, found: Findings, name: str) -> Iterator[Finding]:
             since=since,
             refs=tuple(_callees(seen, entrance)),
             mechanism="traffic_drop",
-            metric="requests",
+            metric="requests" if fell else None,
             burdens=() if entrance == name else (name,),
         )
+
+
+def _silence(seen: Measurements, found: Findings, name: str) -> Finding | None:
+    """Return the sign that its usual lines stopped, unless it may be a consumer that hangs."""
+    consumes = any(_link(seen, name, callee) == "consumes" for callee in _callees(seen, name))
+    silent = found.get(name, {}).get("silent")
+    return silent if silent and silent.strength >= w.CHRONIC and not consumes else None
 
 
 def _is_ailing(found: Findings, name: str) -> bool:

@@ -275,3 +275,9 @@ def test_a_host_is_matched_to_its_service(host, service):
     kinds = {"api": "service", "ledger": "datastore", "bank": "external"}
     catalogue = Catalogue({name: Service(name=name, kind=kind) for name, kind in kinds.items()})
     assert service_at(catalogue, host) == service
+
+
+def test_a_service_whose_log_goes_quiet_was_left_by_its_caller(system):
+    logs = logged(("fraud", "INFO scored order 3", -9999, 0))
+    diagnosis = rank(system(EDGES).alert("fraud", after=LATE).case(logs=logs))
+    assert causes(diagnosis) == [("pay", "traffic_drop", 0)]
