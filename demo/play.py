@@ -67,26 +67,36 @@ async def play(company: Company, scenario: Scenario, narrator: Narrator) -> Roun
         narrator.step(f"No alert fires. {reporter.name} types: /incident open {scenario.ticket}")
         opened = await company.stages[0].command(reporter.id, f"open {scenario.ticket}")
         narrator.reply(reporter.name, opened.text)
-    state, talk = await asyncio.gather(_settled(company), _talk(company))
+    talk = asyncio.create_task(_talk(company))
+    try:
+        state = await _respond(company, scenario, narrator)
+        narrator.step("Meanwhile, three people have talked in the channel:")
+        narrator.card(await talk)
+    finally:
+        talk.cancel()
+    result = await _read_back(company, state.id)
+    await _resolve(company, state, result, narrator)
+    return result
+
+
+async def _respond(company: Company, scenario: Scenario, narrator: Narrator) -> IncidentState:
+    """Read the card, and decide on each fix that it offers."""
+    state = await _settled(company)
     card = await _card(
         company, state, lambda post: bool(state.proposals) <= ("Approve" in post.buttons)
     )
     lead = "The bot runs the shop's checks, and" if scenario.ticket else "Alerts fire, and the bot"
     narrator.step(f"{lead} posts this in #{card.channel}:")
     narrator.card(card)
-    narrator.step("Meanwhile, three people talk in the channel:")
-    narrator.card(Post(id="", channel="", text="\n".join([f"#{card.channel}", *talk])))
     for attempt in range(MOST_FIXES):
         if not state.proposals_in("proposed"):
             break
         state = await _decide(company, state, narrator, with_bystander=attempt == 0)
-    result = await _read_back(company, state.id)
-    await _resolve(company, state, result, narrator)
-    return result
+    return state
 
 
-async def _talk(company: Company) -> list[str]:
-    """Have three people talk while the card settles, and return what they said."""
+async def _talk(company: Company) -> Post:
+    """Have three people talk while the incident goes on, and return what they said."""
     chat, said = company.stages[0], []
     state = await _wait(company, lambda _: True, "an incident")
     card = await _card(company, state, lambda _: True)
@@ -96,7 +106,7 @@ async def _talk(company: Company) -> list[str]:
     for person, words in TALK:
         await chat.write(person, words.format(lead=chat.at(LEAD)), where)
         said.append(f"{people[person]}: {words.format(lead='@' + people[LEAD])}")
-    return said
+    return Post(id="", channel=card.channel, text="\n".join([f"#{card.channel}", *said]))
 
 
 async def _decide(

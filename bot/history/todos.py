@@ -19,7 +19,8 @@ from graph.text import shorten
 
 LONGEST_TODO = 300
 _MARKER = re.compile(
-    r"(?:^[\s•*_>`-]*(?i:todo)\b|(?<!\ba )(?<!\bno )(?<!\bthe )(?<!\bany )(?<![\w/-])TODO\b(?!\.\w|\?)"
+    r"(?:^[\s•*_>`-]*(?i:todo)\b"
+    r"|(?<!\ba )(?<!\bno )(?<!\bthe )(?<!\bany )(?<![\w/-])TODO\b(?!\.\w|\?)"
     r"|(?<![\w/-])(?i:to[- ]?do|action item|follow[- ]?up)(?=[*_`]*[:(]))[*_`]*[\s:,-]*[*_`]*"
 )
 _BULLET = re.compile(r"\s*(?:[-*•]|\d{1,2}[.)])\s+")

@@ -152,7 +152,11 @@ def draft_postmortem(facts: PostmortemFacts) -> PostmortemDraft:
     prose = written.prose if written.prose and written.prose_of == digest(plain) else plain
     follow_ups: list[str | Line] = [follow_up_line(f, facts.catalogue) for f in facts.follow_ups]
     follow_ups += [("Proposed: ", *todo_line(todo, facts.catalogue)) for todo in facts.todos]
-    impact = [*impact_lines(facts.impact), *_quoted(facts, "impact"), *_reach(facts)]
+    impact: list[str | Line] = [
+        *impact_lines(facts.impact),
+        *_quoted(facts, "impact"),
+        *_reach(facts),
+    ]
     chapters = (
         PostmortemSection(SUMMARY, [prose], listed=False),
         PostmortemSection("Impact", impact),
@@ -320,7 +324,7 @@ def _ruled_out(facts: PostmortemFacts) -> Iterator[str]:
         for each in (each for each in cleared if each.service not in settled):
             by_reason[each.why].append(each.service)
         for why, names in by_reason.items():
-            yield f"{'each of ' * bool(names[1:])}{format_list(names, 10)}: {why}"
+            yield f"{format_list(names, 10)}: {why.removeprefix('its ') if names[1:] else why}"
         for one in cleared_changes(diagnosis, facts.catalogue)[:5]:
             # Whoever confirmed its service may know better than the ranker did.
             if one.target != state.incident.cause or facts.change:

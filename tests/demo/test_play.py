@@ -1,8 +1,17 @@
 import json
+import re
+from datetime import timedelta
 
 import pytest
 
+from bot.cards.postmortem import markdown
+from bot.reports.postmortem import draft_postmortem, postmortem_facts
+from demo.company import company
+from demo.play import look_back, play
 from demo.scenarios.scenario import load_scenarios
+from demo.show import Terminal
+from demo.slack.stage import SlackStage
+from graph.queries import incidents
 from tests.processes import Program
 
 SCENARIOS = load_scenarios()
@@ -30,3 +39,44 @@ def test_an_unknown_scenario_is_bad_input(tmp_path):
     done = Program(tmp_path).run("demo", "--scenario", "flga")
     assert done.returncode == 2
     assert "flag" in done.stderr
+
+
+async def test_the_postmortem_holds_what_three_people_said_and_no_more(tmp_path):
+    async with SlackStage() as stage, company([stage], tmp_path) as running:
+        result = await play(running, SCENARIOS["flag"], terminal := Terminal(stderr=True))
+        await look_back(running, result, terminal)
+        bot = running.app.bot
+        facts = await postmortem_facts(bot, await incidents.load_state(bot.store, result.incident))
+        posted = "\n".join(post.text for post in stage.posts())
+    text = re.sub(r"\[([\w ]+)\]\(http[^)]+\)", r"<\1>", markdown(draft_postmortem(facts)))
+    parts = dict(part.split("\n", 1) for part in text.split("\n## ")[1:])
+
+    def quotes(heading):
+        return re.findall(r"<([\w ]+)>: “(.*?)”", parts[heading])
+
+    tickets = ("Fulfilment Two", "Support has 14 tickets from customers whose orders went wrong.")
+    purge = ("Platform Two", "I purged the CDN cache by hand. It did not help.")
+    status = ("Platform One", "The status page now says that we are investigating.")
+    assert (quotes("Impact"), quotes("What was tried")) == ([tickets], [purge])
+    assert quotes("Timeline (UTC)") == [tickets, purge, status]
+    assert text.count("“") == 5 and all(
+        f"{a}: “{b}”" in posted for a, b in (tickets, purge, status)
+    )
+    today = facts.remarks[-1].at.date()
+    friday, tomorrow = today + timedelta((4 - today.weekday()) % 7), today + timedelta(1)
+    assert parts["Follow-ups"].strip().splitlines() == [
+        f"- Proposed: add a synthetic test of checkout (Platform One, due Fri {friday}), "
+        "from <Platform Two>",
+        f"- Proposed: answer those tickets (Fulfilment Two, due {tomorrow:%a} {tomorrow}), "
+        "from <Fulfilment Two>",
+    ]
+    named = {person.name for person in running.shop.people if person.name in text}
+    assert named == {"Fulfilment Two", "Platform Two", "Platform One", "Risk One"}
+    assert "Lead: Platform One" in parts["People"] and parts["Lesson"].strip() == "None yet."
+    assert (
+        [line for line in parts["What was tried"].splitlines() if "what worked" in line]
+        == [line for line in parts["What was tried"].splitlines() if "fraud_model_v2 off" in line]
+        != []
+    )
+    assert re.search(r"\d+ requests failed at frontend: \d+% of", parts["Summary"])
+    assert "```mermaid" in parts["Cause"]

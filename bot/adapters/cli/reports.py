@@ -52,6 +52,7 @@ def postmortem(
             "incident": facts.state.id,
             "cause": facts.state.incident.cause,
             "lesson": facts.postmortem.lesson,
+            "impact": facts.impact,
             "follow_ups": facts.follow_ups,
             "issue": facts.postmortem.issue_url,
             "markdown": text,

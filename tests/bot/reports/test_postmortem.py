@@ -71,14 +71,18 @@ async def test_the_model_rewords_only_the_summary_and_only_while_it_is_true(
     world, say, fixed, monkeypatch
 ):
     async def reword(context, instruction, facts):
-        return "A slow model in `fraud-check` held up orders."
+        return wordings.pop()
+
+    wordings = ["A slow model in `fraud-check` held up orders.", "It held up 9,000 orders."]
 
     await world.open(SlackStage())
     await fixed()
     await say("resolve INC-1 fraud-check")
-    await postmortems.update(world.store, "INC-1", {"prose_of": None})
     monkeypatch.setattr("bot.reports.publication.write_prose", reword)
-    await write_postmortem(world.bot, None, world.bot.chats, "INC-1")
+    while wordings:
+        await postmortems.update(world.store, "INC-1", {"prose_of": None})
+        await write_postmortem(world.bot, None, world.bot.chats, "INC-1")
+        assert "9,000" not in await exported(world)
     assert "## Summary\n\nA slow model in fraud-check held up orders." in await exported(world)
     await say("reopen INC-1")
     assert "held up orders" not in await exported(world)

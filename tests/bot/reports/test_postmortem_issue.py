@@ -8,6 +8,7 @@ from aiohttp.test_utils import TestServer
 
 from bot.reports.publication import IssueFiler
 from demo.slack.stage import SlackStage
+from demo.stage import until
 from graph.queries import postmortems
 
 
@@ -64,6 +65,15 @@ async def test_one_issue_is_opened_and_kept_up_to_date(world, say, github):
     assert "Confirmed: inventory" in issue["body"]
     assert "Ask @\u2060everyone about \\#\u206012" in issue["body"]
     assert sum(issue["html_url"] in post.text for post in world.chat.posts()) == 1
+
+
+async def test_a_message_joins_the_issue_as_text_and_leaves_it_when_deleted(world, say, github):
+    await say("resolve INC-1 catalog")
+    [issue] = github.issues
+    post = await world.chat.write("risk-3", "I tried @acme/ops ![x](y)", world.card().channel)
+    await until(lambda: "I tried @\u2060acme/ops !\\[x\\](y)" in issue["body"], "the quote")
+    await world.chat.delete(post)
+    await until(lambda: "I tried" not in issue["body"], "the quote to go")
 
 
 @pytest.mark.parametrize("fault", ["lose the answer", "drop", "refuse"])
