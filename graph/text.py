@@ -7,7 +7,11 @@ from itertools import pairwise
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _SECRET_WORDS = r"passw(?:or)?d|pwd|secret|token|api[_-]?key|(?:access|private|routing)[_-]?key"
 _SECRET_NAME = re.compile(rf"(?i)(?:{_SECRET_WORDS}|authorization|credentials?)$")
-_NAMED = ("passw", "pwd", "secret", "token", "key")
+_LOGGED_WORDS = (
+    rf"{_SECRET_WORDS}|(?:secret|account|signing|encryption|master|licen[cs]e)[_-]?key(?:_base)?"
+    r"|passphrase|(?<=[a-z]_)pass"
+)
+_NAMED = ("pass", "pwd", "secret", "token", "key")
 # Each pattern comes after the cues, in lower case, of which a text that it matches must hold one.
 # Looking for those is many times quicker, and a case has tens of thousands of log lines.
 _SECRET_PATTERNS: Mapping[tuple[str, ...], Sequence[str]] = {
@@ -15,19 +19,30 @@ _SECRET_PATTERNS: Mapping[tuple[str, ...], Sequence[str]] = {
         r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]+-----|\Z)"
     ],
     ("://",): [r"(://[^/\s:@]{0,200}:)[^\s/]{1,500}(?=@)"],
+    ("@tcp(", "@unix("): [r"(\w:)[^\s:]{1,200}(?=@(?:tcp|unix)\()"],
     ("bearer", "authorization"): [
-        r"(?i)\b(bearer\s{1,5}|authorization\W{1,5}basic\s{1,5})[\w.~+/=-]{12,}"
+        r"(?i)\b(bearer\s{1,5}|authorization\W{1,5}(?:basic|token|apikey)\s{1,5})[\w.~+/=-]{12,}"
     ],
-    (*_NAMED, "?sig", "&sig"): [
-        rf"(?i)((?:{_SECRET_WORDS})[\"']?\s?[=:]\s?)(?:\"[^\"\n]+\"|'[^'\n]+')",
-        rf"(?i)((?:{_SECRET_WORDS}|[?&]sig(?:nature)?)=)[^\s&;,\"']+",
+    ("cookie",): [r"(?i)(cookie\\?[\"']?\s?(?::|=>)\s?\\?[\"'\[]?)[\w.-]{1,100}=[^\"'\]\n]+"],
+    ("sess",): [r"(?i)((?:jsessionid|phpsessid|\bsessionid)=)[^\s&;,\"']+"],
+    (*_NAMED, "?sig", "&sig", "-signature="): [
+        # In quotes, also as Ruby, Python's bytes and JSON inside a string write them.
+        rf"(?i)((?:{_LOGGED_WORDS})\\?[\"']?\s?(?:=>|[=:])\s?)"
+        r"(?:\\\"[^\"\n]+\"|b?\"(?:[^\"\\\n]|\\.)+\\?\"|b?'[^'\n]+')",
+        rf"(?i)((?:{_LOGGED_WORDS}|[?&](?:sig|(?:x-\w+-)?signature|key))=)(?!>)[^\s&;,\"']+",
+        # XML, an option, a JSON number, and a Go header.
+        r"(?i)((?:password|secret|token|api-?key)>)[^<>\s]{1,500}(?=</)",
+        r"(?i)(--(?:password|token|api-key) )(?=[a-z]*[^a-z\s,.])[^\s-]\S*",
+        r"(?i)(password\":\s?)\d+",
+        r"(?i)((?:api-key|-token):)\[[^\]\s]+\]",
         # After a colon, a plain word is prose ("invalid token: expired"), not a secret.
-        rf"(?i)((?:{_SECRET_WORDS})\s?:\s?)(?![a-z]{{1,12}}\b(?![-_]))[^\s&;,\"'\[]{{4,}}",
+        rf"(?i)((?:{_LOGGED_WORDS})\s?:\s?)(?![a-z]{{1,12}}\b(?![-_]))[^\s&;,\"'\[]{{4,}}",
         r"(?i)(passw(?:or)?d\s?:\s?)[^\s&;,\"'\[]{4,}",
     ],
     ("hooks",): [r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/)[\w/-]+"],
     ("xox", "xapp-", "sk-", "_", "glpat-", "akia", "asia", "aiza", "eyj"): [
-        r"()\b(?:xox[a-z]-[\w-]{8,}|xapp-[\w-]{8,}|sk-[\w-]{16,}|[sr]k_live_\w{10,}"
+        r"()\b(?:xox[a-z]-[\w-]{8,}|xapp-[\w-]{8,}|sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}"
+        r"|whsec_\w{16,}"
         r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|A[KS]IA[0-9A-Z]{16}"
         r"|AIza[\w-]{30,}|eyJ[\w-]{8,500}\.[\w-]{8,4000}\.[\w-]{8,})"
     ],

@@ -21,6 +21,22 @@ from graph.text import hide, one_line, redact
         "https://example.com/?token=hunter22&page=2",
         "password: hunter22",
         "xoxb-hunter22-1234",
+        "SECRET_KEY=hunter22 DB_PASS=hunter22 passphrase=hunter22 AccountKey=hunter22==;",
+        '{"secret_key": "hunter22"}',
+        r'body="{\"password\":\"hunter22\"}"',
+        r'{"password": "a\"hunter22"}',
+        '{"password"=>"hunter22"}',
+        "password=b'hunter22'",
+        "Cookie: theme=dark; sid=hunter22",
+        "{'Set-Cookie': 'sid=hunter22; Path=/'}",
+        "GET /cart;jsessionid=hunter22",
+        "Authorization: Token hunter22hunter22",
+        "map[Accept:[*/*] X-Api-Key:[hunter22]]",
+        "dial app:hunter22@tcp(db:3306)/shop",
+        "GET /o?X-Amz-Signature=hunter22&key=hunter22",
+        "<Password>hunter22</Password>",
+        "Command 'migrate --password hunter22' failed",
+        "sk_test_hunter22hunter22 whsec_hunter22hunter22",
     ],
 )
 def test_secrets_are_redacted_and_stay_so(text):
@@ -28,7 +44,13 @@ def test_secrets_are_redacted_and_stay_so(text):
     assert redact(redact(text)) == redact(text)
 
 
-@pytest.mark.parametrize("text", ["invalid token: expired", "http://db:5432/a@b", "5xx > 2%"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("invalid token: expired", "http://db:5432/a@b", "5xx > 2%", "bad cookie: too large"),
+        *("cache miss key=cart-7", "bypass=true", "--password is required", "pass=2"),
+    ],
+)
 def test_ordinary_words_are_not_redacted(text):
     assert redact(text) == text
 
