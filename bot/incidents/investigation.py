@@ -38,6 +38,8 @@ SLOWEST_REFRESH = timedelta(minutes=5)
 REFRESH_FOR = timedelta(hours=6)
 MOST_REMEMBERED = 10
 """Incidents whose earlier readings are held in memory."""
+READINGS_AT_ONCE = 3
+"""Incidents whose traces, logs and cluster objects are being read. A storm's others queue."""
 
 _NO_DEEP_EVIDENCE = DeepEvidence()
 
@@ -57,6 +59,9 @@ class Investigator:
     live: bool = True
     """False where nobody waits for the card: no early ranking is saved, and no case is kept."""
     _earlier: dict[str, EarlierReadings] = field(default_factory=dict, init=False, repr=False)
+    _turns: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(READINGS_AT_ONCE), init=False, repr=False
+    )
 
     async def investigate(self, incident: str) -> datetime | None:
         """Rank an incident's suspects, and return when to look at the measurements again."""
@@ -67,8 +72,9 @@ class Investigator:
         state, readings = await self._measure(state)
         deep = DeepEvidence()
         if self.deep_sources.kinds and _needs_ranking(state):
-            deep = await self._read_deep(state, readings)
-            state = await self._reloaded(state)
+            if (read := await self._read_deep(state, readings)) is None:
+                return self.tenant.clock() + self.tenant.settings.health.interval
+            deep, state = read, await self._reloaded(state)
         if _needs_ranking(state) and (await self._rank(state, readings, deep)).challenge:
             return self.tenant.clock() + self.tenant.settings.health.interval
         now = self.tenant.clock()
@@ -99,8 +105,11 @@ class Investigator:
         finally:
             measuring.cancel()
 
-    async def _read_deep(self, state: IncidentState, readings: Readings) -> DeepEvidence:
-        """Read spans, logs and cluster objects. A first ranking shows the metrics meanwhile."""
+    async def _read_deep(self, state: IncidentState, readings: Readings) -> DeepEvidence | None:
+        """Read spans, logs and cluster objects. A first ranking shows the metrics meanwhile.
+
+        Return None if the incident's turn did not come. Its last ranking then stands.
+        """
         last = state.investigation
         if self.live and (not last or last.provisional):
             last = await self._rank(state, readings, awaited=self.deep_sources.kinds)
@@ -112,11 +121,19 @@ class Investigator:
         # Each alert of a storm asks for a ranking, and the stores are not asked that often.
         if recent := earlier.answer_to(question, self.tenant.clock() - settings.health.interval):
             return recent
-        case = await case_for(self.tenant, self.checker, state, readings)
-        lead = last.diagnosis if last else await asyncio.to_thread(rank, case)
-        deep = await self.deep_sources.read(
-            self.tenant, case, lead, settings.telemetry.patience, earlier
-        )
+        patience = settings.telemetry.patience
+        try:
+            # A longer wait would hold a worker that another incident's first card needs.
+            async with asyncio.timeout(patience.total_seconds() if self.live else None):
+                await self._turns.acquire()
+        except TimeoutError:
+            return None
+        try:
+            case = await case_for(self.tenant, self.checker, state, readings)
+            lead = last.diagnosis if last else await asyncio.to_thread(rank, case)
+            deep = await self.deep_sources.read(self.tenant, case, lead, patience, earlier)
+        finally:
+            self._turns.release()
         earlier.answered = question, case.now, deep
         return deep
 

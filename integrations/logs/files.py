@@ -61,7 +61,13 @@ class LogFiles:
         ]
         if not globs:
             return None
-        written = await asyncio.to_thread(_last_written, globs)
+        if not (written := await asyncio.to_thread(_last_written, globs)):
+            # A pattern such as `*` also takes in the vendors and datastores, which write no file.
+            if service.kind != "service" and set(names).isdisjoint(
+                map(normalise_name, self._files)
+            ):
+                return None
+            raise LogsDown(f"no file matches {', '.join(globs)}")
         places = {path: _labels(path) for path in written}
         foreign = foreign_labels(service, places.values(), self._environments, query.places)
         own = {path: at for path, at in written.items() if not is_foreign(places[path], foreign)}
@@ -79,8 +85,6 @@ def _last_written(globs: Sequence[str]) -> dict[Path, datetime]:
                     written[path.resolve()] = datetime.fromtimestamp(path.stat().st_mtime, UTC)
             except OSError:  # Rotated away meanwhile.
                 continue
-    if not written:
-        raise LogsDown(f"no file matches {', '.join(globs)}")
     return written
 
 

@@ -35,6 +35,7 @@ SLICE_BYTES = 256 * 1024
 LAST_WORDS = 20
 """This many last lines of a container that ended are kept, however much the others wrote."""
 RELIST = timedelta(seconds=20)
+DOWNLOADS_AT_ONCE = 12
 _SIDECARS = ("istio-", "linkerd-", "envoy", "cloud-sql-proxy", "vault-agent", "daprd")
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "backstage.io/kubernetes-id")
 _GONE = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
@@ -77,8 +78,9 @@ class PodLogs:
     ) -> None:
         self._clusters, self._clock, self._environments = clusters, clock, environments
         self._clients: dict[int, KubernetesClient] = {}
-        self._listed: dict[tuple[int, str], tuple[datetime, list[JsonObject]]] = {}
-        self._listing = asyncio.Lock()
+        self._listed: dict[tuple[int, str], tuple[datetime, list[JsonObject] | str]] = {}
+        """The pods of each cluster and namespace, or why they could not be listed."""
+        self._listing, self._downloads = asyncio.Lock(), asyncio.Semaphore(DOWNLOADS_AT_ONCE)
 
     async def read(
         self,
@@ -93,9 +95,12 @@ class PodLogs:
             return None
         runs = [run for pod in _chosen(pods) for run in _runs(pod)][:MOST_CONTAINERS]
         runs = [run for run in runs if run.started < end and (run.finished or end) >= start]
-        results = await asyncio.gather(
-            *(_download(run, start, end, query, len(runs)) for run in runs), return_exceptions=True
-        )
+
+        async def download(run: _Run) -> tuple[list[LogLine], datetime, datetime]:
+            async with self._downloads:
+                return await _download(run, start, end, query, len(runs))
+
+        results = await asyncio.gather(*map(download, runs), return_exceptions=True)
         lines: list[LogLine] = []
         last_words: list[LogLine] = []
         first, last, cut, beginnings = start, end, False, []
@@ -159,11 +164,20 @@ class PodLogs:
             client, now = self._clients[index], self._clock()
             self._listed = {k: v for k, v in self._listed.items() if now - v[0] < RELIST}
             if (index, namespace) not in self._listed:
-                pods = await client.list(path_of("v1", "pods", namespace))
-                # A pod's spec can hold secrets, and is most of its size.
-                slim = [{key: pod.get(key) or {} for key in ("metadata", "status")} for pod in pods]
-                self._listed[index, namespace] = now, slim
-            return client, self._listed[index, namespace][1]
+                self._listed[index, namespace] = now, await _pods_in(client, namespace)
+            if isinstance(pods := self._listed[index, namespace][1], str):
+                raise RequestFailed(pods)
+            return client, pods
+
+
+async def _pods_in(client: KubernetesClient, namespace: str) -> list[JsonObject] | str:
+    """List the pods, or return why not, so that a server in trouble is not asked per service."""
+    try:
+        pods = await client.list(path_of("v1", "pods", namespace))
+    except RequestFailed as failure:
+        return str(failure)
+    # A pod's spec can hold secrets, and is most of its size.
+    return [{key: pod.get(key) or {} for key in ("metadata", "status")} for pod in pods]
 
 
 def _named(pods: Sequence[JsonObject], service: Service) -> list[JsonObject]:

@@ -15,7 +15,7 @@ from integrations.http import RequestFailed
 from integrations.logs.elasticsearch import Elasticsearch, ElasticsearchSettings
 from integrations.logs.files import LogFiles
 from integrations.logs.loki import Loki
-from integrations.logs.pods import LoggedCluster, PodLogs
+from integrations.logs.pods import DOWNLOADS_AT_ONCE, LoggedCluster, PodLogs
 from integrations.logs.sampling import newest_lines, sample_logs
 from integrations.prometheus import Prometheus, PrometheusEndpoint
 
@@ -187,3 +187,46 @@ async def test_a_refresh_does_not_read_the_past_again():
     asked.clear()
     assert await sample(source, kept=kept) == first
     assert all(int(request.url.params["end"]) / 1e9 > ZERO - 60 for request in asked)
+
+
+async def test_pods_that_cannot_be_listed_are_asked_for_once():
+    class Failing(Cluster):
+        asked = 0
+
+        async def list(self, path):
+            self.asked += 1
+            raise RequestFailed("Kubernetes answered 429", 429)
+
+    cluster = Failing()
+    source = PodLogs([LoggedCluster(lambda: cluster)], lambda: NOW)
+    for _ in range(3):
+        assert (await sample(source)).gaps == ("Kubernetes: Kubernetes answered 429",)
+    assert cluster.asked == 1
+
+
+async def test_simultaneous_readings_share_one_limit_on_downloads():
+    class Counting(Cluster):
+        out = most = 0
+
+        async def download(self, path, query):
+            self.out += 1
+            self.most = max(self.most, self.out)
+            await asyncio.sleep(0)
+            self.out -= 1
+            return b""
+
+    cluster = Counting()
+    source = PodLogs([LoggedCluster(lambda: cluster)], lambda: NOW)
+    await source.read(CART, ALERT)
+    await asyncio.gather(*(source.read(CART, ALERT) for _ in range(40)))
+    assert cluster.most == DOWNLOADS_AT_ONCE
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "gaps"), [("external", "*", 0), ("service", "*", 1), ("datastore", "db", 1)]
+)
+async def test_a_missing_file_is_a_gap_only_where_one_is_expected(tmp_path, kind, key, gaps):
+    source = LogFiles({key: [str(tmp_path / "{service}.log")]})
+    service = Service(name="db", kind=kind)
+    _, said = await newest_lines([source], service, ALERT, NOW, timedelta(seconds=60))
+    assert len(said) == gaps
