@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from bot.history.talk import Topic, topic_of
 from bot.tools.context import ToolContext
 from bot.tools.tool import IncidentId, Limit, Result, incident_in, lines, nodes
 from graph.queries.remarks import remarks_of
@@ -29,6 +30,9 @@ async def read_messages(
         str,
         Field(max_length=400, description="Only those with a word that begins as one of these."),
     ] = "",
+    about: Annotated[
+        Topic | None, Field(description="Only those that seem to report on this.")
+    ] = None,
     limit: Limit = 8,
 ) -> Quotes:
     """The newest things that people wrote in an incident's channel or thread, oldest first. They
@@ -42,11 +46,12 @@ async def read_messages(
         remark
         for remark in said
         if not author or _is_by(remark, author, person)
+        if not about or topic_of(remark.text) == about
         if not starts or re.search(rf"(?i)(?<!\w)(?:{starts})", remark.text)
     ]
     by = f" from {catalogue.name_of(person) if person else author}" if author else ""
-    about = f" that mentions {format_list(mentioning.split(), last='or')}" if starts else ""
-    summary = f"I have no message{by} in {state.id}{about}."
+    subject = f" that mentions {format_list(mentioning.split(), last='or')}" if starts else ""
+    summary = f"I have no message{by} in {state.id}{subject}{f' about {about}' if about else ''}."
     if not context.settings.incidents.keep_messages:
         summary += " I store none: incidents.keep_messages is off."
     if shown := found[-limit:]:

@@ -46,17 +46,8 @@ _PLAYBOOKS = {
     "scale": r"scal(?:e|ing)|replicas|capacity|more pods",
     "set-flag": r"flag|toggl|flip",
 }
-_DEEDS = {
-    "restart": "restart reboot bounc",
-    "rollback": "rollback rolled rolling revert",
-    "scale": "scale scaling replica",
-    "set-flag": "flag",
-}
-_ANY_DEED = (
-    f"tried trying turned disabled flushed cleared killed drained {' '.join(_DEEDS.values())}"
-)
-_QUOTED_WITH = {"summary": "", "impact": "customer user ticket support complain"}
-"""The topics that end with what people said, and the words that such a message has."""
+_QUOTED_WITH = {"summary": None, "tried": "tried", "impact": "impact", "cause": "cause"}
+"""The topics that end with what people said, and what those messages must be about."""
 _KINDS = {
     "datastore": r"database|db|datastore",
     "queue": r"queue|broker",
@@ -66,7 +57,7 @@ _BY_SERVICE = ("cause", "service", "alerts", "errors", "metrics", "runbook", "tr
 _NAMES_MATTER = (*_BY_SERVICE, "owner", "changes", "memory", "version", "traces", "cluster")
 _SPEAKER = re.compile(
     r"\b(?:did|has|does|was|is) (?!any|some|every|people|folks|they|been|the\b|that\b)"
-    r"(\S+(?: \S+)??) (?:just )?(?:say|said|saying|writ|mention|post|think|suggest|find|found)"
+    r"(\S+(?: \S+)??) (?:just )?(?:say|said|saying|writ|mention|post|think|suggest|find|found|mean)"
 )
 _SUBJECT = re.compile(r"\b(?:about|mention\w*|regarding|discuss\w*) (.+)")
 
@@ -261,9 +252,8 @@ async def _brief(asked: Inquiry, reading: Reading) -> AssistantAnswer:
         await asked.call("brief_incident", incident=state.id, topic="changes")
     if topic == "proposal" and asked.names.services and asked.says(r"safe|risk|danger|happen"):
         await asked.call("get_blast_radius", service=asked.names.service)
-    words = _DEEDS.get(playbook or "", _ANY_DEED) if topic == "tried" else _QUOTED_WITH.get(topic)
-    if words is not None:
-        await _quote_if_any(asked, mentioning=words, limit=3)
+    if topic in _QUOTED_WITH:
+        await _quote_if_any(asked, about=_QUOTED_WITH[topic], limit=3)
     if reading.unheld:
         return asked.answer("not_in_the_graph")
     return asked.answer("answered_from_documents" if topic == "runbook" else "answered_with_path")

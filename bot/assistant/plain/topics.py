@@ -24,7 +24,13 @@ _BREAK = re.compile(
     rf"(?i)(?<=[?!;])\s+|(?<=\w\w\.)\s+|\n+|(?:,? +(?:and|also|plus|then|but|&|\+)|,| -) +"
     rf"(?:also +)?(?={_ASKS})"
 )
-_QUESTION = re.compile(rf"(?i)^\W*(?:(?:and|also|so|ok|but|hey|pls|please),? )*{_ASKS}|\?\W*$")
+_QUESTION = re.compile(
+    rf"(?i)^\W*(?:(?:and|also|so|ok|but|hey|pls|please),? )*(?!was \w+ing){_ASKS}|\?\W*$"
+)
+_EVERYDAY = ("summary", "next_steps", "duration", "roles", "customer_update", "cause")
+"""Topics whose cues also occur in talk about anything."""
+_OPEN_ENDED = ("graph", "said", "memory")
+"""Topics that look their strange words up."""
 _ENDING = re.compile(r"(?:s|es|d|ed|ing|ly|er)$")
 
 
@@ -74,11 +80,15 @@ def read_topic(outline: str) -> Reading | None:
             return Reading("command", command=(does, command))
     telling = [word for word in words if word not in COMMON_WORDS and word not in strange]
     if topic := table.first(table.sure, outline):
-        # One cue among several strange words is chance: "what is the status of my visa renewal?"
-        chance = len(strange) > max(len(telling), 1) and topic not in ("graph", "said", "memory")
-        return None if chance else Reading(topic, strange)
-    topic = table.first(table.loose, outline) if len(strange) * 2 <= len(telling) else None
-    return Reading(topic, strange, sure=False) if topic else None
+        # One cue among strange words is chance: "what is the status of my visa renewal?"
+        owned = any(re.search(rf"\b(?:my|an?) (?:\S+ )?{re.escape(w)}", outline) for w in strange)
+        everyday = topic in _EVERYDAY and (owned or 0 < len(strange) == len(telling))
+        chance = len(strange) > max(len(telling), 1) or (everyday and not table.fits("IT", outline))
+        return None if chance and topic not in _OPEN_ENDED else Reading(topic, strange)
+    scores = {topic: len(_compiled(cue).findall(outline)) for topic, cue in table.loose.items()}
+    best = max(scores, key=lambda topic: scores[topic])
+    likely = scores[best] and len(strange) * 2 < max(len(telling), 1)
+    return Reading(best, strange, sure=False) if likely else None
 
 
 class _TopicTable(Record):
@@ -86,7 +96,7 @@ class _TopicTable(Record):
     unheld: tuple[tuple[str, str, str], ...]
     commands: tuple[tuple[str, str, str], ...]
     sure: tuple[Mapping[str, str], ...]
-    loose: tuple[Mapping[str, str], ...]
+    loose: Mapping[str, str]
     filler: str
 
     def first(self, cues: Iterable[Mapping[str, str]], outline: str) -> str | None:
@@ -114,24 +124,25 @@ class _TopicTable(Record):
         swaps = {
             word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(len(word) - 1)
         }
-        near = get_close_matches(word, alike, 1, MISTYPED) if len(word) > 3 else []
-        # Failing those, the start of a word whose stem is in a cue: "aprove", "recoverd".
+        # A short word is too near others, and so is a long one that differs by two letters.
+        pool = [known for known in alike if abs(len(known) - len(word)) < 2 and len(known) > 4]
+        near = get_close_matches(word, pool, 1, MISTYPED)
         stems = [
             stem
             for stem in self._stems
-            if len(stem) > 4 and stem[0] == word[0]
-            for cut in (len(stem) - 1, len(stem))
-            if sorted(word[:cut]) == sorted(stem) or get_close_matches(word[:cut], [stem], 1, 0.9)
+            if 4 < len(stem) > len(word) - 4 and stem[0] == word[0]
+            if sorted(word[: len(stem)]) == sorted(stem)
+            or word[: len(stem) - 1] in {stem[:at] + stem[at + 1 :] for at in range(len(stem) - 1)}
         ]
         return next(iter([*sorted(swaps & self._words), *near, *stems]), word)
 
     @cached_property
     def _terms(self) -> list[str]:
-        cues = [cue for one in (*self.sure, *self.loose) for cue in one.values()]
+        cues = [cue for one in (*self.sure, self.loose) for cue in one.values()]
         cues += [row[0] for row in (*self.unheld, *self.commands)]
         text = re.sub(r"\\\w|[A-Z]+", " ", " ".join([*self.concepts.values(), *cues]))
         joined = re.sub(r"[ ;-]\?", "", text)
-        return re.findall(r"[a-z][a-z-]*[*?]?", f"{text} {joined}")
+        return re.findall(r"[a-z][a-z0-9-]*[*?]?", f"{text} {joined}")
 
     @cached_property
     def _words(self) -> frozenset[str]:

@@ -14,8 +14,8 @@ from bot.tools.changes import SKEW, ChangeView
 from bot.tools.documents import DocumentView
 from bot.tools.ownership import get_owner
 from bot.views.phrases import heading, phase, responder_phrases
+from bot.views.runbooks import fitting_runbook, fitting_runbooks
 from graph.queries import changes, documents, postmortems
-from graph.records.documents import Document
 from graph.records.proposals import Advice, Proposal
 from graph.records.signals import Change
 from graph.records.time import ago, format_duration
@@ -40,8 +40,7 @@ _OUTCOMES = {
 }
 _FIX_NOUNS = {"set-flag": "flag change", "scale": "scaling"}
 _HEADING = re.compile(r"(?m)^#{1,6} +(.*)$")
-_REMEDY = re.compile(r"(?i)mitigat|remed|resol|fix|recover|action|steps|what to do")
-_DIAGNOSIS = re.compile(r"(?i)diagnos|triage|investigat|check")
+_TELLING = re.compile(r"(?i)symptom|diagnos|triage|mitigat|remed|resol|fix|recover|action|steps")
 
 
 async def summary(facts: BriefingFacts) -> Lines:
@@ -168,8 +167,10 @@ async def next_steps(facts: BriefingFacts) -> Lines:
     if not incident.is_open:
         return said
     unfixed = facts.state.firing and not facts.state.standing_fixes
-    if unfixed and (book := _runbook(facts)) and (steps := await _sections(facts, book, _REMEDY)):
-        said.append(f"The runbook “{book.title}” says: {steps[0].partition(': ')[2]}")
+    for book in fitting_runbooks(facts.state, facts.catalogue) if unfixed else ():
+        said += [f"The runbook “{book.title}” says: {' '.join(book.mitigation)}"] * bool(
+            book.mitigation
+        )
     said += [] if incident.lead else [f"Nobody leads it. To take it: {facts.slash} lead"]
     if incident.update_due and incident.update_due <= facts.now:
         said.append(f"A status update is due: {facts.slash} update TEXT")
@@ -177,18 +178,30 @@ async def next_steps(facts: BriefingFacts) -> Lines:
 
 
 async def runbook(facts: BriefingFacts) -> Lines:
-    name = facts.service or facts.culprit
-    if not (book := _runbook(facts)):
-        links = [a.runbook_url for a in facts.alerts if a.runbook_url and a.service == name]
+    """Give the steps of the runbook that fits the fault, or else of the service's, with a warning."""
+    name, catalogue = facts.service or facts.culprit, facts.catalogue
+    fitting = fitting_runbook(facts.state, catalogue, name)
+    books = catalogue.documents_about(name or "", "runbook", mainly=True)
+    if fitting:
+        every = [*books, *catalogue.documents.values()]
+        books = [one for one in every if one.title.startswith(fitting.title.removesuffix("…"))]
+    if not (book := next((one for one in books if not one.retired), None)):
         return [
             f"No runbook for {name or facts.state.id} has been imported.",
-            *(f"Its alert links to {link}" for link in links[:1]),
+            f"Its alert links to {fitting.url}" if fitting and fitting.url else "",
             "" if facts.service else _next_steps(facts)[0],
         ]
-    sections = [*await _sections(facts, book, _DIAGNOSIS), *await _sections(facts, book, _REMEDY)]
+    parts = ["", *_HEADING.split(await documents.body_of(facts.context.store, book.id))]
+    sections = [
+        (title, shorten(" ".join(text.split()), LONGEST_SECTION))
+        for title, text in zip(parts[::2], parts[1::2], strict=True)
+        if text.strip()
+    ]
+    telling = [section for section in sections if _TELLING.search(section[0])] or sections
     return [
         f"The runbook for {name}: {DocumentView.of(book)}",
-        *dict.fromkeys(sections or await _sections(facts, book, re.compile(""))),
+        "" if fitting else "It may be for another fault than this one, so check its symptoms.",
+        *(f"{title}: {text}" if title else text for title, text in telling[:4]),
     ]
 
 
@@ -366,23 +379,3 @@ def _paged(facts: BriefingFacts) -> dict[str, str]:
 def _paged_sentence(facts: BriefingFacts) -> str:
     said = [f"{facts.people([person])} ({when})" for person, when in _paged(facts).items()]
     return f"Paged: {format_list(said, MOST_LISTED)}." if said else "I have paged nobody."
-
-
-def _runbook(facts: BriefingFacts) -> Document | None:
-    """Return the runbook of one of the service's own alerts, or else the service's."""
-    if not (name := facts.service or facts.culprit):
-        return None
-    catalogue = facts.catalogue
-    books = [catalogue.runbook_for(a.name, name) for a in facts.alerts if a.service == name]
-    books += catalogue.documents_about(name, "runbook", mainly=True)
-    return next((book for book in books if book and not book.retired), None)
-
-
-async def _sections(facts: BriefingFacts, book: Document, wanted: re.Pattern[str]) -> Lines:
-    """Return a runbook's first two sections whose heading fits, each on one line."""
-    parts = ["", *_HEADING.split(await documents.body_of(facts.context.store, book.id))]
-    return [
-        shorten(f"{title}: {' '.join(text.split())}".removeprefix(": "), LONGEST_SECTION)
-        for title, text in zip(parts[::2], parts[1::2], strict=True)
-        if text.strip() and wanted.search(title)
-    ][:2]

@@ -18,6 +18,7 @@ from bot.tools.briefing.facts import (
 from bot.tools.changes import SKEW, ChangeView
 from bot.tools.health import STALE, get_logs, latest_health, readings_now
 from bot.views.phrases import change_in_full, heading, phase
+from bot.views.runbooks import alert_links
 from graph.queries import changes as stored_changes
 from graph.ranking.wording import amount, label
 from graph.records.signals import Change, Metrics
@@ -277,8 +278,7 @@ async def links(facts: BriefingFacts) -> Lines:
     found = {f"{console}/#/incidents/{facts.state.id}": "Map and charts"} if console else {}
     found |= {s.trace_url: f"A trace of {s.name}" for s in facts.suspects if s.trace_url}
     found |= {c.url: c.brief for s in facts.suspects for c in s.changes if c.url}
-    found |= {a.runbook_url: f"Runbook of {a.name}" for a in facts.alerts if a.runbook_url}
-    found |= {a.url: f"{a.name} on {a.service or 'its source'}" for a in facts.alerts if a.url}
+    found |= {link.url: link.text for link in alert_links(facts.state)}
     said = [f"• {name}: {url}" for url, name in found.items()][:MOST_LISTED]
     if not said:
         return [f"{facts.state.id} came with no links."]
