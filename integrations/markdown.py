@@ -3,10 +3,11 @@
 import re
 import tomllib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path, PurePath
 from urllib.parse import quote
 
@@ -47,6 +48,12 @@ _ADDRESS = re.compile(r"(?:(\w+)://)?(?:[^/]*@)?([\w.-]+)(:\d+(?=/))?[:/]([\w./~
 _VIEWS = {"github": "blob/HEAD", "gitlab": "-/blob/HEAD", "bitbucket.org": "src/HEAD"}
 LONGEST = 200_000
 """Characters of a document that are kept."""
+_MITIGATION = re.compile(
+    r"(?:\d+ )*(?:(?:immediate|quick) )?"
+    r"(?:mitigations?|mitigate|remediations?|resolution|fix|how to fix|what to do)(?: steps| it)?"
+)
+_PLACEHOLDER = re.compile(r"(?i)\W*(?:todo|tbd|n/a)\b")
+_MOST_STEPS = 20
 _KIND_KEYS = ("kind", "type")
 _DECLARED = re.compile(r"(?im)^(?:kind|type) ?[:=](.*)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -62,6 +69,7 @@ class Outline:
     """Those of every level."""
     stated: Mapping[str, str]
     """Status, date and version, from a line such as "Date: …" or a section of that name."""
+    mitigation: tuple[str, ...] = ()
 
 
 def split_front_matter(text: str) -> tuple[str, str]:
@@ -109,7 +117,31 @@ def outline(body: str) -> Outline:
         sections=tuple(text for tag, text in rest if tag == level),
         headings=tuple(text for _, text in rest),
         stated=stated,
+        mitigation=_mitigation(tokens),
     )
+
+
+def _mitigation(tokens: Sequence[Token]) -> tuple[str, ...]:
+    """Return the lines under the heading Mitigation or the like, as far as the next heading.
+
+    A file with several such sections gives none, because each is for another fault.
+    """
+    sections: list[list[str]] = []
+    inside, marker = False, ""
+    for before, token in pairwise(tokens):
+        if before.type == "heading_open":
+            if inside := bool(_MITIGATION.fullmatch(_words(_plain(token)))):
+                sections.append([])
+        elif inside and token.type == "list_item_open":
+            marker = f"{token.info}. " if token.info else "• "
+        elif inside and token.type in ("fence", "code_block"):
+            sections[-1].append(token.content.strip())
+        elif inside and token.type == "inline":
+            sections[-1].append(marker + _plain(token))
+            marker = ""
+    found = sections[0] if len(sections) == 1 else []
+    lines = [shorten(line, 500) for line in found if line and not _PLACEHOLDER.match(line)]
+    return (*lines[:_MOST_STEPS], "…") if lines[_MOST_STEPS:] else tuple(lines)
 
 
 def _plain(inline: Token) -> str:
@@ -238,6 +270,7 @@ def read_page(path: Path, text: str) -> DocumentText | None:
         playbook=front.text("playbook") or None,
         version=f"{stated['version']}+{mark}" if stated["version"] else mark,
         headings=tuple(shorten(heading, 200) for heading in shape.sections[:100]),
+        mitigation=shape.mitigation if kind == "runbook" else (),
     )
     return DocumentText(document=document, body=body)
 

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from bot.cards.card import Block, Bold, Card, Divider, Line, Link, Time, linked, section
+from bot.cards.fixes import affected
 from bot.cards.incident import IncidentCardData, check_lines
 from bot.cards.phrases import channel_phrase
-from bot.cards.suspects import example_trace
+from bot.cards.runbooks import mitigation_lines
+from bot.cards.suspects import example_trace, memory_lines
 from bot.views.incident import (
     MOST_CLEARED,
     MOST_DETAILED,
@@ -17,13 +19,17 @@ from bot.views.incident import (
     suspect_views,
     undeclared_links,
 )
-from bot.views.phrases import change_summary, heading, mechanism_label, phase
+from bot.views.phrases import change_summary, heading, mechanism_label, phase, source_phrases
+from bot.views.runbooks import fitting_runbooks
+from graph.records.catalogue import Catalogue
 from graph.records.incidents import IncidentState
 from graph.records.signals import distinct, tally
+from graph.records.time import ago
 from graph.records.work import CardPlacement
-from graph.text import shorten
+from graph.text import count, shorten
 
 MOST_ALERTS = 10
+MOST_DOCUMENTS = 2
 
 
 def why_card(data: IncidentCardData) -> Card:
@@ -32,16 +38,22 @@ def why_card(data: IncidentCardData) -> Card:
         return Card((section("It has not been ranked yet."),), heading(state))
     diagnosis = state.investigation.diagnosis
     suspects = suspect_views(diagnosis.suspects, data.catalogue)
+    sources = source_phrases(data.catalogue, state.investigation)
+    ranked_at = state.investigation.at
     blocks: list[Block] = [
         section(
             ("The trouble began at ", Time(diagnosis.onset), "."),
             separate_faults(suspects) or "",
+            (" · ".join([*_reach(data), *sources]), " · as of ", Time(ranked_at)),
             small=True,
         )
     ]
     for suspect in suspects[:MOST_DETAILED]:
         logs = map(str, state.investigation.logs_of(suspect.service))
-        blocks.append(section(*_evidence(suspect), *logs))
+        leading = suspect.prominence == "full"
+        past = memory_lines(state, data.catalogue, suspect.service) if leading else ()
+        reading = _documents(data.catalogue, suspect.service) if leading else ()
+        blocks.append(section(*_evidence(suspect), *logs, *past, reading))
     # One that is listed above has what speaks against it there.
     ranked = {suspect.service for suspect in suspects[:MOST_DETAILED]}
     ruled_out = {
@@ -51,7 +63,7 @@ def why_card(data: IncidentCardData) -> Card:
     cleared = cleared_changes(diagnosis, data.catalogue)[:MOST_CLEARED]
     changes: list[Line] = [(*_dated(one), f": {one.why}") for one in cleared]
     changes += [
-        (linked(change_summary(c), c.url), ": not on any known path")
+        (linked(change_summary(c), c.url), f" {ago(c.at, ranked_at)}: not on any known path")
         for c in diagnosis.off_path[:5]
     ]
     parts: Mapping[str, Sequence[str | Line]] = {
@@ -61,7 +73,17 @@ def why_card(data: IncidentCardData) -> Card:
         "Check next": diagnosis.next_checks,
         "Missing": state.investigation.gaps + state.investigation.log_gaps,
         "Alerts": list(_alerts(state)),
-        "The fix would": [s.preview for p in state.proposals_in("proposed") for s in p.steps],
+        "Mitigation": [
+            line
+            for runbook in fitting_runbooks(state, data.catalogue)
+            if runbook.mitigation
+            for line in mitigation_lines(runbook, whole=True)
+        ],
+        "The fix would": [
+            line
+            for fix in state.proposals_in("proposed")
+            for line in (*(s.preview for s in fix.steps), affected(fix, data.catalogue, whole=True))
+        ],
         "Authority": [f"{p.summary}: {p.authority}" for p in state.proposals if p.authority],
     }
     blocks.append(Divider())
@@ -102,6 +124,23 @@ def _evidence(suspect: SuspectView) -> Iterator[str | Line]:
     yield example_trace(suspect)
 
 
+def _reach(data: IncidentCardData) -> Iterator[str]:
+    if services := data.state.services:
+        teams = {data.catalogue.team_of(service) for service in services} - {None}
+        yield f"Affected: {count(len(services), 'service')}, {count(len(teams), 'team')}"
+
+
+def _documents(catalogue: Catalogue, service: str) -> Line:
+    """Link a service's documents: "runbook: Slow scoring · decision: Fail closed"."""
+    runbooks, decisions = (
+        catalogue.documents_about(service, kind, mainly=True) for kind in ("runbook", "decision")
+    )
+    current = [one for one in runbooks if not one.retired][:MOST_DOCUMENTS]
+    current += [one for one in decisions if one.accepted][:MOST_DOCUMENTS]
+    parts = ((" · ", f"{one.kind}: ", linked(shorten(one.title, 80), one.url)) for one in current)
+    return tuple(span for part in parts for span in part)[1:]
+
+
 def _dated(change: ChangeLine) -> Line:
     return (linked(change.in_full, change.url), f"{change.by} at ", Time(change.at))
 
@@ -118,6 +157,7 @@ def _alerts(state: IncidentState) -> Iterator[Line]:
             f" on {alert.service or 'no known service'}, {alert.status}",
             f" (fired {times:,} times)" if times > 1 else "",
             f": {shorten(words, 160)}" if (words := alert.summary or alert.description) else "",
+            *((" · ", Link("dashboard", alert.dashboard_url)) if alert.dashboard_url else ()),
             *((" · ", Link("runbook", alert.runbook_url)) if alert.runbook_url else ()),
         )
     if more := tally(alerts) - len(alerts[:MOST_ALERTS]):

@@ -1,12 +1,13 @@
 """The part of the card about fixes: what waits for a decision, what ran, and what came of it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from bot.cards.card import Block, Bold, Button, Buttons, Code, Line, Link, Time, section
 from bot.cards.phrases import mentions
-from bot.cards.suspects import documents_line
+from bot.cards.runbooks import mitigation_lines
+from bot.views.runbooks import fitting_runbooks
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import IncidentState
 from graph.records.proposals import Advice, Freeze, Proposal
@@ -16,7 +17,7 @@ from playbooks.definitions import in_words
 
 MOST_PAST = 3
 MOST_WAITING = 4
-LONGEST_PREVIEW = 400
+LONGEST_PREVIEW = 800
 LONGEST_LABEL = 75
 _ADDRESS = re.compile(r"(https?://[^\s<>|]*[^\s<>|.,;:)])")
 
@@ -24,6 +25,13 @@ _ADDRESS = re.compile(r"(https?://[^\s<>|]*[^\s<>|.,;:)])")
 def fix_blocks(
     state: IncidentState, catalogue: Catalogue, now: datetime, freeze: Freeze | None, shadow: bool
 ) -> list[Block]:
+    unread = {runbook.service: runbook for runbook in fitting_runbooks(state, catalogue)}
+
+    def reading(service: str | None) -> list[str | Line]:
+        """Return a cause's runbook the first time that it is asked for."""
+        runbook = unread.pop(service, None) if service else None
+        return list(mitigation_lines(runbook)) if runbook else []
+
     waiting = state.proposals_in("proposed", "unknown")
     past = [p for p in state.proposals if p not in waiting and p.state != "superseded"][-MOST_PAST:]
     blocks: list[Block] = [section(*(_past(p, catalogue) for p in past))] if past else []
@@ -33,7 +41,8 @@ def fix_blocks(
         barring = freeze if is_frozen(freeze, proposal.grants, now) else None
         # Also once the other fault's fix has gone, as the rows then move under the reader's hand.
         named = len(waiting) > 1 or len(state.causes) > 1
-        blocks += _waiting(proposal, catalogue, barring, named=named)
+        runbook = reading(proposal.suspect or proposal.target.name)
+        blocks += _waiting(proposal, catalogue, barring, runbook, named=named)
     if hidden := len(waiting[MOST_WAITING:]):
         blocks.append(section(f"{hidden} more will be shown when these are decided.", small=True))
     if not state.is_open:
@@ -44,10 +53,12 @@ def fix_blocks(
     advised = [one for one in (state.incident.advice, *state.incident.further_advice) if one]
     for advice in advised:
         if service := advice.untreated:
-            reading = documents_line(state, catalogue, service)
-            blocks.append(section(*_no_button(advice, service, reading)))
+            blocks.append(section(*_no_button(advice, service, reading(service))))
         else:
             blocks.append(section(*_advice(advice, shadow)))
+    if (state.firing or state.incident.flapping) and not state.recovered:
+        treated = {one.suspect for one in state.fixes_under_way}
+        blocks += [section(*mitigation_lines(r)) for s, r in unread.items() if s not in treated]
     if state.investigation and state.investigation.provisional:
         blocks.append(section("No fix is offered until the evidence has been read.", small=True))
     if again := _retryable(state, waiting):
@@ -57,6 +68,31 @@ def fix_blocks(
     elif past and state.firing and not (waiting or advised or state.standing_fixes):
         blocks.append(section("I have no other fix to offer."))
     return blocks
+
+
+def affected(proposal: Proposal, catalogue: Catalogue, *, whole: bool = False) -> str:
+    """Say which services and teams a fix affects. `whole` adds the services further up."""
+    said: list[str] = []
+    near: list[str] = []
+    for target in proposal.targets:
+        if target.kind == "flag":
+            flag = catalogue.flags.get(target.name)
+            felt = list(flag.affects if flag else ())
+            lead = "The flag affects" if len(proposal.targets) == 1 else f"The {target} affects"
+        else:
+            felt = list(catalogue.topology.callers.get(target.name, ()))
+            lead = f"{target} is used by"
+        if felt and (whole or felt != [proposal.suspect]):
+            said.append(f"{lead} {format_list(felt)}.")
+        near += felt
+    above = catalogue.topology.above(*near)
+    own = [target.name for target in proposal.targets if target.kind == "service"]
+    if whole and (further := [name for name in above if name not in near and name not in own]):
+        said.append(f"Further up: {format_list(further)}.")
+    owners = dict.fromkeys(catalogue.team_of(name) for name in above)
+    if teams := [team for team in owners if team and team != proposal.team]:
+        said.append(f"Other teams affected: {format_list(teams)}.")
+    return " ".join(said)
 
 
 def _retryable(state: IncidentState, waiting: list[Proposal]) -> list[Proposal]:
@@ -89,7 +125,12 @@ def _under_way(proposal: Proposal) -> bool:
 
 
 def _waiting(
-    proposal: Proposal, catalogue: Catalogue, freeze: Freeze | None, *, named: bool
+    proposal: Proposal,
+    catalogue: Catalogue,
+    freeze: Freeze | None,
+    runbook: Sequence[str | Line],
+    *,
+    named: bool,
 ) -> Iterator[Block]:
     def label(verdict: str) -> str:
         return _label(verdict, proposal) if named else verdict
@@ -104,7 +145,7 @@ def _waiting(
         (
             "Only ",
             *mentions(proposal.deciders, catalogue),
-            f", on call for team {proposal.team}{escalated}, can decide:",
+            f", on call for team {proposal.team}{escalated}, can decide.",
         )
         if proposal.deciders
         else (f"Team {proposal.team} must decide, and has nobody on call who can be reached.",)
@@ -119,10 +160,6 @@ def _waiting(
             )
         )
         return
-    step = proposal.steps[0]
-    sets_value = len(proposal.steps) == 1 and step.action.verb in ("rollback", "set-flag")
-    to = step.action.parameters.get("to") if sets_value else None
-    moves = f"{step.state.value} → {to}; " if to and step.state.value else ""
     if proposal.approvals:
         first = proposal.approvals[0].person
         others = [catalogue.name_of(person) for person in sorted(staff - {first})]
@@ -133,22 +170,17 @@ def _waiting(
     elif proposal.needs_second:
         who = (f"It takes two: a second member of team {proposal.team} approves next. ", *who)
     by = f" by {proposal.proposed_by}" if proposal.proposed_by else ""
-    untried = [one for one in proposal.steps if not one.rehearsed]
-    tried = "checked, but not tried out first" if untried else "dry run passed"
     yield section(
-        (
-            Bold(f"Proposed{by}: {proposal.summary}"),
-            f" ({moves}{tried}; expires ",
-            Time(proposal.expires_at),
-            ")",
-        ),
-        proposal.caveat,
-        *_step_lines(proposal),
-        _affected(proposal, catalogue),
-        proposal.barred and f"This cannot be approved now. {proposal.barred}",
-        f"Changes are frozen by {freeze.by}, so this cannot be approved now." if freeze else "",
-        who,
+        (Bold(f"Proposed{by}: {proposal.summary}"),),
+        (Bold(proposal.caveat),) if "lose data" in proposal.caveat else proposal.caveat,
+        *_rehearsal(proposal),
+        proposal.barred and (Bold("This cannot be approved now."), f" {proposal.barred}"),
+        (Bold(f"Changes are frozen by {freeze.by}, so this cannot be approved now."),)
+        if freeze
+        else "",
     )
+    yield section(affected(proposal, catalogue), *runbook, small=True)
+    yield section((*who, " Expires ", Time(proposal.expires_at), "."))
     yield Buttons(
         (
             Button(label("Approve"), "approve", proposal.id, "primary"),
@@ -157,41 +189,34 @@ def _waiting(
     )
 
 
-def _step_lines(proposal: Proposal) -> list[str]:
-    """List each step, in the words of its dry run."""
-    if len(proposal.steps) == 1:
-        [step] = proposal.steps
-        lead = "Dry run" if step.rehearsed else "It will"
-        return [f"{lead}: {shorten(step.preview or in_words(step.action), LONGEST_PREVIEW)}"]
-    space = LONGEST_PREVIEW * 2 // len(proposal.steps)
-    return [
-        f"{number}. {in_words(step.action)}: {shorten(step.preview, space)}"
-        for number, step in enumerate(proposal.steps, 1)
-    ]
+def _rehearsal(proposal: Proposal) -> list[str | Line]:
+    """Say whether a fix was tried out, and what its executor adds to the summary."""
+    tried = all(step.rehearsed for step in proposal.steps)
+    lead = "Dry run passed" if tried else Bold("Checked, but not tried out first")
+    if len(proposal.steps) > 1:
+        space = LONGEST_PREVIEW // len(proposal.steps)
+        steps = (
+            f"{number}. {in_words(step.action)}: {shorten(step.preview, space)}"
+            for number, step in enumerate(proposal.steps, 1)
+        )
+        return [(lead, ":"), *steps]
+    if not (detail := shorten(_beyond_summary(proposal), LONGEST_PREVIEW)):
+        return [(lead, ".")]
+    return [(lead, f": {detail}" if tried else f". It will: {detail}")]
 
 
-def _affected(proposal: Proposal, catalogue: Catalogue) -> str:
-    """Say which other services and teams a fix affects."""
-    said: list[str] = []
-    near: list[str] = []
-    for target in proposal.targets:
-        if target.kind == "flag":
-            flag = catalogue.flags.get(target.name)
-            felt = list(flag.affects if flag else ())
-            lead = "The flag affects" if len(proposal.targets) == 1 else f"The {target} affects"
-        else:
-            felt = list(catalogue.topology.callers.get(target.name, ()))
-            lead = f"{target} is used by"
-        said += [f"{lead} {format_list(felt)}."] if felt else []
-        near += felt
-    above = catalogue.topology.above(*near)
-    own = [target.name for target in proposal.targets if target.kind == "service"]
-    if further := [name for name in above if name not in near and name not in own]:
-        said.append(f"Further up: {format_list(further, 3)}.")
-    owners = dict.fromkeys(catalogue.team_of(name) for name in above)
-    if teams := [team for team in owners if team and team != proposal.team]:
-        said.append(f"Other teams affected: {format_list(teams)}.")
-    return " ".join(said)
+def _beyond_summary(proposal: Proposal) -> str:
+    """Return the preview of a fix's one step, less the values that the card has given already."""
+    [step] = proposal.steps
+    preview = step.preview or in_words(step.action)
+    old, new = step.state.value, step.action.parameters.get("to")
+    if step.action.verb not in ("rollback", "set-flag") or not (old and new):
+        return preview
+    # The blamed change names the old value, unless something has changed since.
+    if proposal.reverts and new in proposal.summary.split():
+        preview = re.sub(rf": {re.escape(f'{old} → {new}')}(?=$|[,.]? )", "", preview, count=1)
+        return "" if preview == step.action.target.name else preview
+    return preview if old in preview and new in preview else f"{preview} ({old} → {new})"
 
 
 def _past(proposal: Proposal, catalogue: Catalogue) -> Line:
@@ -231,9 +256,10 @@ def _advice(advice: Advice, shadow: bool) -> Iterator[str | Line]:
     yield advice.caveat
 
 
-def _no_button(advice: Advice, service: str, reading: Line) -> Iterator[str | Line]:
-    yield (Bold(f"No button for {service}:"), f" {advice.why}.")
-    yield (f"By hand: {advice.summary}.", *((" See ", *reading) if reading else ()))
+def _no_button(advice: Advice, service: str, runbook: Sequence[str | Line]) -> Iterator[str | Line]:
+    yield (Bold(f"By hand: {advice.summary}."),)
+    yield f"No button for {service}: {advice.why}."
+    yield from runbook
     if advice.commands:
         yield "To look, without changing anything:"
         yield from ((Code(command),) for command in advice.commands)

@@ -1,8 +1,11 @@
-"""The incident's card: the suspects, their evidence, and the fix that waits for a decision."""
+"""The incident's card: what broke, how sure, what to do and who decides, on one phone screen.
+
+What bears on whether a fix is safe stands above its button. The rest is in `details.why_card`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from bot.cards.card import (
@@ -20,22 +23,25 @@ from bot.cards.card import (
     section,
 )
 from bot.cards.fixes import fix_blocks
+from bot.cards.phrases import joined
 from bot.cards.suspects import memory_lines, suspect_blocks
-from bot.views.phrases import change_summary, heading, phase, responder_phrases
+from bot.views.incident import undeclared_links
+from bot.views.phrases import change_summary, heading, phase, responder_phrases, source_phrases
+from bot.views.runbooks import alert_links, fitting_runbooks
 from graph.records.catalogue import Catalogue
 from graph.records.checks import Observation
-from graph.records.incidents import IncidentState, Investigation
+from graph.records.incidents import IncidentState
 from graph.records.places import environments_of
 from graph.records.proposals import Freeze
 from graph.records.signals import distinct, stale_among, tally
 from graph.records.time import ago, format_duration
 from graph.text import count, format_list, shorten
 
-_WORST_FIRST = ("failed", "not_run", "due", "passed")
-
-
 MOST_ALERTS = 3
 MOST_GAPS = 3
+MOST_CHECKS = 3
+MOST_LINKS = 4
+_WORST_FIRST = ("failed", "not_run", "due", "passed")
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,15 @@ def incident_card(
     if incident.merged_into:
         merged = ("Merged into ", Bold(incident.merged_into), *data.continues, ".")
         return Card((section(merged),), heading(state))
-    fixes = fix_blocks(state, data.catalogue, data.now, data.freeze, data.shadow)
+    fixes = [
+        *_next_checks(state),
+        *fix_blocks(state, data.catalogue, data.now, data.freeze, data.shadow),
+    ]
     blocks: list[Block] = [
-        section((*_status_line(state), *_console_link(data)), small=True),
+        section(_status_line(state), small=True),
         *_ending(state),
-        *_findings(data, picture),
-        section(*_background(data), notice or "", small=True),
+        *_findings(data),
+        section(*_doubts(data), small=True),
     ]
     if fixes:
         blocks += [Divider(), *fixes]
@@ -85,19 +94,10 @@ def incident_card(
         blocks[-1] = Buttons((*last.buttons, *others))
     elif others:
         blocks.append(Buttons(tuple(others)))
+    # The picture comes in a later edit, and must not move a button from under a thumb.
+    blocks.append(section(_links(data), _not_blamed(data), notice or "", small=True))
+    blocks += [picture] if picture else []
     return Card(tuple(blocks), heading(state), _tone(state))
-
-
-def _checks_summary(observations: Sequence[Observation]) -> str:
-    """Sum up the checks in one line. A suspect's own failure is told with its evidence."""
-    words = {"failed": "failed", "not_run": "could not run", "due": "under way", "passed": "passed"}
-    groups: dict[str, list[str]] = {}
-    for one in _worst_first(observations):
-        verdict = "gone stale" if one.stale else words[one.outcome]
-        groups.setdefault(verdict, []).append(f"{one.check} ({one.service})")
-    return " · ".join(
-        f"Checks {verdict}: {format_list(names, 3)}" for verdict, names in groups.items()
-    )
 
 
 def check_lines(observations: Sequence[Observation]) -> Iterator[Line]:
@@ -110,6 +110,18 @@ def check_lines(observations: Sequence[Observation]) -> Iterator[Line]:
             " (stale: something has changed since)" if one.stale else "",
             *((" · requirement: ", linked(title, url)) if title else ()),
         )
+
+
+def _checks_summary(observations: Sequence[Observation]) -> str:
+    """Sum up the checks that did not pass, in one line."""
+    words = {"failed": "failed", "not_run": "could not run", "due": "under way"}
+    groups: dict[str, list[str]] = {}
+    for one in _worst_first(observations):
+        if verdict := "gone stale" if one.stale else words.get(one.outcome):
+            groups.setdefault(verdict, []).append(f"{one.check} ({one.service})")
+    return " · ".join(
+        f"Checks {verdict}: {format_list(names, 3)}" for verdict, names in groups.items()
+    )
 
 
 def _worst_first(observations: Sequence[Observation]) -> list[Observation]:
@@ -146,9 +158,30 @@ def _status_line(state: IncidentState) -> Line:
     return (Bold(phase(state)), f" · {' · '.join(parts)} · opened ", Time(incident.opened_at))
 
 
-def _console_link(data: IncidentCardData) -> Line:
-    address = f"{data.public_url}/#/incidents/{data.state.id}"
-    return (" · ", Link("see the map", address)) if data.public_url else ()
+def _links(data: IncidentCardData) -> Line:
+    state = data.state
+    shown = {runbook.url for runbook in fitting_runbooks(state, data.catalogue)}
+    links = [Link(one.text, one.url) for one in alert_links(state) if one.url not in shown]
+    traces = (one.trace_url for one in state.causes or state.suspects[:1])
+    links += [Link("an example trace", url) for url in traces if url][:1]
+    if data.public_url:
+        links.append(Link("see the map", f"{data.public_url}/#/incidents/{state.id}"))
+    return joined(links, " · ")
+
+
+def _not_blamed(data: IncidentCardData) -> Line:
+    """Name the recent changes that a responder might otherwise undo. “Why?” has the reasons."""
+    if not data.state.investigation or not data.state.causes:
+        return ()
+    diagnosis = data.state.investigation.diagnosis
+    changes = [*(one.change for one in diagnosis.cleared_changes), *diagnosis.off_path]
+    against = (why for one in data.state.causes for why in one.reasons if not why.supports)
+    doubted = {name for why in against if why.term == "change" for name in why.services}
+    changes = [change for change in changes if change.target.name not in doubted]
+    if not changes:
+        return ()
+    more = f" and {count(len(changes) - 1, 'more change')}" if changes[1:] else ""
+    return ("Not blamed: ", linked(change_summary(changes[0]), changes[0].url), more)
 
 
 def _ending(state: IncidentState) -> Iterator[Block]:
@@ -170,7 +203,7 @@ def _ending(state: IncidentState) -> Iterator[Block]:
         )
 
 
-def _findings(data: IncidentCardData, picture: Picture | None) -> Iterator[Block]:
+def _findings(data: IncidentCardData) -> Iterator[Block]:
     state = data.state
     if not state.investigation:
         return
@@ -179,21 +212,26 @@ def _findings(data: IncidentCardData, picture: Picture | None) -> Iterator[Block
         yield section("No service was named and no alert has joined, so there is nothing to rank.")
         return
     confirmed = state.incident.cause or state.incident.cause_note
-    if diagnosis.verdict == "insufficient_evidence" and not confirmed:
-        live = state.is_open and _is_live(state)
-        checks = [f"• {check}" for check in diagnosis.next_checks[:3]] if live else []
-        yield section(
-            (Bold("Not enough evidence to name a cause."), " Check next:" if checks else ""),
-            *checks,
-        )
+    unsure = diagnosis.verdict == "insufficient_evidence" and not confirmed
+    if unsure:
+        yield section((Bold("Not enough evidence to name a cause."),))
     if not state.suspects:
         yield section(*_alert_lines(state), *memory_lines(state, data.catalogue))
     else:
         if state.recovered or not _is_live(state):
             yield section("As it was found during the incident:", small=True)
-        yield from suspect_blocks(state, state.investigation, data.catalogue, picture)
+        yield from suspect_blocks(state, state.investigation, data.catalogue)
     if gaps := (*state.investigation.gaps, *state.investigation.log_gaps):
         yield section(*_gap_lines(gaps), small=diagnosis.verdict == "cause_found")
+
+
+def _next_checks(state: IncidentState) -> Iterator[Block]:
+    """Say what a person could look at, while no cause is known."""
+    incident, investigation = state.incident, state.investigation
+    known = state.causes or incident.cause or incident.cause_note
+    live = state.is_open and _is_live(state)
+    if investigation and live and not known and (checks := investigation.diagnosis.next_checks):
+        yield section((Bold("Check next:"),), *(f"• {check}" for check in checks[:MOST_CHECKS]))
 
 
 def _gap_lines(gaps: Sequence[str]) -> Iterator[str | Line]:
@@ -212,19 +250,21 @@ def _alert_lines(state: IncidentState) -> Iterator[Line]:
         yield (Link(name, alert.url) if alert.url else Bold(name), f": {words}" if words else "")
 
 
-def _background(data: IncidentCardData) -> Iterator[str | Line]:
+def _doubts(data: IncidentCardData) -> Iterator[str | Line]:
+    """List what the ranking could not see or place, and what people have told it."""
     state, catalogue = data.state, data.catalogue
     investigation = state.investigation
     if not investigation:
         return
-    diagnosis = investigation.diagnosis
+    diagnosis, at = investigation.diagnosis, investigation.at
+    yield from undeclared_links(diagnosis, state.incident.hints)[:MOST_LINKS]
     yield _checks_summary(diagnosis.observations)
-    if off_path := diagnosis.off_path:
+    if not state.causes and (off_path := diagnosis.off_path):
         # Relative to the ranking, not to now: a card is read long after it was last edited.
         shown = [
             span
             for c in off_path[:3]
-            for span in ("; ", linked(change_summary(c), c.url), f" {ago(c.at, investigation.at)}")
+            for span in ("; ", linked(change_summary(c), c.url), f" {ago(c.at, at)}")
         ]
         more = f"; and {len(off_path) - 3} more" if len(off_path) > 3 else ""
         yield ("Not on any known path: ", *shown[1:], more)
@@ -235,26 +275,5 @@ def _background(data: IncidentCardData) -> Iterator[str | Line]:
         yield f"Ruled out by a responder: {format_list(state.incident.ruled_out)}"
     if unmatched := tally(a for a in state.alerts if a.service is None and a.source != "person"):
         yield f"{count(unmatched, 'alert names', 'alerts name')} no known service"
-    yield (
-        " · ".join(_freshness(state.services, catalogue, investigation)),
-        " · as of ",
-        Time(investigation.at),
-    )
-
-
-def _freshness(
-    services: Sequence[str], catalogue: Catalogue, investigation: Investigation
-) -> Iterator[str]:
-    if services:
-        teams = {catalogue.team_of(service) for service in services} - {None}
-        yield f"Affected: {count(len(services), 'service')}, {count(len(teams), 'team')}"
-    imported, at = catalogue.imported_at, investigation.at
-    yield f"topology imported {ago(min(imported, at), at)}" if imported else "no topology imported"
-    for feed in [feed for feed in catalogue.feeds if feed.error][:3]:
-        read = f"last read {ago(min(feed.good_at, at), at)}" if feed.good_at else "never read"
-        yield f"source {feed.name} is failing, {read}"
-    if investigation.measured_at:
-        age = max(at - investigation.measured_at, timedelta(seconds=1))
-        yield f"metrics {format_duration(age)} old"
-    elif not investigation.gaps:
-        yield "no metrics"
+    if blind := list(source_phrases(catalogue, investigation, only_faults=True)):
+        yield (Bold("Sources: "), " · ".join(blind))

@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import batched
 
-from bot.cards.card import Block, Buttons, Card, Channel, Inline, Line, Mention, Section, Time
+from bot.cards.card import (
+    Block,
+    Buttons,
+    Card,
+    Channel,
+    Divider,
+    Inline,
+    Line,
+    Mention,
+    Section,
+    Time,
+)
 from graph.text import count, shorten
 
 # Lines are left out sooner than cut shorter than this.
@@ -31,7 +42,7 @@ class CardLimits:
 
 
 def fit(card: Card, limits: CardLimits) -> Card:
-    """Shorten a card to `limits`. Buttons, and the section before them, are the last to give way.
+    """Shorten a card to `limits`. Buttons, and the text about them, are the last to give way.
 
     The title and the labels of buttons are the adapter's to `clip`.
     """
@@ -92,11 +103,15 @@ def _split_at_breaks(line: Line) -> Iterator[Line]:
 
 
 def _vital_indexes(blocks: Sequence[Block]) -> set[int]:
+    """Find the buttons, and the section before each row, or every one since a divider."""
     vital: set[int] = set()
     before: set[int] = set()
+    divided = False
     for i, block in enumerate(blocks):
-        if isinstance(block, Section):
-            before = {i}
+        if isinstance(block, Divider):
+            before, divided = set(), True
+        elif isinstance(block, Section):
+            before = before | {i} if divided else {i}
         elif isinstance(block, Buttons):
             vital |= {i, *before}
     return vital

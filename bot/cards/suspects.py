@@ -1,24 +1,22 @@
-"""What the card says of each suspect: what broke, the evidence, past incidents and runbooks."""
+"""What the card says of the suspects: what broke, how sure that is, and what speaks against it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from bot.cards.card import Block, Bold, Inline, Line, Link, Picture, Time, linked, section
-from bot.views.incident import (
-    ClearedChangeView,
-    SuspectView,
-    cleared_changes,
-    separate_faults,
-    suspect_views,
-    undeclared_links,
-)
+from bot.cards.card import Block, Bold, Line, Link, Time, linked, section
+from bot.views.incident import SuspectView, separate_faults, suspect_views
 from bot.views.phrases import MECHANISM_WORDS
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import IncidentState, Investigation
 from graph.records.logs import NewLog
 from graph.records.memory import RecalledIncident, Remedy
-from graph.text import count, format_list, shorten
+from graph.text import format_list, shorten
 
+MOST_REASONS = 3
+MOST_DOUBTS = 4
+LONGEST_QUOTE = 140
+_NO_SIGN = "raises no alert itself"
+"""Begins the headline of a suspect that is one only by its place in the graph."""
 _GERUNDS = {
     "turn": "turning",
     "set": "setting",
@@ -28,59 +26,48 @@ _GERUNDS = {
 }
 
 
-MOST_DECISIONS = 2
-_LONGEST_TITLE = 80
-MOST_REASONS = 4
-MOST_LOG_LINES = 2
-MOST_CLEARED_CHANGES = 2
-
-
 def suspect_blocks(
-    state: IncidentState,
-    investigation: Investigation,
-    catalogue: Catalogue,
-    picture: Picture | None,
+    state: IncidentState, investigation: Investigation, catalogue: Catalogue
 ) -> Iterator[Block]:
-    """Yield the suspects that are shown in full, then the picture, then the runners-up."""
-    diagnosis = investigation.diagnosis
-    suspects = suspect_views(diagnosis.suspects, catalogue)
+    """Yield each cause, or else the best lead, and then the rivals."""
+    suspects = suspect_views(investigation.diagnosis.suspects, catalogue)
     if faults := separate_faults(suspects):
         live = state.is_open and state.firing
         yield section((Bold(faults), " Each needs its own fix." if live else ""))
+    leading = [one.beyond_headline() for one in suspects if one.prominence == "full"]
     quoted: list[NewLog] = []
-    for suspect in (one for one in suspects if one.prominence == "full"):
+    for suspect in leading:
         logs = [
             log for log in _telling_logs(investigation, suspect, catalogue) if log not in quoted
         ]
         quoted += logs
-        reading = documents_line(state, catalogue, suspect.service)
+        yield section(*_verdict(suspect))
         yield section(
-            _headline(suspect),
-            *_evidence(suspect.beyond_headline()),
+            _route(suspect),
+            *_change(suspect),
             *(_log_line(log, suspect) for log in logs),
-            *memory_lines(state, catalogue, suspect.service),
-            reading and ("• ", *reading),
+            *memory_lines(state, catalogue, suspect.service, brief=True),
+            small=True,
         )
-    if links := undeclared_links(diagnosis, state.incident.hints):
-        yield section(*links[:MOST_REASONS], small=True)
-    if picture:
-        yield picture
-    others: list[str | Line] = []
-    for suspect in (one for one in suspects if one.prominence == "line"):
+    rivals = [one for one in suspects if _is_rival(one, investigation)]
+    lines: list[str | Line] = []
+    for suspect in rivals:
         logs = [log for log in investigation.logs_of(suspect.service)[:1] if log not in quoted]
-        others += [_headline(suspect), *(_log_line(log, suspect) for log in logs)]
-    if others:
-        yield section(*others, small=diagnosis.verdict == "cause_found")
-    if cleared := cleared_changes(diagnosis, catalogue):
-        yield section(*_cleared_lines(cleared))
+        lines += [
+            (Bold(f"Or {suspect.name}"), f": {suspect.headline} ({suspect.strength} evidence)"),
+            *(_log_line(log, suspect) for log in logs if not _is_quoted(log, suspect.headline)),
+        ]
+    if lines:
+        yield section(*lines, small=all(one.strength == "weak" for one in rivals))
 
 
 def memory_lines(
-    state: IncidentState, catalogue: Catalogue, service: str | None = None
+    state: IncidentState, catalogue: Catalogue, service: str | None = None, *, brief: bool = False
 ) -> Iterator[str | Line]:
     """Yield a line for each kind of past match, or else an imported postmortem on the service.
 
-    A second cause gets the incidents that it caused, and the first suspect all the rest.
+    A second cause gets the incidents that it caused, and the first suspect all the rest. `brief`
+    keeps only what bears on the decision: the same cause before, and fixes that did not help.
     """
     if not state.investigation:
         return
@@ -94,7 +81,8 @@ def memory_lines(
     unsure = state.investigation.diagnosis.verdict == "insufficient_evidence"
     alike: dict[tuple[str | None, ...], list[RecalledIncident]] = {}
     for each in recalled:
-        alike.setdefault((each.bearing, each.cause, _contrast(each)), []).append(each)
+        if not brief or unsure or each.bearing in ("reuse", "stale"):
+            alike.setdefault((each.bearing, each.cause, _contrast(each)), []).append(each)
     for group in alike.values():
         best = next((each for each in group if each.worked), group[0])
         others = [each.incident for each in group if each is not best]
@@ -106,23 +94,11 @@ def memory_lines(
         if each.failed:
             fixes = format_list(list(dict.fromkeys(map(_as_gerund, each.failed))), 2)
             yield f"• warning: {fixes} did not help in {each.incident}"
-    if service and not recalled:
+    if service and not recalled and not brief:
         written = catalogue.documents_about(service, "postmortem", mainly=True)
         if last := max(written, key=lambda document: document.date or "", default=None):
             title = shorten(last.title, 80)
             yield (f"• a past postmortem on {service}: ", Link(title, last.url or ""))
-
-
-def documents_line(state: IncidentState, catalogue: Catalogue, service: str) -> Line:
-    """Link a service's documents: "runbook: Slow scoring · decision: Fail closed"."""
-    parts: list[Line] = []
-    if runbook := _runbook(state, service, catalogue):
-        parts.append(("runbook: ", runbook))
-    decisions = [
-        d for d in catalogue.documents_about(service, "decision", mainly=True) if d.accepted
-    ]
-    parts += [("decision: ", _titled(d.title, d.url)) for d in decisions[:MOST_DECISIONS]]
-    return tuple(span for part in parts for span in (" · ", *part))[1:]
 
 
 def example_trace(suspect: SuspectView) -> Line:
@@ -132,46 +108,49 @@ def example_trace(suspect: SuspectView) -> Line:
     return (f"example trace: {suspect.trace}",) if suspect.trace else ()
 
 
-def _headline(suspect: SuspectView) -> Line:
-    """Say who, what broke, and how sure that is."""
-    strength = f"{suspect.strength} evidence"
-    return (
-        Bold(f"{suspect.rank}  {suspect.name}"),
-        f": {suspect.headline} · ",
-        *((Bold(suspect.mechanism_label), " · ") if suspect.mechanism_label else ()),
-        Bold(strength) if suspect.strength == "strong" else strength,
-    )
+def _is_rival(view: SuspectView, investigation: Investigation) -> bool:
+    """Tell whether a runner-up could be the cause instead, and is no victim or bystander."""
+    if view.prominence != "line":
+        return False
+    ranked = investigation.diagnosis.suspects
+    suspect, causes = ranked[view.rank - 1], [one for one in ranked if one.cause]
+    if suspect.strength != "weak" or not causes:
+        return True
+    if any(one.strength == "strong" or suspect.service in one.path for one in causes):
+        return False
+    return not suspect.headline.startswith(_NO_SIGN) or bool(investigation.logs_of(view.service))
 
 
-def _evidence(suspect: SuspectView) -> Iterator[str | Line]:
+def _verdict(suspect: SuspectView) -> Iterator[str | Line]:
+    """Say what broke, how sure that is, and what speaks against it."""
+    mechanism = f" · {suspect.mechanism_label}" if suspect.mechanism_label else ""
+    yield (Bold(f"{'Likely cause' if suspect.cause else 'Best lead'}: {suspect.name}"), mechanism)
+    yield suspect.headline
+    released = {f"image {change.values}" for change in suspect.changes[:1]}
+    if differences := [one for one in suspect.differences if one not in released]:
+        yield f"New pods: {format_list(differences, MOST_REASONS)}"
+    reasons = "; ".join(suspect.main_evidence[:MOST_REASONS])
+    yield (Bold(f"{suspect.strength.capitalize()} evidence"), reasons and f": {reasons}")
+    if suspect.against:
+        more = "; and more in “Why?”" if suspect.against[MOST_DOUBTS:] else ""
+        yield (Bold("Against"), f": {'; '.join(suspect.against[:MOST_DOUBTS])}{more}")
+
+
+def _route(suspect: SuspectView) -> str:
     owner = f"team {suspect.team}" if suspect.team else "no known owner"
     if suspect.place and not suspect.team:
         owner = f"no team is known to own this {suspect.place}"
-    if suspect.route:
-        yield f"{suspect.route} ({owner})"
-    else:
-        yield f"owned by {owner}" if suspect.team else owner
-    if suspect.evidence:
-        yield f"• {'; '.join(suspect.evidence[:MOST_REASONS])}"
-    if suspect.against:
-        yield f"• against: {'; '.join(suspect.against[:MOST_REASONS])}"
+    return f"{suspect.route or suspect.name} ({owner})"
+
+
+def _change(suspect: SuspectView) -> Iterator[Line]:
+    """Say what the headline leaves out of the blamed change: who made it, and a setting's value."""
     for change in suspect.changes[:1]:
-        unsaid = "" if change.values in suspect.headline else f" ({change.values})"
-        if change.url or change.by or unsaid:
-            made = linked("the change", change.url)
-            yield ("• ", made, f"{unsaid} was made{change.by} at ", Time(change.at))
-    if suspect.differences:
-        yield f"• new pods: {format_list(suspect.differences, MOST_REASONS)}"
-    if suspect.trace:
-        yield ("• ", *example_trace(suspect))
-
-
-def _cleared_lines(cleared: Sequence[ClearedChangeView]) -> Iterator[str | Line]:
-    for one in cleared[:MOST_CLEARED_CHANGES]:
-        what = linked(one.brief, one.url)
-        yield (Bold("Change ruled out: "), what, " at ", Time(one.at), f": {one.why}")
-    if more := len(cleared[MOST_CLEARED_CHANGES:]):
-        yield f"{count(more, 'more change is', 'more changes are')} cleared in “Why?”."
+        unsaid = change.values in change.brief and change.values not in suspect.headline
+        values = f" ({change.values})" if unsaid else ""
+        if change.url or change.by or values:
+            made = linked("The change", change.url)
+            yield (made, f"{values} was made{change.by} at ", Time(change.at))
 
 
 def _contrast(recalled: RecalledIncident) -> str | None:
@@ -214,27 +193,13 @@ def _as_gerund(fix: Remedy) -> str:
     return f"{_GERUNDS[verb]} {rest}" if verb in _GERUNDS else f"“{fix.summary}”"
 
 
-def _runbook(state: IncidentState, service: str, catalogue: Catalogue) -> Inline | None:
-    """Link the runbook of one of the service's own alerts, or else the service's."""
-    alerts = [alert for alert in state.alerts if alert.service == service]
-    for alert in sorted(alerts, key=lambda alert: (alert.status != "firing", alert.started_at)):
-        if runbook := catalogue.runbook_for(alert.name, service):
-            return _titled(runbook.title, runbook.url or alert.runbook_url)
-        if alert.runbook_url:
-            titles = (d.title for d in catalogue.documents.values() if d.url == alert.runbook_url)
-            return _titled(next(titles, alert.name), alert.runbook_url)
-    runbooks = catalogue.documents_about(service, "runbook", mainly=True)
-    return next((_titled(d.title, d.url) for d in runbooks if not d.retired), None)
-
-
-def _titled(title: str, url: str | None) -> Inline:
-    return linked(shorten(title, _LONGEST_TITLE), url)
-
-
 def _telling_logs(
     investigation: Investigation, suspect: SuspectView, catalogue: Catalogue
 ) -> list[NewLog]:
-    """Pick its worst new line, then its own that name another service, then those naming it."""
+    """Pick its worst new line, then its own that name another service, then those naming it.
+
+    A strong suspect gets one line and others two, less any that the headline quotes.
+    """
 
     def named_in(log: NewLog) -> set[str]:
         words = re.findall(r"[\w-]+", log.example)
@@ -243,8 +208,14 @@ def _telling_logs(
     own = investigation.logs_of(suspect.service)
     outward = [log for log in own[1:] if any(name in catalogue.services for name in named_in(log))]
     inward = [log for log in investigation.logs if suspect.service in named_in(log)]
-    return [*own[:1], *outward, *inward][:MOST_LOG_LINES]
+    best = [*own[:1], *outward, *inward][: 1 if suspect.strength == "strong" else 2]
+    return [log for log in best if not _is_quoted(log, suspect.headline)]
+
+
+def _is_quoted(log: NewLog, headline: str) -> bool:
+    return any(quote.strip("… ") in log.example for quote in re.findall("“(.+?)”", headline))
 
 
 def _log_line(log: NewLog, suspect: SuspectView) -> str:
-    return f"• {log}" if log.service == suspect.service else f"• from {log.service}, {log}"
+    brief = log.model_copy(update={"example": shorten(log.example, LONGEST_QUOTE)})
+    return f"• {brief}" if log.service == suspect.service else f"• from {log.service}, {brief}"

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from bot.views import phrases
 from bot.views.redaction import without_secrets
+from bot.views.runbooks import LinkView, RunbookView, alert_links, fitting_runbooks
 from graph.queries.alerts import without_texts
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
@@ -25,6 +26,7 @@ MOST_DETAILED = 5
 """Suspects in “Why?” and the console."""
 MOST_BLAMED = 3
 MOST_CLEARED = 10
+_MAIN = ("responder", "check", "coverage", "place")
 
 type Prominence = Literal["full", "line", "hidden"]
 
@@ -73,6 +75,8 @@ class SuspectView(Record):
     route: str
     """The path in words. Empty if the symptoms are its own."""
     evidence: tuple[str, ...]
+    main_evidence: tuple[str, ...] = Field(default=(), exclude=True)
+    """The part of it that a card shows."""
     against: tuple[str, ...]
     changes: tuple[ChangeLine, ...]
     """The changes that are blamed, likeliest first."""
@@ -102,6 +106,7 @@ class SuspectView(Record):
         return self.model_copy(
             update={
                 "evidence": unsaid(self.evidence),
+                "main_evidence": unsaid(self.main_evidence),
                 "against": unsaid(self.against),
                 "differences": tuple(one for one in self.differences if one not in self.headline),
             }
@@ -150,6 +155,8 @@ class IncidentView(Record):
     undeclared_links: tuple[str, ...]
     """In words, the links on the suspects' paths that the graph lacked, and who vouches."""
     proposals: tuple[ProposalView, ...]
+    runbooks: tuple[RunbookView, ...] = ()
+    links: tuple[LinkView, ...] = ()
 
     @classmethod
     def of(cls, state: IncidentState, catalogue: Catalogue) -> "IncidentView":
@@ -184,6 +191,8 @@ class IncidentView(Record):
                 )
                 for proposal in state.proposals
             ),
+            runbooks=fitting_runbooks(state, catalogue),
+            links=alert_links(state),
         )
 
 
@@ -212,6 +221,9 @@ def suspect_views(suspects: Sequence[Suspect], catalogue: Catalogue) -> tuple[Su
             mechanism_label=phrases.specific_mechanism(one),
             route=phrases.route(one),
             evidence=tuple(reason.text for reason in one.reasons if reason.supports),
+            main_evidence=tuple(
+                reason.text for reason in one.reasons if reason.supports and reason.term in _MAIN
+            ),
             against=tuple(reason.text for reason in one.reasons if not reason.supports),
             changes=tuple(change_line(change, catalogue) for change in one.changes[:MOST_BLAMED]),
         )

@@ -1,15 +1,19 @@
 """The words for an incident, a suspect, a mechanism and a change, as plain text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 
+from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Mechanism, Suspect
-from graph.records.incidents import Incident, IncidentState
+from graph.records.incidents import Incident, IncidentState, Investigation
 from graph.records.signals import Change, stale_among
+from graph.records.time import ago, format_duration
 from graph.text import REDACTED, format_list, mentions_a_secret, shorten
 
 LONGEST_PATH = 7
 LONGEST_VALUE = 60
+STALE_METRICS = timedelta(minutes=5)
 
 MECHANISM_WORDS: Mapping[Mechanism, str] = {
     "bad_change": "a bad change",
@@ -67,6 +71,26 @@ def responder_phrases(incident: Incident) -> list[str]:
     if others := [name for name in incident.on_it if all(name != holder for _, holder in held)]:
         phrases.append(f"{format_list(others, 3)} {'are' if others[1:] else 'is'} on it")
     return phrases
+
+
+def source_phrases(
+    catalogue: Catalogue, investigation: Investigation, *, only_faults: bool = False
+) -> Iterator[str]:
+    """Say how old a ranking's topology and metrics were, and which sources were failing."""
+    imported, at = catalogue.imported_at, investigation.at
+    if not imported:
+        yield "no topology imported"
+    elif not only_faults:
+        yield f"topology imported {ago(min(imported, at), at)}"
+    for feed in [feed for feed in catalogue.feeds if feed.error][:3]:
+        read = f"last read {ago(min(feed.good_at, at), at)}" if feed.good_at else "never read"
+        yield f"source {feed.name} is failing, {read}"
+    if investigation.measured_at:
+        age = max(at - investigation.measured_at, timedelta(seconds=1))
+        if age >= STALE_METRICS or not only_faults:
+            yield f"metrics {format_duration(age)} old"
+    elif not investigation.gaps:
+        yield "no metrics"
 
 
 def heading(state: IncidentState) -> str:

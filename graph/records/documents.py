@@ -33,6 +33,8 @@ class Document(Record):
     version: str = ""
     """Changes whenever the text or the declared version does."""
     headings: tuple[str, ...] = ()
+    mitigation: tuple[str, ...] = ()
+    """What a runbook says to do: each paragraph, step or command of that section, as plain text."""
 
     @property
     def retired(self) -> bool:

@@ -33,6 +33,7 @@ class Alert(Record):
     summary: str = ""
     description: str = ""
     url: str | None = None
+    dashboard_url: str | None = None
     runbook_url: str | None = None
     group: str = ""
     """The sender's own grouping. It keeps alerts together that name no known service."""

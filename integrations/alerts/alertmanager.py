@@ -162,6 +162,11 @@ def _notice(entry: _Entry, group: _Body, key: str, source: str, now: datetime) -
         summary=_first(notes, "summary", "title"),
         description=_first(notes, "description", "message"),
         urls=(entry.generator_url, entry.panel_url, entry.dashboard_url),
+        dashboard_urls=(
+            entry.panel_url,
+            entry.dashboard_url,
+            _first(notes, "dashboard_url", "dashboard", "grafana_url"),
+        ),
         runbook_url=_first(notes, "runbook_url", "runbook"),
         group=key,
     )

@@ -50,6 +50,7 @@ class RawAlert:
     description: str = ""
     urls: tuple[str, ...] = ()
     """Links to the alert, best first."""
+    dashboard_urls: tuple[str, ...] = ()
     runbook_url: str = ""
     group: str = ""
     """A digest of the sender's key, which may quote secret labels and is only ever compared."""
@@ -106,6 +107,7 @@ class RawAlert:
             summary=summary,
             description=text(self.description, 2000),
             url=link(*self.urls),
+            dashboard_url=link(*self.dashboard_urls),
             runbook_url=link(self.runbook_url),
             group=self.group,
             environment=environment,

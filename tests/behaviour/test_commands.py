@@ -60,7 +60,7 @@ async def test_a_responder_steers_the_ranking(world, stage, say):
     await world.post("/hooks/changes", flag)
     await world.fire("frontend", "checkout", "payment", "fraud-check")
 
-    assert "the change was made by Risk Two" in world.card().text
+    assert "The change was made by Risk Two" in world.card().text
     why = (await stage.click("risk-3", world.card(), "Why?")).text
     assert "for: explains 4 of 4 alerts" in why and "by Risk Two" in why
     assert "notify v1.2.1 deployed: not on any known path" in why.partition("Ruled out")[2]
@@ -68,11 +68,11 @@ async def test_a_responder_steers_the_ranking(world, stage, say):
     assert "  payment" in ranked and "\npayment:" not in cleared
 
     await say("risk-3", "not fraud-check its latency is flat")
-    assert "1  payment" in world.card().text
+    assert "Best lead: payment" in world.card().text
     assert "fraud-check: a responder ruled it out" in (await say("risk-3", "why")).text
     assert "Nobody has ruled out payment" in (await say("risk-3", "recheck payment")).text
     await say("risk-3", "recheck fraud-check")
-    assert "1  fraud-check" in world.card().text
+    assert "Likely cause: fraud-check" in world.card().text
     assert "Ranking INC-1 again" in (await say("risk-3", "recheck")).text
 
 

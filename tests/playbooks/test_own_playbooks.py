@@ -122,7 +122,7 @@ async def test_it_is_run_in_order_and_undone_under_the_same_approval(world):
     await world.settle()
     await world.chat.click("payments-1", world.card(), "Propose undoing shed-load")
     await world.settle()
-    assert "put the model back (on → off; dry run passed" in world.card().text
+    assert "put the model back\nDry run passed: fraud_model_v2: on → off" in world.card().text
     assert [action.verb for action in world.shop.executions] == ["set-flag", "scale"]
     assert "Only Risk One" in (await world.chat.click("payments-1", world.card(), "Approve")).text
     await world.chat.click("risk-1", world.card(), "Approve")

@@ -1,4 +1,4 @@
-from bot.cards.card import Button, Buttons, Card, Mention, Section, plain, section
+from bot.cards.card import Button, Buttons, Card, Divider, Mention, Section, plain, section
 from bot.cards.limits import CardLimits, clip, fit
 
 LIMITS = CardLimits(8, 300, 900, 5, lambda line: len("".join(map(plain, line))))
@@ -38,3 +38,9 @@ def test_more_groups_of_buttons_than_blocks_keep_every_button():
 def test_clipping_counts_as_the_platform_does():
     assert clip("a&b&c&d", 9, lambda text: len(text.replace("&", "&amp;"))) == "a&b…"
     assert clip("short", 9) == "short"
+
+
+def test_every_section_between_a_divider_and_its_buttons_stays():
+    fix = (section("Proposed: restart it"), section("It loses data", small=True), DECIDER, APPROVE)
+    fitted = fit(Card((*[section("x")] * 20, Divider(), *fix)), LIMITS)
+    assert fitted.blocks[-4:] == fix

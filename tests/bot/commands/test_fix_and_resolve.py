@@ -31,7 +31,7 @@ async def test_requested_fixes_are_named_warned_of_and_claim_no_dry_run(world, s
     await say("fix restart notify")
     text = world.card().text
     assert "notify is a queue: restarting it can lose data." in text
-    assert "not tried out first" in text and "dry run passed" not in text
+    assert "not tried out first" in text and "Dry run passed" not in text
 
     await say("fix restart payment")
     assert world.card().text.count("can lose data") == 1

@@ -67,8 +67,9 @@ async def test_another_symptom_is_a_hypothesis_and_an_unrun_fix_is_none(world, s
     await fixed("proposed")
     await say("resolve INC-1 fraud-check")
     card = await again(name="HighLatency", flipped=True)
-    assert "only a hypothesis: fraud-check also caused INC-1, with another symptom" in card
-    assert "fixed then" not in card
+    why = (await world.chat.command("risk-1", "why INC-2")).text
+    assert "only a hypothesis: fraud-check also caused INC-1, with another symptom" in why
+    assert "fixed then" not in card + why
 
 
 async def test_a_fault_with_no_change_is_not_the_one_that_a_change_caused(world, say, fixed, again):
@@ -76,8 +77,9 @@ async def test_a_fault_with_no_change_is_not_the_one_that_a_change_caused(world,
     await fixed()
     await say("resolve INC-1 fraud-check")
     card = await again()
-    assert "only a hypothesis: fraud-check also caused INC-1, but that " in card
-    assert "same cause" not in card
+    why = (await world.chat.command("risk-1", "why INC-2")).text
+    assert "only a hypothesis: fraud-check also caused INC-1, but that " in why
+    assert "same cause" not in card + why
 
 
 async def test_a_fix_that_is_judged_after_the_resolution_is_remembered(world, say, fixed, again):

@@ -74,7 +74,7 @@ async def test_a_ticket_leads_to_the_failing_check_after_the_first_card(
     till.open.clear()
 
     await world.chat.command("risk-1", TICKET)
-    await until(lambda: world.card() and "\n1  " in world.card().text, "a ranked card")
+    await until(lambda: world.card() and " evidence: " in world.card().text, "a ranked card")
     assert "Checks under way: amount (fraud-check)" in world.card().text
     till.open.set()
     await world.settle()

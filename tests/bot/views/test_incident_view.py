@@ -13,8 +13,8 @@ def test_the_api_console_and_cards_agree_on_a_suspect():
     assert suspect.items() <= ranking.suspects[0].model_dump().items()
     assert listed.changes_cleared == ranking.cleared_changes
     data = IncidentCardData(state, CATALOGUE, at(16))
-    for card in (incident_card(data), why_card(data)):
-        assert "against: one dependent is well" in str(card)
+    assert "Against: one dependent is well" in str(incident_card(data))
+    assert "against: one dependent is well" in str(why_card(data))
 
 
 def test_a_weak_bystander_is_hidden_beside_a_strong_cause_and_a_second_cause_never_is():
