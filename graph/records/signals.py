@@ -44,6 +44,8 @@ class Alert(Record):
     """A heartbeat or a test. It opens nothing."""
     fresh: bool = False
     """Its sender never repeats itself, so a later time is another firing."""
+    repeat: bool = False
+    """Its sender says that this is a reminder of a firing, and no new one."""
     start_stamp: Instant | None = None
     end_stamp: Instant | None = None
     """The times as the sender gave them, right or wrong."""
@@ -106,6 +108,7 @@ class Change(Record):
     environment: str | None = None
     cluster: str | None = None
     namespace: str | None = None
+    region: str | None = None
     rehearsal: bool = False
     """Its sender says that the environment is a preview or the like, whatever its name."""
     applied_by: str | None = None

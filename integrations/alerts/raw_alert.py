@@ -57,6 +57,7 @@ class RawAlert:
     transition: bool = False
     """See `Alert` for this field and the rest."""
     fresh: bool = False
+    repeat: bool = False
     sender_id: str = ""
     last_seen: datetime | None = None
     inert: bool = False
@@ -114,6 +115,7 @@ class RawAlert:
             transition=self.transition,
             inert=self.inert or bool(_INERT.fullmatch(_letters(self.name))),
             fresh=self.fresh,
+            repeat=self.repeat,
             start_stamp=started_at,
             end_stamp=end_stamp,
             last_seen=_believable(self.last_seen, received_at),
