@@ -48,7 +48,7 @@ class _OnCall(BaseModel):
         user = self.user
         named = Attendee(email=user.email or "", name=user.name or user.summary or user.id)
         span = TimeSpan(start=self.start, end=self.end, step=self.escalation_level - 1)
-        return Duty(who=Assignee(summary=user.id, attendees=(named,)), span=span)
+        return Duty(who=Assignee(summary=user.id, attendees=(named,), is_shift=True), span=span)
 
 
 class _Page(BaseModel):

@@ -31,6 +31,8 @@ class Assignee(Record):
     attendees: tuple[Attendee, ...] = ()
     showing: str = ""
     """How the calendar marks the time: BUSY, FREE, TENTATIVE or OOF."""
+    is_shift: bool = False
+    """Its source holds nothing but shifts, as a calendar may not."""
 
 
 class Duty(Record):
@@ -122,7 +124,7 @@ class Directory:
         if who.showing == "FREE" and prefix and self._strange(prefix[0], team):
             # What a cancelled Outlook meeting looks like in any language.
             return Match(unclear=("it is marked free, after words that may mean cancelled",))
-        found = self._staff(who.attendees, summary._replace(text=text), team)
+        found = self._staff(who, summary._replace(text=text), team)
         barred = dict.fromkeys(aside, "is named as not on call")
         for one in who.attendees:
             if one.absent:
@@ -131,14 +133,16 @@ class Directory:
             return Match(unclear=tuple(f"{one} {barred[one]}" for one in sorted(found.people)))
         return found._replace(people=found.people.difference(barred))
 
-    def _staff(self, attendees: Sequence[Attendee], summary: _Summary, team: str) -> Match:
+    def _staff(self, who: Assignee, summary: _Summary, team: str) -> Match:
         """Find a shift's people: by its guests, then its summary, then its organiser."""
         written = self._written(summary, team)
         # Calendars add whoever made an event to its guests.
-        guests = [one for one in attendees if not one.organiser]
-        hosts = _together(self._attendee(one) for one in attendees if one.organiser)
+        guests = [one for one in who.attendees if not one.organiser]
+        hosts = _together(self._attendee(one) for one in who.attendees if one.organiser)
         invited = _together(self._attendee(one) for one in guests if not one.absent)
         if invited.people:
+            if not who.is_shift and (word := self._not_of_a_shift(summary.text, guests, team)):
+                return Match(unclear=(f'"{word}" is not understood; write "on call" in a shift',))
             return Match(invited.people | (hosts.people & written.people), invited.unclear)
         # A guest with an unknown address may be the one whom the summary names.
         namesakes = {
@@ -156,6 +160,13 @@ class Directory:
         if hosts.people and not guests and not written.unclear and plainly_a_shift:
             return hosts
         return Match(unclear=invited.unclear or written.unclear or ("it names nobody known",))
+
+    def _not_of_a_shift(self, text: str, guests: Sequence[Attendee], team: str) -> str | None:
+        """Return a word by which an event with guests may be anything else, such as a workshop."""
+        if wording.SHIFT_WORD.search(text):
+            return None
+        own = {w for one in guests for w in (*_words_of(one.name), _plain(one.email).split("@")[0])}
+        return next((word for word in self._strange(text, team) if word not in own), None)
 
     def _attendee(self, one: Attendee) -> Match:
         if found := self._named(one.email):

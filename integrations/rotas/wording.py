@@ -23,6 +23,11 @@ ROLE = re.compile(
     r"|bereitschaft|rufbereitschaft|astreinte|guardia|plantão|[lwt#]?\d[\d.-]*(?:st|nd|rd|th|[ap]m)?"
     r"|\W*"
 )
+SHIFT_WORD = re.compile(
+    r"on[ _-]?call|shift|duty|rota|schedule|primary|secondary|tertiary|backup|override|pager"
+    r"|standby|support|escalation|cover|responder|bereitschaft|astreinte|guardia|plantão"
+)
+"""One of these makes an event a shift for its guests, whatever else its summary holds."""
 SHIFT_PHRASE = re.compile(
     r"\b(?:(?:out[ -]of|off|after)[ -]hours"
     r"|holidays? (?:cover(?:age)?|shift|rota|schedule|duty)|holiday(?= on[ -]?call))\b"
@@ -53,7 +58,8 @@ NO_SHIFT = re.compile(
     r"\b(?:ooo|oof|pto|out|off|away|leave|absent|absence|unavailable|sick\w*|ill|holidays?"
     r"|vacations?|sabbatical|[mp]aternity|parental|bereavement|jury|travel\w*|dentist|doctor"
     r"|appointment|birthday|conference|offsite|training|meeting|lunch|stand-?up|retro\w*|review"
+    r"|1:1|interview|hand-?over (?:call|sync|chat)|(?<=call )hand-?over|honeymoon"
     r"|shadow\w*|trainee|not|no|swapped|(?:replaced|covered) by|needs cover"
     r"|urlaub|krank|abwesend|congés?|vacances|malade|vacaciones|ausente|f[ée]ri[ae]s?"
-    r"|vakantie|verlof|ziek|urlop|отпуск)\b|休暇|休假|请假|휴가|[-=]>|[→🌴🏖🤒]"
+    r"|vakantie|verlof|ziek|urlop|отпуск)\b|休暇|休假|请假|휴가|[-=]>|[→🌴🏖🤒🏝⛱✈🤕🏥👶❌🚫]"
 )

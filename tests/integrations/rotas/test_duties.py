@@ -72,6 +72,9 @@ def found(summary, more=""):
         ("Shift", f"ORGANIZER:{TWO}\nATTENDEE:{TWO}\nATTENDEE:{ONE}", "one", ""),
         ("Shift", f"ORGANIZER:{TWO}\nATTENDEE:{TWO}", "two", ""),
         ("Shift", f"ATTENDEE;PARTSTAT=DECLINED:{TWO}\nATTENDEE:{ONE}", "one", ""),
+        ("Sprint planning", f"ATTENDEE:{ONE}", "", '"sprint" is not understood'),
+        ("Ann One - Elternzeit", f"ATTENDEE:{ONE}", "", '"elternzeit" is not understood'),
+        ("Ledger_schedule", f"ATTENDEE:{ONE}", "one", ""),
         ("Shift", "ATTENDEE:mailto:new@example.com", "", "new@example.com is not among"),
     ],
 )
@@ -89,6 +92,8 @@ def test_a_shift_finds_its_people_or_says_why_not(summary, more, people, unclear
         *((f"{word}: NAME", "") for word in ("Annulé ", "已取消", "OOO", "Shadow", "Sick leave")),
         *((f"NAME - {word}", "") for word in ("PTO", "Out of office", "Urlaub", "not on call")),
         *((f"On Call - NAME - {word}", "") for word in ("Primary Shadow", "cancelled", "sick")),
+        *((f"NAME {sign}", "") for sign in ("🏝️", "✈️", "❌")),
+        *((f"{words} NAME", "") for words in ("1:1", "On-call handover")),
         ("NAME (vacation)", ""),
         ("NAME on holiday", ""),
         ("NAME replaced by Zoë", ""),
