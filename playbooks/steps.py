@@ -8,7 +8,14 @@ from graph.queries import changes, proposals
 from graph.records.actions import TargetState
 from graph.records.incidents import IncidentState
 from graph.records.manifests import SEEN_IN_CLUSTER
-from graph.records.places import is_production, is_rehearsal, is_same_place, may_be_same, place_of
+from graph.records.places import (
+    Location,
+    is_production,
+    is_rehearsal,
+    is_same_place,
+    may_be_same,
+    place_of,
+)
 from graph.records.proposals import BoundStep, Proposal
 from graph.records.services import Target
 from graph.records.signals import Alert, Change
@@ -162,6 +169,11 @@ def check_place(target: Target, state: TargetState, alerts: Sequence[Alert]) -> 
                 f"the alerts are from {what} {shorten(format_list(sorted(theirs)), 100)}, but "
                 f"the executor would change {target} in {what} {ours}{hint}"
             )
+    here = Location(cluster=state.cluster)
+    if (own or every) and all(map(here.is_far_from, own or every)):
+        raise Refused(
+            f"the alerts are from another region, but the executor would change {state.cluster}"
+        )
     if any(is_production(place.environment) for place in own or every):
         for name, named in ((state.cluster, clusters), (state.namespace, namespaces)):
             if not named and is_rehearsal(name, within="prod") and name != target.name:

@@ -28,7 +28,7 @@ MOST_SINGLE = 3
 BURST_GAP = timedelta(minutes=15)
 """A burst is over when this long has passed without a routine page."""
 CRITICAL_BURST = timedelta(minutes=5)
-"""Any other burst ends this long after its last single page, so a long storm keeps notifying."""
+"""Any other burst pages again this long after its last single page, so no outage is missed."""
 MOST_LISTED = 8
 _CRITICAL, _ROUTINE, _BY_HAND = "critical/", "routine/", "asked/"
 
@@ -120,7 +120,10 @@ async def _send_by_incident(tenant: Tenant, chat: Chat, waiting: Sequence[Messag
     burst = await queries.page_burst(store, scope, first.address)
     burst = burst or PageBurst(platform=scope, account=first.address, last_at=now)
     if now - burst.last_at > CRITICAL_BURST and not all(one.stands_down for one in waiting):
-        burst = burst.model_copy(update={"sent": 0, "summary": None, "ended": False})
+        # While a storm lasts, one page is enough to wake them, and its summary stays.
+        lasts = burst.summary and not burst.ended and now - burst.last_at <= BURST_GAP
+        anew = {"sent": 0, "summary": None, "ended": False}
+        burst = burst.model_copy(update={"sent": MOST_SINGLE - 1} if lasts else anew)
     folded = []
     for message in waiting:
         sent, known = burst.sent, message.incident in burst.incidents

@@ -23,7 +23,7 @@ from graph.ranking.reach import Reach
 from graph.records.alert_rules import is_about_node, rule_of
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Event, IncidentState, Mute
-from graph.records.places import may_be_same, place_of
+from graph.records.places import environments_of, is_same_place, may_be_same, place_of
 from graph.records.signals import Alert
 from graph.records.stamps import FARTHEST_ZONE, LATEST_DELIVERY, SKEW, may_be_behind
 from graph.records.time import format_duration
@@ -252,13 +252,16 @@ def _fold_storm(
     storms: Mapping[str, Sequence[Alert]],
     since: datetime,
 ) -> list[AlertGroup]:
-    """Put the new incidents that have no critical alert into one, after the first few."""
-    raging = [
-        state.id
+    """Put the new incidents that have no critical alert into one, after the first few.
+
+    Each environment has its own storm.
+    """
+    raging = {
+        _environment(state.alerts): state.id
         for state in states
         if state.id in storms
         and max([state.incident.opened_at, *(a.started_at for a in state.alerts)]) >= since
-    ]
+    }
     minor = sum(
         state.incident.opened_at >= since
         and not (state.incident.opened_by or any_critical(state.alerts))
@@ -266,18 +269,26 @@ def _fold_storm(
     )
     homes = {alert.fingerprint: storm for storm, held in storms.items() for alert in held}
     kept: list[AlertGroup] = []
-    folded: defaultdict[str | None, list[Alert]] = defaultdict(list)
+    joining: defaultdict[str, list[Alert]] = defaultdict(list)
+    opening: defaultdict[str, list[Alert]] = defaultdict(list)
     for found in groups:
         if found.incident or any_critical(found.alerts):
             kept.append(found)
         elif all(alert.fingerprint in homes for alert in found.alerts):
-            folded[homes[found.alerts[0].fingerprint]] += found.alerts
+            joining[homes[found.alerts[0].fingerprint]] += found.alerts
         elif raging or minor >= MOST_MINOR:
-            folded[raging[-1] if raging else None] += found.alerts
+            own = _environment(found.alerts)
+            place = next((one for one in (*raging, *opening) if is_same_place(one, own)), own)
+            (joining[raging[place]] if place in raging else opening[place]).extend(found.alerts)
         else:
             minor += 1
             kept.append(found)
-    return kept + [AlertGroup(storm, tuple(some), storm=True) for storm, some in folded.items()]
+    folded = [*joining.items(), *((None, some) for some in opening.values())]
+    return kept + [AlertGroup(storm, tuple(some), storm=True) for storm, some in folded]
+
+
+def _environment(some: Sequence[Alert]) -> str:
+    return next(iter(environments_of(some)), "")
 
 
 async def _apply(tenant: Tenant, found: AlertGroup, catalogue: Catalogue, now: datetime) -> None:

@@ -13,7 +13,7 @@ from graph.queries import alerts
 from graph.queries.alerts import Ending
 from graph.records.base import Record
 from graph.records.catalogue import Catalogue
-from graph.records.places import WatchedPlaces, place_of
+from graph.records.places import WatchedPlaces, names_a_product, place_of
 from graph.records.signals import Alert
 from graph.text import hide, shorten
 from integrations.alerts.cloudwatch import confirmation_url
@@ -64,25 +64,30 @@ def _read(delivery: Delivery, secrets: Sequence[str]) -> list[Alert]:
 def _sift(found: Sequence[Alert], watched: WatchedPlaces) -> tuple[list[Alert], tuple[str, ...]]:
     """Return the alerts to keep, and what to say of the rest.
 
-    An outage in a namespace that only sounds like staging is kept, as a warning on no service.
+    An alert from a namespace that only sounds like staging is kept. Where that is in doubt, an
+    outage is kept as a warning on no service.
     """
-    plain, doubted = [], []
+    plain, kept = [], []
     for alert in (alert for alert in found if not alert.inert):
         place = place_of(alert)
-        matters = alert.severity == "critical" or alert.status == "resolved"
+        real = names_a_product(place.namespace)
+        matters = real or alert.severity == "critical" or alert.status == "resolved"
         if not (matters and watched.outside(place)) or not watched.in_doubt(
             alert, match_service(_without_namespace(alert), watched.catalogue)
         ):
             plain.append(alert)
+            continue
+        if real:
+            kept.append(alert)
             continue
         caveat = (
             f"namespace {shorten(place.namespace, 80)} may be staging, so nobody is paged for its "
             "critical alerts. If it is real, import its manifests. If not, add it to alerts.ignore"
         )
         doubt = {"maybe_rehearsal": True, "severity": "warning", "caveat": caveat}
-        doubted.append(alert.model_copy(update=doubt))
+        kept.append(alert.model_copy(update=doubt))
     ours, elsewhere = watched.sift(plain)
-    return ours + doubted, elsewhere
+    return ours + kept, elsewhere
 
 
 def _without_namespace(alert: Alert) -> Alert:

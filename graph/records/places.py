@@ -44,8 +44,25 @@ _PHRASES = (
         ),
         "preview-",
     ),
+    (re.compile(r"(?<![a-z])(?:load|stress|perf|smoke|e2e)[\W_]test(?:s|ing)?\b"), "loadtest"),
 )
-_QUALIFIER = re.compile(r"(?i)[(\[]([^()\[\]]+)[)\]]|\b(staging|stg|uat|pre-?prod)\b")
+_PRODUCT = re.compile(
+    r"(?i)(?<![a-z])(?:(?:data|etl|dwh|warehouse|ingest|upload|import)[\W_]staging"
+    r"|staging[\W_](?:area|tables?)|(?:ab|split|speed)[\W_]test(?:s|ing)?"
+    r"|(?:link|image|file|doc|document|url)[\W_]previews?|test[\W_](?:results|reports)"
+    r"|dev[\W_](?:portal|tools|docs|console))(?![a-z])"
+)
+"""Well-known names of real things, whose words say nothing of where they run."""
+_QUALIFIER = re.compile(
+    r"(?i)[(\[]([^()\[\]]+)[)\]]"
+    r"|(?<![a-z])(staging|stg|uat|pre-?prod|(?<=[-_ ])dev|(?<= )qa$)(?![a-z])"
+)
+_CONTINENTS = {
+    **dict.fromkeys(("eu", "europe", "emea", "uk"), "europe"),
+    **dict.fromkeys(("us", "na", "amer", "ca"), "america"),
+    **dict.fromkeys(("ap", "apac", "asia"), "asia"),
+}
+_COASTS = frozenset({"east", "west"})
 _SURE = frozenset({"staging", "preview", "preprod", "nonprod", "uat"})
 _LIKELY = frozenset({"dev", "test", "qa", "sandbox", "loadtest"})
 """These also occur in the names of real things, such as `dev-portal`."""
@@ -53,6 +70,8 @@ _DOUBTFUL = frozenset(
     {"review", "feature", "integration", "acceptance", "sit", "perf", "demo", "local", "devtest"}
 )
 """Too often the names of real things to be set aside, but such a place never explains another."""
+_NEVER_REAL = _DOUBTFUL - {"demo", "local"}
+"""As the whole name of an environment, these leave no doubt."""
 _IN_PRODUCTS = _LIKELY | {"staging", "preview"}
 """Beside a word of its own, each can name a real namespace: `data-staging`, `ab-testing`."""
 _FILLERS = frozenset(
@@ -115,12 +134,32 @@ class Location:
     namespace: str = ""
     rehearsal: bool = False
     """The sender says that the environment is one, whatever its name."""
+    region: str = ""
 
     def may_affect(self, other: "Location") -> bool:
         """Tell whether what happens here can explain trouble there. Calls cross namespaces."""
-        return may_be_same(self.environment, other.environment) and may_be_same(
-            self.cluster, other.cluster
+        return (
+            may_be_same(self.environment, other.environment)
+            and may_be_same(self.cluster, other.cluster)
+            and may_be_same(self.region, other.region)
+            and not self.is_far_from(other)
         )
+
+    def is_far_from(self, other: "Location") -> bool:
+        """Tell whether two places are in different parts of the world, by any of their names."""
+        ours, theirs = (_areas(one.environment, one.cluster, one.region) for one in (self, other))
+        return any(a and b and a.isdisjoint(b) for a, b in zip(ours, theirs, strict=True))
+
+
+@lru_cache(maxsize=4096)
+def _areas(*names: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the continents that some names give, and the coasts that they give with them."""
+    words = {word for name in names if _words(name) & _CONTINENTS.keys() for word in _words(name)}
+    return frozenset(_CONTINENTS[word] for word in words & _CONTINENTS.keys()), _COASTS & words
+
+
+def _region_in(labels: Mapping[str, str]) -> str:
+    return next(filter(None, map(labels.get, _REGION_LABELS)), "")
 
 
 def place_in(labels: Mapping[str, str]) -> Location:
@@ -140,7 +179,7 @@ def place_named(labels: Mapping[str, str]) -> dict[str, list[str]]:
     spelt = {label_key(key): value for key, value in labels.items()}
     place = place_in(spelt)
     parts = {part: getattr(place, part) for part in PLACE_LABELS}
-    parts["region"] = next(filter(None, map(spelt.get, _REGION_LABELS)), "")
+    parts["region"] = _region_in(spelt)
     return {part: sorted(_words(name)) for part, name in parts.items() if name}
 
 
@@ -156,13 +195,30 @@ def place_of(thing: Alert | Change) -> Location:
     if isinstance(thing, Change):
         names = thing.environment or "", thing.cluster or "", thing.namespace or ""
         return Location(*names, rehearsal=thing.rehearsal)
-    said = place_in(subject_labels(thing))
-    environment = thing.environment or said.environment
-    # PagerDuty has no labels. Teams keep a service for each place, such as `payment (staging)`.
-    if thing.source == "pagerduty" and not environment:
-        parts = _QUALIFIER.findall(thing.labels.get("service", ""))
-        environment = next(filter(is_rehearsal, map("".join, parts)), "")
-    return Location(environment, said.cluster, said.namespace)
+    said = place_in(labels := subject_labels(thing))
+    environment = thing.environment or said.environment or _rehearsal_named(thing)
+    return Location(environment, said.cluster, said.namespace, region=_region_in(labels))
+
+
+def _rehearsal_named(alert: Alert) -> str:
+    """Read a rehearsal from the names that a sender without labels gives: `payment (staging)`."""
+    service = alert.labels.get("service", "")
+    names = {"pagerduty": [service], "cloudwatch": [service, alert.name]}.get(alert.source, [])
+    if any("prod" in _words(name) for name in names):
+        return ""
+    # An alarm's name can be a sentence, whose words and asides are about anything.
+    parts = (
+        "".join(part)
+        for name in names
+        for part in _QUALIFIER.findall(_PRODUCT.sub("", name))
+        if name == service or " " not in name or len(_words(part[0])) == 1
+    )
+    return next(filter(is_rehearsal, parts), "")
+
+
+def names_a_product(namespace: str) -> bool:
+    """Tell whether a name only sounds like a rehearsal's, as `ab-testing` does."""
+    return is_rehearsal(namespace) and not is_rehearsal(_PRODUCT.sub("", namespace))
 
 
 def lives_elsewhere(service: str, namespace: str | None, catalogue: Catalogue) -> bool:
@@ -196,7 +252,12 @@ class WatchedPlaces:
             if self._is_named(environment):
                 if is_rehearsal(environment) or place.rehearsal:
                     return None
-            elif self.environments or place.rehearsal or self._is_foreign(environment):
+            elif (
+                self.environments
+                or place.rehearsal
+                or self._is_foreign(environment)
+                or _words(environment) <= _NEVER_REAL
+            ):
                 return f"environment {environment}"
         if self._is_named(place.namespace) and is_rehearsal(place.namespace):
             return None

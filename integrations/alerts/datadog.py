@@ -2,12 +2,14 @@
 
 import re
 
+from graph.records.places import is_production
 from integrations.alerts.raw_alert import RawAlert, stamp_at
 from integrations.webhooks import Delivery, required_at, text_at
 
 _WHERE = "Datadog body"
 _SEVERITY = {"triggered": "critical", "warn": "warning", "recovered": "warning"}
 _PREFIXES = re.compile(r"^(?:\[(?:P\d|(?:Re-)?(?:Triggered|Warn|Recovered)[^\]]*)\] ?)+")
+_STATE = re.compile(r"\[(?:Re-)?(Triggered|Warn)")
 _WORKLOADS = {"kube_deployment": "deployment", "kube_stateful_set": "statefulset"}
 
 
@@ -16,11 +18,16 @@ def recognises(body: object) -> bool:
 
 
 def read(body: object, delivery: Delivery) -> list[RawAlert]:
-    transition = text_at(body, "alert_transition").lower().removeprefix("re-")
+    said = text_at(body, "alert_transition").lower()
+    transition = said.removeprefix("re-")
+    if said == "renotify" and (state := _STATE.search(text_at(body, "title"))):
+        transition = state[1].lower()
     if transition not in _SEVERITY:
         return []
     scope = text_at(body, "scopes")
-    pairs = [tag.strip().partition(":") for tag in f"{text_at(body, 'tags')},{scope}".split(",")]
+    # The last value of a key counts: the scope's, or production if the tags name several places.
+    tags = sorted(text_at(body, "tags").split(","), key=is_production)
+    pairs = [tag.strip().partition(":") for tag in (*tags, *scope.split(","))]
     labels = {_WORKLOADS.get(key, key): value for key, colon, value in pairs if colon}
     minor = text_at(body, "severity") in ("P3", "P4", "P5")
     at = stamp_at(body, "date")

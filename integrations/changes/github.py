@@ -10,6 +10,8 @@ from integrations.executors.workflow import FIX_KEY
 from integrations.webhooks import Delivery, part_at, required_at, text_at, time_at
 
 _WHERE = "GitHub body"
+_NOT_THE_SERVICE = ("github-pages", "copilot", "pypi", "testpypi", "npm")
+"""Environments for a repository's documentation, coding agent and packages."""
 
 
 def recognises(body: object) -> bool:
@@ -95,7 +97,6 @@ def _place(body: object) -> Location:
     deployment = part_at(body, "deployment")
     # `production_environment` is false for any name but `production`, so only true tells.
     transient = part_at(deployment, "transient_environment") is True
-    return Location(
-        text_at(body, "deployment_status", "environment") or text_at(deployment, "environment"),
-        rehearsal=transient and part_at(deployment, "production_environment") is not True,
-    )
+    name = text_at(body, "deployment_status", "environment") or text_at(deployment, "environment")
+    preview = transient and part_at(deployment, "production_environment") is not True
+    return Location(name, rehearsal=preview or name.lower() in _NOT_THE_SERVICE)

@@ -497,3 +497,67 @@ def test_a_real_namespace_is_told_from_a_staging_twin(namespace, service, fate):
     doubted = watched.in_doubt(alert, service if service in services else None)
     outside = watched.outside(place_of(alert))
     assert ("in doubt" if doubted else "set aside" if outside else "watched") == fate
+
+
+def alarm(name, function="payment"):
+    trigger = {"Dimensions": [{"name": "FunctionName", "value": function}]}
+    return {"AlarmName": name, "NewStateValue": "ALARM", "Trigger": trigger}
+
+
+def paged(service):
+    data = {"id": "P1", "title": "Down", "service": {"summary": service}}
+    return {
+        "event": {"event_type": "incident.triggered", "resource_type": "incident", "data": data}
+    }
+
+
+def monitor(tags, scope=""):
+    return {"monitor_id": "1", "alert_transition": "Triggered", "tags": tags, "scopes": scope}
+
+
+@pytest.mark.parametrize(
+    ("body", "watched"),
+    [
+        (alarm("staging-payment-5xx"), False),
+        (alarm("payment_stg_errors"), False),
+        (alarm("Errors", "payment-dev-charge"), False),
+        (alarm("Payment errors (staging)"), False),
+        (alarm("prod-payment-staging-queue"), True),
+        (alarm("data-staging-lag"), True),
+        (alarm("Rows wait in staging (tell the dev team)"), True),
+        (alarm("dev-portal-5xx", "dev-portal"), True),
+        (alarm("device-errors", "doc-qa"), True),
+        (paged("payment - QA"), False),
+        (paged("Data Staging"), True),
+        (monitor("env:prod,env:staging"), True),
+        (monitor("env:prod,env:staging", "env:staging"), False),
+        ({"name": "Errors", "environment": "integration"}, False),
+        ({"name": "Errors", "labels": {"namespace": "integration"}}, True),
+    ],
+)
+def test_a_rehearsal_is_known_by_the_names_that_its_sender_has(body, watched):
+    kept, _ = WatchedPlaces().sift(alert_senders.read_alerts(delivery(body)))
+    assert len(kept) == watched
+
+
+@pytest.mark.parametrize("name", ["github-pages", "copilot", "pypi", "acceptance", "load-test"])
+def test_a_deployment_of_something_else_than_the_service_is_set_aside(name):
+    found = change_senders.read_changes(delivery(github(name, Random(1))))
+    assert found and not WatchedPlaces().sift(found)[0]
+
+
+@pytest.mark.parametrize(
+    ("changed", "alerting", "blamed"),
+    [
+        ({"environment": "prod-us"}, {"env": "prod", "region": "eu-west-1"}, False),
+        ({"environment": "prod-us"}, {"cluster": "prod-eu"}, False),
+        ({"environment": "us-east-1"}, {"env": "prod-eu"}, False),
+        ({"cluster": "main-us-east"}, {"region": "us-west-2"}, False),
+        ({"environment": "prod-eu"}, {"region": "europe-west4"}, True),
+        ({"environment": "prod-us-west"}, {"cluster": "east-wing"}, True),
+    ],
+)
+def test_regions_stay_apart_whichever_name_gives_them(changed, alerting, blamed):
+    found = change_senders.read_changes(delivery({"kind": "deploy", "service": "a", **changed}))
+    alerts = alert_senders.read_alerts(delivery({"name": "Errors", "labels": alerting}))
+    assert bool(where_alerts_are(found, alerts)) == blamed

@@ -235,6 +235,9 @@ async def test_a_fix_names_its_cluster_and_goes_to_no_other(systems, kind):
         ("payment", {"namespace": "shop-2"}, "prod-eu", "from namespace shop-2"),
         ("checkout", {"cluster": "prod-us"}, "prod-eu", "from cluster prod-us"),
         ("payment", {"env": "prod"}, "staging", "from production"),
+        ("payment", {"env": "prod-us"}, "prod-eu", "from another region"),
+        ("payment", {"region": "us-west-2"}, "gke_acme_us-east1_main", "from another region"),
+        ("payment", {"region": "eu-west-2"}, "prod-uk", None),
     ],
 )
 def test_a_fix_lands_only_where_the_alerts_are(service, labels, cluster, refusal):

@@ -135,9 +135,10 @@ async def test_a_storm_of_critical_pages_is_folded_after_the_first_few(world):
     assert "Everything" in worst
 
     await world.advance(minutes=6)
-    storm.append(await paged_for(world, "Later", severity=2))
+    storm += [await paged_for(world, f"Later {number}", severity=2) for number in range(4)]
     await world.settle()
-    assert "Later" in direct(world)[5]
+    [later] = direct(world)[5:]
+    assert "Later" in later and "paged for 14 incidents" in direct(world)[3]
 
     for incident in storm[::-1]:
         resolved = Event(at=world.clock(), kind="resolved", text="Resolved.")

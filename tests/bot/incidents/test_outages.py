@@ -95,3 +95,15 @@ async def test_last_weeks_firing_sent_together_with_todays_is_another_outage(wor
     await world.post("/hooks/alerts", {"alerts": sent})
     states = await incidents.load_states(world.store, ["open", "resolved"])
     assert [len(state.alerts) for state in states] == [1, 1]
+
+
+async def test_each_environment_has_its_own_storm(world, fleet):
+    for first in (0, 20):
+        sent = [
+            alert(name, at=world.clock(), severity="warning", env=("prod-eu", "prod-us")[n % 2])
+            for n, name in enumerate(UNITS[first : first + 10])
+        ]
+        await world.post("/hooks/alerts", {"alerts": sent})
+    storms = [state for state in await opened(world) if state.incident.storm]
+    held = sorted(sorted({one.environment for one in state.alerts}) for state in storms)
+    assert held == [["prod-eu"], ["prod-us"]]

@@ -386,7 +386,16 @@ async def test_no_incident_holds_two_places(intake, part, seed):
     assert sorted((said.count("-eu"), said.count("-us")) for said in held) == [(0, 1), (2, 0)]
 
 
-@pytest.mark.parametrize("namespace", ["data-staging", "ab-testing"])
+@pytest.mark.parametrize("namespace", ["data-staging", "ab-testing", "dev-tools", "link-preview"])
+async def test_an_outage_in_a_namespace_with_a_products_name_is_critical(intake, namespace):
+    await intake.send(plain("A", None) | {"labels": {"namespace": namespace}})
+    await intake.send(plain("B", None) | {"labels": {"namespace": namespace, "env": "staging"}})
+    [alert] = await intake.firing("A")
+    assert (alert.service, alert.severity) == ("checkout", "critical")
+    assert not await intake.firing("B")
+
+
+@pytest.mark.parametrize("namespace", ["ml-staging", "search-dev"])
 async def test_an_outage_in_a_namespace_that_sounds_like_staging_is_shown(intake, namespace):
     body = plain("A", None) | {"labels": {"namespace": namespace}}
     await intake.send(body)
