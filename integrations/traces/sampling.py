@@ -36,6 +36,8 @@ NEAREST, NEAREST_SHARE = 3, 3
 CROWDED_SHARE = 4
 """A search that other places' traces fill is made once more, for this many times as many."""
 SEARCHES_AT_ONCE = 4
+ENOUGH_TRACES = 30
+"""With fewer since the onset, the time just before it is read too, since alerts are late."""
 
 type TraceRows = list[SpanRow]
 
@@ -83,7 +85,8 @@ async def sample_spans(
     latest = start - LEAST_DOUBT.total_seconds()
     if not any(reference.found.values()) or not 0 <= latest - reference.end <= OLDEST_REFERENCE:
         reference.end, reference.found = start - max(doubt, LEAST_DOUBT).total_seconds(), {}
-    reading = _Reading(store, SpanNamer(watched, places, hide), start, end, reference)
+    namer, budget = SpanNamer(watched, places, hide), ReadBudget()
+    reading = _Reading(store, namer, budget, start, end, reference)
     searches: list[_Search] = []
     try:
         async with asyncio.timeout(timeout.total_seconds()):
@@ -96,6 +99,12 @@ async def sample_spans(
                 # The store, or the services, may be younger than the doubt is long.
                 reference.end, reference.found = latest, {}
                 await reading.run(searches)
+            sooner = max(reference.end, start - doubt.total_seconds(), end - SLICES * SLICE_SECONDS)
+            if sooner < latest and not reading.failure and reading.traces_since < ENOUGH_TRACES:
+                wider = _Reading(store, namer, budget, sooner, end, reference)
+                await wider.run(searches)
+                if len(wider.pairs) >= len(reading.pairs):
+                    reading = wider
     except RequestFailed as error:
         reading.failure = str(error)
     except TimeoutError:
@@ -121,12 +130,13 @@ class _Reading:
         self,
         store: TraceStore,
         namer: SpanNamer,
+        budget: ReadBudget,
         start: float,
         end: float,
         reference: ReferenceTraces,
     ) -> None:
         self._store, self._namer, self._reference = store, namer, reference
-        self._end, self._budget = end, ReadBudget()
+        self._end, self._budget = end, budget
         self._length = min((end - start) / SLICES, SLICE_SECONDS)
         self._step = (end - start - self._length) / (SLICES - 1)
         self._during: dict[_Search, list[TraceRows]] = {}
@@ -135,6 +145,10 @@ class _Reading:
     @property
     def pairs(self) -> list[_Search]:
         return [search for search in self._during if search in self._reference.found]
+
+    @property
+    def traces_since(self) -> int:
+        return len({trace[0].trace for found in self._during.values() for trace in found})
 
     async def run(self, searches: Sequence[_Search]) -> None:
         waiting = iter(searches)

@@ -266,3 +266,14 @@ async def test_a_producer_does_not_call_its_consumer():
     asked = [("web", "refunds"), ("web", "cart"), ("cart", "stripe")]
     found = calls_among(spans, asked, CATALOGUE.services)
     assert [(one.caller, one.callee) for one in found] == [("web", "cart")]
+
+
+@pytest.mark.parametrize(("every", "reads_earlier"), [(20, True), (1, False)])
+async def test_with_few_traces_since_a_late_alert_the_time_before_it_is_read(every, reads_earlier):
+    store = steady(every, since=-1800 if reads_earlier else -1000, until=60)
+
+    spans, gaps = await sample(store, after=60, doubt=900)
+
+    in_doubt = {at for at in spans.start if ONSET - 600 <= at < ONSET - 10}
+    assert (len(in_doubt) >= 29, gaps) == (reads_earlier, ())
+    assert min(spans.start) < ONSET - 900 and max(spans.start) >= ONSET + 40
