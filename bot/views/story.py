@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from bot.cards.details import why_card
-from bot.cards.incident import incident_card
+from bot.cards.incident import IncidentCardData, incident_card
 from bot.chat.publisher import card_data
 from bot.incidents.replay import graph_as_ranked
 from bot.tenant import Tenant
@@ -43,6 +43,7 @@ from graph.records.remarks import Remark
 from graph.records.runs import Step
 from graph.records.signals import Alert, Series
 from graph.text import count, format_list, shorten
+from playbooks.approval import is_frozen
 
 MOST_RANKINGS = 30
 MOST_ALERTS = 200
@@ -123,6 +124,8 @@ class Firing(Record):
 class FixView(Record):
     summary: str
     state: str
+    barred: str | None
+    """Why it cannot be approved now, though it waits."""
     team: str
     previews: tuple[str, ...]
     deciders: tuple[str, ...]
@@ -240,7 +243,7 @@ async def story_of(tenant: Tenant, state: IncidentState, *, whole: bool = False)
         why=card_view(why_card(data)),
         said=tuple(said),
         alerts=tuple(map(_firing, alerts[:most_alerts])),
-        fixes=tuple(_fix(proposal, catalogue) for proposal in reversed(state.proposals)),
+        fixes=tuple(_fix(proposal, data) for proposal in reversed(state.proposals)),
         advice=(advice.summary, advice.why, *advice.steps) if advice else (),
         further_advice=tuple((one.summary, one.why, *one.steps) for one in incident.further_advice),
         rankings=tuple(ranked),
@@ -338,9 +341,14 @@ def _firing(alert: Alert) -> Firing:
     )
 
 
-def _fix(proposal: Proposal, catalogue: Catalogue) -> FixView:
+def _fix(proposal: Proposal, data: IncidentCardData) -> FixView:
+    catalogue, barred = data.catalogue, proposal.barred
+    if data.freeze and is_frozen(data.freeze, proposal.grants, data.now):
+        barred = f"Changes are frozen by {data.freeze.by}."
     return FixView(
-        **proposal.model_dump(include=set(FixView.model_fields) - {"decided_by", "deciders"}),
+        **proposal.model_dump(include={"summary", "state", "team", "decided_at", "authority"}),
+        outcome=proposal.outcome,
+        barred=barred if barred and proposal.state == "proposed" else None,
         previews=tuple(shorten(step.preview, 600) for step in proposal.steps if step.preview),
         deciders=tuple(map(catalogue.name_of, proposal.deciders)),
         approved_by=tuple(catalogue.name_of(one.person) for one in proposal.approvals),
@@ -363,6 +371,8 @@ def _event(event: Event, state: IncidentState, catalogue: Catalogue) -> Moment:
     touched = [name for target in targets for name in landed_on(target, catalogue)]
     if event.kind in ("opened", "alerts", "quiet"):
         touched = [a.service for a in state.alerts if a.service and a.started_at <= event.at]
+    elif event.kind == "checked":  # Its text begins with the service.
+        touched = [name for name in event.text.split()[:1] if name in catalogue.services]
     elif event.kind == "resolved" and state.incident.cause:
         touched = [state.incident.cause]
     names = tuple(dict.fromkeys(touched))[:WHOLE_UP_TO]

@@ -23,7 +23,7 @@ export function changeLine(change) {
 // `whole` is the address at which nothing is left out.
 export function storyHead(story, tabs, whole) {
   const calm = story.status !== "open" || story.phase === "recovered";
-  const facts = [`opened ${dated(story.opened_at)}`, ...story.responders];
+  const facts = [`opened ${dated(story.opened_at)}`];
   if (story.resolved_at) facts.push(`ended after ${between(story.opened_at, story.resolved_at)}`);
   const cause = [story.cause, story.cause_note].filter(Boolean).join(": ");
   return h(
@@ -35,7 +35,7 @@ export function storyHead(story, tabs, whole) {
       { class: "line" },
       tag(`SEV${story.severity}`, !calm && story.severity <= 2 ? "bad" : ""),
       tag(story.phase, calm ? "good" : "warn"),
-      h("span", { class: "muted" }, facts.filter(Boolean).join(" · ")),
+      h("span", { class: "muted" }, facts.join(" · ")),
       tabs,
     ),
     story.status === "resolved" && h("p", {}, cause ? ["Confirmed cause: ", h("strong", {}, cause)] : "Nobody has confirmed the cause."),
@@ -87,11 +87,9 @@ export function suspectsPanel(ranking, chosen, href) {
 
 function fixItem(fix) {
   const waiting = fix.state === "proposed";
-  const who = fix.deciders.join(", ") || `whoever is on call for team ${fix.team}`;
   return [
-    h("p", { class: "line" }, h("strong", {}, fix.summary), fixState(fix.state)),
-    waiting && fix.previews.map((preview) => muted(`Dry run: ${preview}`)),
-    waiting && h("p", {}, `It is decided in chat, by ${who}.`),
+    h("p", { class: "line" }, h("strong", {}, fix.summary), fix.barred ? tag("cannot be approved now", "bad") : fixState(fix.state)),
+    waiting && muted(fix.barred || "The card says what it would do, and who decides."),
     fix.approved_by.length > 0 && h("p", {}, `Approvals: ${fix.approved_by.join(", ")}`),
     fix.decided_by && h("p", {}, `Decided by ${fix.decided_by}`, fix.decided_at && ` at ${when(fix.decided_at)}`),
     fix.authority && muted(`Authority: ${fix.authority}`),

@@ -85,7 +85,7 @@ function overview(story, values) {
       "div",
       { class: "split" },
       h("div", {}, cardPanel(story), suspectsPanel(ranking, chosen, href), clearedPanel(story, ranking)),
-      h("div", {}, map, peoplePanel(story), fixesPanel(story), alertsPanel(story)),
+      h("div", {}, map, fixesPanel(story), peoplePanel(story), alertsPanel(story)),
     ),
   ];
 }

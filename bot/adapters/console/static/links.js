@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 export const PAGE = 20;
 
 export const address = (path, values = {}) => `#/${path}${queryOf(values)}`;
-export const serviceLink = (service) => h("a", { href: address("map", { service }) }, service);
+export const serviceLink = (service) => h("a", { href: address("map", { service }), class: service.length <= 30 && "unbroken" }, service);
 export const incidentLink = (id, text = id) => h("a", { href: address(`incidents/${id}`) }, text);
 export const joined = (parts) => parts.map((part, index) => [index > 0 && ", ", part]);
 export const offsetIn = (values, name) => Math.max(0, parseInt(values[name]) || 0);

@@ -67,7 +67,7 @@ export const memoryView = {
           "div",
           { role: searching && "status" },
           panel(searching ? "Matching incidents" : "Past incidents", rows(past.items.map(pastRow), none), pager("memory", values, "from", past.total)),
-          found && panel("Documents", documents, found.documents.length === MOST_DOCUMENTS && muted(`These are the best ${MOST_DOCUMENTS}. More words will narrow them.`)),
+          found && (found.documents.length > 0 || !past.total) && panel("Documents", documents, found.documents.length === MOST_DOCUMENTS && muted(`These are the best ${MOST_DOCUMENTS}. More words will narrow them.`)),
         ),
         h(
           "div",

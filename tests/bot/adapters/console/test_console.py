@@ -170,127 +170,6 @@ async def unfolded(place, summary):
     await control.click()
 
 
-async def test_every_fact_on_the_card_is_on_the_page(company, visit):
-    tab = await visit("incidents/INC-2")
-    data = await card_data(company.bot, await company.state("INC-2"))
-    shown = region(tab, "The card")
-
-    def words(span):
-        return f"{span.at.astimezone(ZONE):%H:%M:%S}" if isinstance(span, Time) else plain(span)
-
-    async with unfolded(shown, "Why?"):
-        lines = [
-            re.sub(r"\d+ \w+ (?=\d\d:\d\d:)", "", ln)
-            for ln in await shown.locator("p").all_text_contents()
-        ]
-        addresses = await shown.locator("a").evaluate_all(
-            "all => all.map(a => a.getAttribute('href'))"
-        )
-    for card in (incident_card(data), why_card(data)):
-        for line in (ln for one in card.blocks if isinstance(one, Section) for ln in one.lines):
-            assert re.sub(r"\d+ \w+ (?=\d\d:\d\d:)", "", "".join(map(words, line))) in lines
-        links = {s.url for s in card.spans() if isinstance(s, Link) and WEB_ADDRESS.match(s.url)}
-        assert links <= set(addresses)
-    for fact in ("frozen", "inc-1", "runbook", "cleared-amount", "expires", "payment", "is on it"):
-        assert fact in "\n".join(lines).lower()
-    await expect(tab.get_by_role("link", name="fraud-check, sick")).to_be_visible()
-
-    people = region(tab, "People")
-    await expect(people).to_contain_text("lead: Risk Two · Risk Three is on it")
-    await expect(people).to_contain_text("Risk Three says that it is fraud-check")
-    async with unfolded(people, "2 earlier messages"):
-        await expect(people.locator(".said")).to_have_text(
-            [f"remark {n} {HTML}" for n in range(10)]
-        )
-    story = await company.http.get(f"{company.app.url}/api/incidents/INC-2/story?whole=true")
-    assert "remark 9" in story.text and "remark 10" not in story.text
-
-
-async def test_memory_finds_an_incident_and_has_it_in_todays_row(company, visit):
-    tab = await visit("memory?days=1")
-    opened = (await company.state("INC-1")).incident.opened_at.astimezone(ZONE)
-    row = region(tab, "Trends").get_by_role("row", name=re.compile(f"^{opened.day} {opened:%b}"))
-    await expect(row.get_by_role("cell").nth(1)).not_to_have_text("0")
-    for text, found in (
-        ("canary", "Lesson: Compare"),
-        ("zebra", "No incident"),
-        ("inc-1", "cents"),
-    ):
-        await tab.get_by_role("searchbox").fill(text)
-        await expect(region(tab, "Matching incidents")).to_contain_text(found)
-    await expect(region(tab, "Documents")).to_have_count(0)
-
-
-async def test_a_blast_radius_is_whole_and_can_be_opened(company, visit):
-    above = set((await company.bot.catalogue()).topology.above("service-499"))
-    assert len(above) > 300
-    tab = await visit("map?service=service-499")
-    details = region(tab, "service-499")
-    await expect(details).to_contain_text(re.compile("User-facing among them: .*Teams hit: .*big"))
-    async with unfolded(details, f"{len(above) - 13} more"):
-        assert above - {"service-499"} <= set(await details.locator("a").all_text_contents())
-
-    tab = await visit("map?service=service-499&team=big")
-    hit = {f"service-{number}" for number in range(85)} & above
-    lit, unlit = (tab.locator(f".node{kind} .name") for kind in (".lit", ":not(.lit)"))
-    assert len(await lit.all_text_contents()) > 40
-    assert not hit & set(await unlit.all_text_contents())
-
-
-async def test_a_large_teams_sick_service_is_drawn_and_the_rest_are_listed(visit):
-    tab = await visit("map?team=big")
-    await expect(link(region(tab, "Sick"), "service-84")).to_be_in_viewport()
-    await expect(tab.locator(".node.sick .name")).to_have_text(["service-84"])
-    async with unfolded(region(tab, "Team big: 60 of 85 services"), "25 more") as rest:
-        await expect(rest.get_by_role("link")).to_have_count(25)
-
-
-async def test_a_search_points_beyond_the_team_and_enter_opens_its_one_match(visit):
-    tab = await visit("map?team=twins")
-    assert len(set(await tab.locator(".node .name").all_text_contents())) == 2
-    for one in await tab.locator(".bar a").all():
-        assert (await one.bounding_box())["height"] < 50
-    await tab.get_by_role("searchbox").fill("invent")
-    matches = region(tab, "Matches")
-    await expect(matches).to_contain_text("Not in this team: inventory (team fulfilment)")
-    await expect(link(matches, "inventory")).to_have_attribute("href", "#/map?service=inventory")
-    await tab.keyboard.press("Enter")
-    for fact in ("level 1 could not be read", '"Dee"', "Paged first: Fulfilment Two"):
-        await expect(region(tab, "inventory")).to_contain_text(fact)
-
-    tab = await visit(f"map?service={TWINS[0]}&team=twins")
-    await expect(region(tab, TWINS[0])).to_contain_text("Paged first: Risk One of team risk")
-
-
-async def test_set_up_names_every_hole_and_every_unowned_service(visit):
-    tab = await visit("setup")
-    gaps = region(tab, "Gaps")
-    holes = gaps.get_by_role("listitem").filter(has_text="Team big has nobody").locator("li")
-    await expect(holes).to_have_text([re.compile(f"05:45.* for {n}") for n in ("24 h", "2 days")])
-    await expect(region(tab, "On call now")).to_contain_text('the shift "Dee"')
-    await link(gaps, "Next →").click()
-    await expect(gaps).to_contain_text(", ".join(f"service-{n}" for n in range(475, 500)))
-    await expect(gaps.get_by_role("heading")).to_be_in_viewport()
-
-
-async def test_the_map_stays_while_the_bot_is_slow_or_gone(visit):
-    tab = await visit("map?team=risk")
-    gone = asyncio.Event()
-
-    async def stall(route):
-        await gone.wait()
-        await route.abort()
-
-    await tab.route("**/api/map*", stall)
-    await tab.get_by_role("searchbox").fill("pay")
-    await expect(tab.locator("#loading")).to_be_in_viewport()
-    gone.set()
-    await expect(tab.get_by_role("alert")).to_contain_text("This is how things stood at")
-    await expect(tab.locator("main.stale .node .name")).to_have_text(["fraud-check"])
-    await expect(tab.locator("#loading")).to_be_hidden()
-    await tab.unroute_all(behavior="wait")
-
-
 async def test_an_incident_is_followed_through_every_view_and_then_as_a_file(
     browser, world, tmp_path
 ):
@@ -426,3 +305,129 @@ async def test_a_tenants_console_asks_for_the_token_once_and_shows_part_of_a_lar
         await other.get_by_role("button", name="Sign out").click()
         await expect(other.get_by_label("API token")).to_be_focused()
         assert await tab.context.cookies() == []
+
+
+# These come last, so that their bot does not run beside those above.
+
+
+async def test_every_fact_on_the_card_is_on_the_page(company, visit):
+    tab = await visit("incidents/INC-2")
+    data = await card_data(company.bot, await company.state("INC-2"))
+    shown = region(tab, "The card")
+
+    def words(span):
+        return f"{span.at.astimezone(ZONE):%H:%M:%S}" if isinstance(span, Time) else plain(span)
+
+    async with unfolded(shown, "Why?"):
+        lines = [
+            re.sub(r"\d+ \w+ (?=\d\d:\d\d:)", "", ln)
+            for ln in await shown.locator("p").all_text_contents()
+        ]
+        addresses = await shown.locator("a").evaluate_all(
+            "all => all.map(a => a.getAttribute('href'))"
+        )
+    for card in (incident_card(data), why_card(data)):
+        for line in (ln for one in card.blocks if isinstance(one, Section) for ln in one.lines):
+            assert re.sub(r"\d+ \w+ (?=\d\d:\d\d:)", "", "".join(map(words, line))) in lines
+        links = {s.url for s in card.spans() if isinstance(s, Link) and WEB_ADDRESS.match(s.url)}
+        assert links <= set(addresses)
+    for fact in ("frozen", "inc-1", "runbook", "cleared-amount", "expires", "payment", "is on it"):
+        assert fact in "\n".join(lines).lower()
+    await expect(tab.get_by_role("link", name="fraud-check, sick")).to_be_visible()
+
+    await expect(region(tab, "Fixes")).to_contain_text("cannot be approved now")
+
+    people = region(tab, "People")
+    await expect(people).to_contain_text("lead: Risk Two · Risk Three is on it")
+    await expect(people).to_contain_text("Risk Three says that it is fraud-check")
+    async with unfolded(people, "2 earlier messages"):
+        await expect(people.locator(".said")).to_have_text(
+            [f"remark {n} {HTML}" for n in range(10)]
+        )
+    story = await company.http.get(f"{company.app.url}/api/incidents/INC-2/story?whole=true")
+    assert "remark 9" in story.text and "remark 10" not in story.text
+
+
+async def test_memory_finds_an_incident_and_has_it_in_todays_row(company, visit):
+    tab = await visit("memory?days=1")
+    opened = (await company.state("INC-1")).incident.opened_at.astimezone(ZONE)
+    row = region(tab, "Trends").get_by_role("row", name=re.compile(f"^{opened.day} {opened:%b}"))
+    await expect(row.get_by_role("cell").nth(1)).not_to_have_text("0")
+    for text, found in (
+        ("canary", "Lesson: Compare"),
+        ("zebra", "No incident"),
+        ("inc-1", "cents"),
+    ):
+        await tab.get_by_role("searchbox").fill(text)
+        await expect(region(tab, "Matching incidents")).to_contain_text(found)
+    await expect(region(tab, "Documents")).to_have_count(0)
+
+
+async def test_a_blast_radius_is_whole_and_can_be_opened(company, visit):
+    above = set((await company.bot.catalogue()).topology.above("service-499"))
+    assert len(above) > 300
+    tab = await visit("map?service=service-499")
+    details = region(tab, "service-499")
+    await expect(details).to_contain_text(re.compile("User-facing among them: .*Teams hit: .*big"))
+    async with unfolded(details, f"{len(above) - 13} more"):
+        assert above - {"service-499"} <= set(await details.locator("a").all_text_contents())
+
+    tab = await visit("map?service=service-499&team=big")
+    hit = {f"service-{number}" for number in range(85)} & above
+    lit, unlit = (tab.locator(f".node{kind} .name") for kind in (".lit", ":not(.lit)"))
+    assert len(await lit.all_text_contents()) > 40
+    assert not hit & set(await unlit.all_text_contents())
+
+
+async def test_a_large_teams_sick_service_is_drawn_and_the_rest_are_listed(visit):
+    tab = await visit("map?team=big")
+    await expect(link(region(tab, "Sick"), "service-84")).to_be_in_viewport()
+    await expect(tab.locator(".node.sick .name")).to_have_text(["service-84"])
+    async with unfolded(region(tab, "Team big: 60 of 85 services"), "25 more") as rest:
+        await expect(rest.get_by_role("link")).to_have_count(25)
+
+
+async def test_a_search_points_beyond_the_team_and_enter_opens_its_one_match(visit):
+    tab = await visit("map?team=twins")
+    assert len(set(await tab.locator(".node .name").all_text_contents())) == 2
+    for one in await tab.locator(".bar a").all():
+        assert (await one.bounding_box())["height"] < 50
+    await tab.get_by_role("searchbox").fill("invent")
+    matches = region(tab, "Matches")
+    await expect(matches).to_contain_text("Not in this team: inventory (team fulfilment)")
+    await expect(link(matches, "inventory")).to_have_attribute("href", "#/map?service=inventory")
+    await tab.keyboard.press("Enter")
+    for fact in ("level 1 could not be read", '"Dee"', "Paged first: Fulfilment Two"):
+        await expect(region(tab, "inventory")).to_contain_text(fact)
+
+    tab = await visit(f"map?service={TWINS[0]}&team=twins")
+    await expect(region(tab, TWINS[0])).to_contain_text("Paged first: Risk One of team risk")
+
+
+async def test_set_up_names_every_hole_and_every_unowned_service(visit):
+    tab = await visit("setup")
+    gaps = region(tab, "Gaps")
+    holes = gaps.get_by_role("listitem").filter(has_text="Team big has nobody").locator("li")
+    await expect(holes).to_have_text([re.compile(f"05:45.* for {n}") for n in ("24 h", "2 days")])
+    await expect(region(tab, "On call now")).to_contain_text('the shift "Dee"')
+    await link(gaps, "Next →").click()
+    await expect(gaps).to_contain_text(", ".join(f"service-{n}" for n in range(475, 500)))
+    await expect(gaps.get_by_role("heading")).to_be_in_viewport()
+
+
+async def test_the_map_stays_while_the_bot_is_slow_or_gone(visit):
+    tab = await visit("map?team=risk")
+    gone = asyncio.Event()
+
+    async def stall(route):
+        await gone.wait()
+        await route.abort()
+
+    await tab.route("**/api/map*", stall)
+    await tab.get_by_role("searchbox").fill("pay")
+    await expect(tab.locator("#loading")).to_be_in_viewport()
+    gone.set()
+    await expect(tab.get_by_role("alert")).to_contain_text("This is how things stood at")
+    await expect(tab.locator("main.stale .node .name")).to_have_text(["fraud-check"])
+    await expect(tab.locator("#loading")).to_be_hidden()
+    await tab.unroute_all(behavior="wait")
