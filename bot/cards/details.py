@@ -63,7 +63,7 @@ def why_card(data: IncidentCardData) -> Card:
     cleared = cleared_changes(diagnosis, data.catalogue)[:MOST_CLEARED]
     changes: list[Line] = [(*_dated(one), f": {one.why}") for one in cleared]
     changes += [
-        (linked(change_summary(c), c.url), f" {ago(c.at, ranked_at)}: not on any known path")
+        (linked(change_summary(c), c.url), f": not on any known path ({ago(c.at, ranked_at)})")
         for c in diagnosis.off_path[:5]
     ]
     parts: Mapping[str, Sequence[str | Line]] = {

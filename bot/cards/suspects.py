@@ -41,12 +41,14 @@ def suspect_blocks(
             log for log in _telling_logs(investigation, suspect, catalogue) if log not in quoted
         ]
         quoted += logs
+        # While only a symptom is known, a past incident that was merely alike is a lead.
+        understood = suspect.mechanism not in (None, "slow", "errors")
         yield section(*_verdict(suspect))
         yield section(
             _route(suspect),
             *_change(suspect),
             *(_log_line(log, suspect) for log in logs),
-            *memory_lines(state, catalogue, suspect.service, brief=True),
+            *memory_lines(state, catalogue, suspect.service, brief=understood),
             small=True,
         )
     rivals = [one for one in suspects if _is_rival(one, investigation)]

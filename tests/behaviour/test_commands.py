@@ -68,7 +68,7 @@ async def test_a_responder_steers_the_ranking(world, stage, say):
     assert "  payment" in ranked and "\npayment:" not in cleared
 
     await say("risk-3", "not fraud-check its latency is flat")
-    assert "Best lead: payment" in world.card().text
+    assert "Likely cause: payment" in world.card().text
     assert "fraud-check: a responder ruled it out" in (await say("risk-3", "why")).text
     assert "Nobody has ruled out payment" in (await say("risk-3", "recheck payment")).text
     await say("risk-3", "recheck fraud-check")

@@ -128,7 +128,7 @@ def drawing(state: IncidentState, catalogue: Catalogue) -> Drawing | None:
     if not found or not state.investigation:
         return None
     metric = metric_chart(state.suspects[0], state.investigation.diagnosis.onset)
-    svg = lay_out(found, _chart(metric) if metric else None)
+    svg = lay_out(found, chart_of(metric) if metric else None)
     return Drawing(digest(found), svg, _alt(found, metric))
 
 
@@ -401,7 +401,7 @@ def _owner(stop: PathNode, space: float) -> str:
     return in_full if SMALL.width(in_full) <= space else SMALL.fit(stop.team, space)
 
 
-def _chart(metric: MetricChart) -> Chart:
+def chart_of(metric: MetricChart) -> Chart:
     times = metric.series.t
     span = max(times) - min(times)
     clock = "%H:%M:%S" if span < 600 else "%H:%M" if span < 86400 else "%a %H:%M"

@@ -61,7 +61,7 @@ async def test_traces_name_the_cause_after_a_first_card_that_did_not_wait(world,
         )
         first = await until(world.card, "the first card")
         assert "traces are on their way" in first.text and "Approve" not in first.buttons
-        assert "Likely cause: payment" in first.text and "Strong evidence" not in first.text
+        assert "Best lead: payment" in first.text and "Strong evidence" not in first.text
 
         answering.set()
         await world.settle()

@@ -119,8 +119,15 @@ def test_secrets_are_not_kept():
     ],
 )
 def test_unsafe_links_are_dropped(url):
-    alert = one(generatorURL=url, annotations={"runbook_url": url})
-    assert (alert.url, alert.runbook_url) == (None, None)
+    alert = one(generatorURL=url, annotations={"runbook_url": url, "dashboard_url": url})
+    assert (alert.url, alert.runbook_url, alert.dashboard_url) == (None, None, None)
+
+
+def test_a_dashboard_is_kept_beside_the_graph():
+    graph, board = "https://example.com/graph", "https://example.com/d/1"
+    for where in ({"panelURL": board}, {"annotations": {"dashboard_url": board}}):
+        alert = one(generatorURL=graph, **where)
+        assert (alert.url, alert.dashboard_url) == (graph, board)
 
 
 @pytest.mark.parametrize(
