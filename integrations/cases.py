@@ -264,9 +264,9 @@ def read_case(path: Path) -> CaseFile:
 
 
 def where_alerts_are(recent: Sequence[Change], alerts: Sequence[Alert]) -> list[Change]:
-    """Leave out the changes made in another environment or cluster than the alerts'.
+    """Leave out the changes made in another environment, cluster or region than the alerts'.
 
-    A storm can span two places, so a change is judged by its own service's alerts if it has any.
+    A storm can span two clusters, so a change is judged by its own service's alerts if it has any.
     """
     places, own = set(), defaultdict(set)
     for alert in alerts:
@@ -552,7 +552,7 @@ def _change_body(change: Change) -> dict[str, object]:
         before: change.before,
         after: change.after,
         **change.model_dump(
-            include={"summary", "author", "url", "environment", "cluster", "namespace"}
+            include={"summary", "author", "url", "environment", "cluster", "namespace", "region"}
         ),
     }
     return {key: value for key, value in body.items() if value}

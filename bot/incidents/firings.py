@@ -160,8 +160,11 @@ def _change_to_firing(
 def _already_over(one: Firing, alert: Alert, now: datetime) -> bool:
     """Tell whether a message belongs to a firing that has ended. An early stamp is no proof.
 
-    It repeats what was heard of that firing, or it is the firing that a resolution overtook.
+    It repeats what was heard of that firing, its sender calls it a reminder, or it is the firing
+    that a resolution overtook.
     """
+    if alert.repeat and alert.start_stamp and one.end_stamp:
+        return alert.start_stamp <= one.end_stamp <= one.heard_at + SKEW
     if not (stamp := alert.start_stamp) or not _stamped_before_end(one, alert):
         return False
     overtaken = one.started_at == one.end_stamp

@@ -194,7 +194,7 @@ def environments_of(things: Iterable[Alert | Change]) -> list[str]:
 def place_of(thing: Alert | Change) -> Location:
     if isinstance(thing, Change):
         names = thing.environment or "", thing.cluster or "", thing.namespace or ""
-        return Location(*names, rehearsal=thing.rehearsal)
+        return Location(*names, rehearsal=thing.rehearsal, region=thing.region or "")
     said = place_in(labels := subject_labels(thing))
     environment = thing.environment or said.environment or _rehearsal_named(thing)
     return Location(environment, said.cluster, said.namespace, region=_region_in(labels))

@@ -43,5 +43,6 @@ def read(body: object, delivery: Delivery) -> list[RawAlert]:
             description=text_at(body, "body").replace("%%%", ""),
             urls=(text_at(body, "url"),),
             transition=True,
+            repeat=said.startswith(("re-", "renotify")),
         )
     ]

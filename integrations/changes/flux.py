@@ -47,7 +47,8 @@ def read(body: object, delivery: Delivery) -> list[Change]:
     home = text_at(body, "involvedObject", "namespace").replace("flux-system", "")
     revision = text_at(said, "revision").rpartition(":")[2].rpartition("/")[2]
     at = time_at(body, "timestamp", where=_WHERE) or delivery.received_at
-    place = Location(text_at(said, "env") or text_at(said, "environment"), text_at(said, "cluster"))
+    environment = text_at(said, "env") or text_at(said, "environment")
+    place = Location(environment, text_at(said, "cluster"), region=text_at(said, "region"))
     found = {}
     for applied in reader(body, name, home):
         service = text_at(said, "service") or applied.name
@@ -58,7 +59,7 @@ def read(body: object, delivery: Delivery) -> list[Change]:
             "flux",
             applied.kind,
             service,
-            key=f"{revision} {at} {applied.namespace} {place.cluster}",
+            key=f"{revision} {at} {applied.namespace} {place.cluster}{place.region}",
             at=at,
             version=revision,
             summary=applied.summary,

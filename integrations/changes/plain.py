@@ -33,6 +33,7 @@ class _Body(Record):
     environment: str | None = None
     cluster: str | None = None
     namespace: str | None = None
+    region: str | None = None
     summary: str | None = None
 
 
@@ -89,6 +90,7 @@ def read(body: object, delivery: Delivery) -> list[Change]:
         environment=_text(report.environment),
         cluster=_text(report.cluster),
         namespace=_text(report.namespace),
+        region=_text(report.region),
     )
     return [change.model_copy(update={"id": digest(change.model_dump(exclude_defaults=True))})]
 

@@ -43,6 +43,7 @@ def reported_change(
         environment=safe_text(place.environment, 100) or None,
         cluster=safe_text(place.cluster, 100) or None,
         namespace=safe_text(place.namespace, 100) or None,
+        region=safe_text(place.region, 100) or None,
         rehearsal=place.rehearsal,
         applied_by=safe_text(applied_by, 200) or None,
         failed=failed,

@@ -553,6 +553,8 @@ def test_a_deployment_of_something_else_than_the_service_is_set_aside(name):
         ({"environment": "prod-us"}, {"cluster": "prod-eu"}, False),
         ({"environment": "us-east-1"}, {"env": "prod-eu"}, False),
         ({"cluster": "main-us-east"}, {"region": "us-west-2"}, False),
+        ({"region": "eu-west-1"}, {"region": "eu-west-2"}, False),
+        ({"region": "eu-west-1"}, {"cloud.region": "eu-west-1"}, True),
         ({"environment": "prod-eu"}, {"region": "europe-west4"}, True),
         ({"environment": "prod-us-west"}, {"cluster": "east-wing"}, True),
     ],
@@ -561,3 +563,9 @@ def test_regions_stay_apart_whichever_name_gives_them(changed, alerting, blamed)
     found = change_senders.read_changes(delivery({"kind": "deploy", "service": "a", **changed}))
     alerts = alert_senders.read_alerts(delivery({"name": "Errors", "labels": alerting}))
     assert bool(where_alerts_are(found, alerts)) == blamed
+
+
+def test_flux_says_in_which_region_it_applied():
+    event = flux_event("Kustomization", "Deployment/shop/payment configured", region="us-east-1")
+    [change] = change_senders.read_changes(delivery(event))
+    assert place_of(change).region == "us-east-1"

@@ -300,6 +300,19 @@ async def test_a_firing_stamped_before_its_last_resolution_is_heard(intake, samp
     assert not await intake.firing("A")
 
 
+@pytest.mark.parametrize("kind", ["Re-Triggered", "Re-Warn", "Renotify"])
+async def test_a_reminder_reopens_an_alert_only_if_it_is_newer_than_its_end(intake, kind):
+    def reminder(at):
+        return datadog("A", at) | {"alert_transition": kind, "title": "[Re-Triggered] A"}
+
+    began = intake.now - timedelta(minutes=20)
+    await intake.send(datadog("A", began), datadog("A", began, intake.now))
+    await intake.send(reminder(intake.now - timedelta(minutes=2)))
+    assert not await intake.firing("A")
+    await intake.send(reminder(intake.now))
+    assert await intake.firing("A")
+
+
 async def test_a_late_resolution_does_not_end_the_firing_after_it(intake, sample):
     first, second = intake.now - timedelta(minutes=9), intake.now - timedelta(minutes=3)
     late = sample("A", first, first + timedelta(minutes=2))
