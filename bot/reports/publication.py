@@ -13,7 +13,8 @@ import structlog
 
 from bot.assistant.prose import write_prose
 from bot.cards.card import Card, Picture, say
-from bot.cards.picture.evidence import draw
+from bot.cards.picture.chart import chart_png
+from bot.cards.picture.evidence import chart_of
 from bot.cards.postmortem import PostmortemDraft, markdown, postmortem_cards
 from bot.cards.wire import to_text
 from bot.history.impact import measure_impact
@@ -174,17 +175,12 @@ async def _tell(tenant: Tenant, incident: str, what: str, text: str) -> None:
     await incidents.update(tenant.store, incident, {}, [event], status=None)
 
 
-async def cause_picture(tenant: Tenant, facts: PostmortemFacts) -> Picture | None:
-    """Draw the path to the confirmed cause with its chart, if it has one."""
-    state, ranking = facts.state, facts.state.investigation
-    if not (tenant.settings.incidents.pictures and facts.chart and facts.cause and ranking):
+async def _cause_chart(tenant: Tenant, facts: PostmortemFacts) -> Picture | None:
+    if not tenant.settings.incidents.pictures or not (metric := facts.chart):
         return None
-    alone = ranking.diagnosis.model_copy(
-        update={"suspects": (state.suspects[facts.cause.rank - 1],)}
-    )
-    ranking = ranking.model_copy(update={"diagnosis": alone})
-    confirmed = state.model_copy(update={"investigation": ranking})
-    return await asyncio.to_thread(draw, confirmed, facts.catalogue)
+    title = f"{metric.title} of {facts.state.incident.cause}"
+    png = await asyncio.to_thread(chart_png, replace(chart_of(metric), title=title))
+    return Picture(digest(title, metric), png, f"Chart: {title}")
 
 
 def _attended(facts: PostmortemFacts) -> bool:
@@ -202,7 +198,7 @@ async def _post(tenant: Tenant, platforms: Collection[str], facts: PostmortemFac
         return
     cause, posted = digest(incident.cause, incident.cause_note), written.posted_for
     placements = await chat.placements(tenant.store, incident.id)
-    picture, messages = await cause_picture(tenant, facts), []
+    picture, messages = await _cause_chart(tenant, facts), []
     public = _pages(tenant, facts, picture)
     for placement in (one for name, one in placements.items() if name in platforms):
         # One that was posted without slots cannot be edited.

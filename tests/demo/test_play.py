@@ -11,27 +11,31 @@ from demo.play import look_back, play
 from demo.scenarios.scenario import load_scenarios
 from demo.show import Terminal
 from demo.slack.stage import SlackStage
+from demo.stage import until
 from graph.queries import incidents
 from tests.processes import Program
 
 SCENARIOS = load_scenarios()
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_each_scenario_ends_in_the_right_fix(name, tmp_path):
+def check_round(name, result, told=""):
     expected = SCENARIOS[name].expected
-
-    done = Program(tmp_path).run("demo", "--scenario", name, "--json")
-
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
-    assert result["action"] == (expected.fix and expected.fix.model_dump()), done.stderr
+    assert result["action"] == (expected.fix and expected.fix.model_dump()), told
     if expected.suspect:
         assert (result["suspect"], result["mechanism"]) == (expected.suspect, expected.mechanism)
     if expected.fix:
         assert (result["executions"], result["recovered"]) == (1, True)
         assert len(result["refused"]) == 1
         assert result["approved_by"] not in result["refused"]
+
+
+# The postmortem's test plays and checks the one that is left out.
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "flag"])
+def test_each_scenario_ends_in_the_right_fix(name, tmp_path):
+    done = Program(tmp_path).run("demo", "--scenario", name, "--json")
+
+    assert done.returncode == 0, done.stderr
+    check_round(name, json.loads(done.stdout), done.stderr)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -48,6 +52,12 @@ async def test_the_postmortem_holds_what_three_people_said_and_no_more(tmp_path)
         bot = running.app.bot
         facts = await postmortem_facts(bot, await incidents.load_state(bot.store, result.incident))
         posted = "\n".join(post.text for post in stage.posts())
+        await stage.command("risk-1", "lesson INC-1 Load-test models")
+        [edited] = await until(
+            lambda: [p for p in stage.posts() if "Lesson\nLoad-test" in p.text], "the edit"
+        )
+        assert edited.text.startswith("Postmortem") and edited.pictures == 1
+    check_round("flag", result.model_dump())
     text = re.sub(r"\[([\w ]+)\]\(http[^)]+\)", r"<\1>", markdown(draft_postmortem(facts)))
     parts = dict(part.split("\n", 1) for part in text.split("\n## ")[1:])
 
