@@ -59,6 +59,7 @@ _SPEAKER = re.compile(
     r"\b(?:did|has|does|was|is) (?!any|some|every|people|folks|they|been|the\b|that\b)"
     r"(\S+(?: \S+)??) (?:just )?(?:say|said|saying|writ|mention|post|think|suggest|find|found|mean)"
 )
+_AFFECTED = re.compile(r"^(?:is|was) (?:the )?(\S+) (?:affected|impacted)\b")
 _SUBJECT = re.compile(r"\b(?:about|mention\w*|regarding|discuss\w*) (.+)")
 
 
@@ -134,6 +135,8 @@ async def _answer_part(
             return await _answer_topic(asked, reading)
         if state and not (reading or asked.names.things or intent_of(asked.names.outline)):
             asked.refuse_namelike()
+            if found := _AFFECTED.search(asked.names.outline):
+                asked.refuse(found[1])
             return asked.unanswered(f"{handlers.NOT_UNDERSTOOD} {WHAT_I_ANSWER}")
         return await handlers.answer_from_the_graph(asked)
     except UnknownService as unknown:
@@ -242,13 +245,13 @@ async def _brief(asked: Inquiry, reading: Reading) -> AssistantAnswer:
     if asked.names.flags and playbook in (None, "rollback"):
         playbook = "set-flag"
     services = _services(asked, state)
+    for service in asked.names.services if topic in ("impact", "recovery", "summary") else ():
+        await asked.call("brief_incident", incident=state.id, topic="service", service=service)
     narrowed = services if topic in (*_BY_SERVICE, "approval") else []
     for service in narrowed or [""]:
         given = {"topic": topic, "service": service or None, "playbook": playbook}
         await asked.call("brief_incident", incident=state.id, **given)
-    for service in asked.names.services if topic in ("impact", "recovery", "summary") else ():
-        await asked.call("brief_incident", incident=state.id, topic="service", service=service)
-    if topic == "cause" and not services and asked.says(r"deploy|releas|config|chang"):
+    if topic == "cause" and asked.says(r"deploy|releas|config|chang"):
         await asked.call("brief_incident", incident=state.id, topic="changes")
     if topic == "proposal" and asked.names.services and asked.says(r"safe|risk|danger|happen"):
         await asked.call("get_blast_radius", service=asked.names.service)

@@ -22,12 +22,12 @@ _ASKS = (
 )
 _BREAK = re.compile(
     rf"(?i)(?<=[?!;])\s+|(?<=\w\w\.)\s+|\n+|(?:,? +(?:and|also|plus|then|but|&|\+)|,| -) +"
-    rf"(?:also +)?(?={_ASKS})"
+    rf"(?:also +)?(?={_ASKS})(?!(?:when|who|how|where)\W*$)"
 )
 _QUESTION = re.compile(
     rf"(?i)^\W*(?:(?:and|also|so|ok|but|hey|pls|please),? )*(?!was \w+ing){_ASKS}|\?\W*$"
 )
-_EVERYDAY = ("summary", "next_steps", "duration", "roles", "customer_update", "cause")
+_EVERYDAY = ("summary", "next_steps", "duration", "roles", "customer_update", "cause", "proposal")
 """Topics whose cues also occur in talk about anything."""
 _OPEN_ENDED = ("graph", "said", "memory")
 """Topics that look their strange words up."""

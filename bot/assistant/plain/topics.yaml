@@ -44,7 +44,7 @@ unheld:
   - ['(?:which|what|list|names? of) (?:the )?(?:affected )?(?:customers|users|accounts) + !see|seeing|experienc*|tell|say|get|getting|notic*|feel*|for|to', which customers are hit, impact]
   - ['how many (?:\S+ )?(?:customers|users|people|shoppers|accounts) + !on it|working|here|paged|respond*', 'how many people are hit, only requests', impact]
   - ['support tickets?|tickets|complaints|complain*|twitter|social media|zendesk|the press + any|many|are|have|has|is|what + !WRITE', support tickets or social media, impact]
-  - ['eta|etr|how much longer|how soon|(?:when|how long) (?:will|would|until|till|til|before|to|do you think|do we expect|can we expect|should we expect)|when ~ (?:going to|gonna)|estimate*|will ~ be ~ by|time to (?:fix|recover*)|how long ~ take + !expir*|update|escalat*|approve|did|times? out|paged?|oncall|shift|ack*|detect*', when it will be over, next_steps]
+  - ['eta|etr|how much longer|how soon|when (?:it|this|we) (?:will )?be|(?:when|how long) (?:will|would|until|till|til|before|to|do you think|do we expect|can we expect|should we expect)|when ~ (?:going to|gonna)|estimate*|will ~ be ~ by|time to (?:fix|recover*)|how long ~ take + !expir*|update|escalat*|approve|did|times? out|paged?|oncall|shift|ack*|detect*', when it will be over, next_steps]
   - ['(?:phone|cell|mobile) numbers?|zoom|bridge|war ?room|huddle|meet link|video call|jira', 'phone numbers, calls or tickets', roles]
 
 # Asking me to act, or how to: the cue, what it does, and the command.
@@ -75,7 +75,8 @@ sure:
   - thanks: '^(?:(?:ok|okay|great|cool|nice|good|perfect|thanks|thank|you|ty|cheers|bot|got|it|job|work|awesome|a|lot|much|so|k) ?)+$ + thanks|thank|ty|cheers|nice|cool|great|got|perfect|awesome'
   - graph: 'what ?if|suppose|simulate|(?:if|when) (?:\S+ )?§ ~ (?:dies|died|fails|down|crashes|reach)|survive + § + !BOOK|APPROVE|ACTION|FIX|do (?:i|we) do'
   - graph: 'depend*|deps|callers?|rel(?:y|ies) on|(?:upstream|downstream) (?:of|from)|(?:what|who|which \S+) (?:else )?(?:calls|uses|consumes|talks to)|does § (?:call|use|talk|reach|need|hit)|path (?:from|between)|§ (?:connected|linked) + !CAUSE|CHANGE|healthy|vendor|external'
-  - graph: 'adrs?|decision records?|design decisions?|why (?:do|did) we (?:use|pick|choose|make|build|decide)|single points?|spofs?|most (?:critical|important|central)|topology|unowned|experts?|expertise|who knows|requirements?'
+  - graph: 'adrs?|decision records?|design decisions?|why (?:do|did) we (?:use|pick|choose|make|build|decide)|single points?|spofs?|most (?:critical|important|central)|topology|unowned|experts?|expertise|who knows'
+  - checks: 'checks|requirements?|(?:which|what|the|that) check|check (?:fail*|pass*|expect*) + !health|next|should'
   - graph: 'blast radius (?:of|for) §|§ blast radius'
   - caused: '(?:has|have|did|does|how (?:many|often)) + § + caus*|behind|responsible + incidents|outages|any|ever|an (?:outage|incident)|before|often'
   - memory: 'seen|saw|had|happen*|occur*|hit|broke*|fail*|been|done|caus*|fix*|work*|do|did|solv* + BEFORE + !before (?:it|this|the|that|i|we|things|everything)|(?:just|right) before|(?:past|last) (?:\S+ )?(?:hours?|min*|days?)|CHANGE|(?:is|are) ~ again|say|said|thatperson'
@@ -98,7 +99,7 @@ sure:
   - impact: 'out of bed|wait (?:until|till|til) (?:the )?(?:morning|tomorrow)|usable|how many (?:5\w+|errors|timeouts|failures)|(?:prod|production|real|live) (?:traffic|users|customers)'
   - next_steps: 'what else (?:can|could|should|do) (?:we|i)|what (?:is|else is) left|course of action|(?:way|ways) (?:to|out)|plan b|(?:did|does) not (?:work|help) + what|now|way|course|plan + !why|what did not|safe'
   - tried: 'why + (?:did|has|is) (?:not )?(?:\S+ ){0,3}(?:ACTION|FIX) (?:not )?(?:fail*|work*|help*)|did not (?:it|that) (?:work|help)'
-  - tried: 'FIX + in place|so far|applied|used'
+  - tried: 'FIX + in place|the fix in$|so far|applied|used'
   - approval: 'refus*|denied|(?:will|does|did) not let|not letting|greyed|grayed + click*|me|my|approv*|button'
   - proposal: '^OPENER(?:approve|reject|fix (?:it|this))(?: \S+){0,3}$'
   - recovery: 'METRIC|ERRORS + back (?:down|to normal|up)|come down|came down|recover*|normal (?:again|yet|now)|improv*|gone|stopped'
@@ -118,12 +119,13 @@ sure:
   - customer_update: 'WRITE + NOTICE + !(?:give|need|want|get) (?:me |us )?(?:an? |the )?(?:quick |status |short )?update|error|who|response times?|CHANGE'
   - customer_update: '^OPENERdraft*(?: \S+)?$|customer-safe|customer-friendly|holding statement'
 
+  - proposal: 'no (?:\S+ )?(?:button|fix|proposal)s?|not (?:propos*|offer*)'
   - runbook: 'BOOK|(?:docs?|documentation|documented) + !who'
   - approval: 'APPROVE + !what (?:happens|will happen|would happen) (?:if|when|after|once) (?:i|we|you|they|thatperson) (?:approve|click|press|hit)|(?:should|shall) (?:i|we) (?:approve|reject|click|press|hit)|safe|what (?:am|are) (?:i|we)|what (?:does|will|would) ~ do|before ~ approv*|how (?:did|do) you|risk*'
   - approval: 'expir*|freeze|frozen|waiting (?:on|for)|hold ?up|holding ~ up|blocking|blocked on|blockers?|(?:nobody|no one) (?:answers|responds|clicks)|happens if ~ (?:respond|answer)\w*|have to be thatperson|why (?:only )?thatperson|override + !cert*|CUSTOMERS'
   - approval: 'who (?:can|could|may|has to|needs to|must|gets to|is able to)|can i|am i able|why can not|why (?:has|have|did|is) not + ACTION|FIX|click|run it + !SLEEP'
   - proposal: 'ACTION|FIX|APPROVE|undo* + should|shall|safe|safely|risk*|danger*|worth|good idea|downsides?|side effects?|harm|revers*|undo*|would|will|what if|what happens|could|can (?:i|we)|need to|why|ok to|okay to|recommend*|before|dry|instead|what about|how about|exactly|mean + !(?:did|has|have) ~ WORKED|how (?:do|can|should) (?:i|we) fix|who|why (?:did|was|is|does) § |(?:what|how) (?:should|can|could) (?:i|we) do'
-  - proposal: 'dry[- ]?run|undo|reversible|(?:is it|is that|is this) (?:safe|risky|dangerous)|what (?:am|are) (?:i|we) approving|what could go wrong|how risky|the risks?'
+  - proposal: 'waiting to|dry[- ]?run|undo|reversible|(?:is it|is that|is this) (?:safe|risky|dangerous)|what (?:am|are) (?:i|we) approving|what could go wrong|how risky|the risks?'
   - tried: 'ACTION|FIX|that|it|anything|change + WORKED + did|has|have|was|any|since|after + !how long|who|work ~ out|what (?:broke|caused)|CUSTOMERS|(?:stop*|quit) working|got worse|been (?:getting )?(?:better|worse)'
   - tried: 'ACTION|FIX + WORKED + !how (?:do|can|to)|who|what is the'
   - tried: 'tried|attempt*|did WE (?:already )?try|actions? ~ taken|taken|been done|(?:have|has|did) WE (?:already )?(?:done|do)|done so far|done anything|anything done|by hand|manually|what (?:fixed|worked|solved|cured|helped)|how (?:did|was) ~ (?:fix*|solv*|resolv*|mitigat*|recover*)|what was (?:done|the fix)|who fixed|what did not (?:work|help) + !thatperson|how long'
@@ -142,12 +144,13 @@ sure:
   - paged: 'CALLED + WHO|has|have|did|was|were|is|are|been|why + !alerted first|what is ~ called|why (?:was|am|did|have) (?:i|you)|just woke|got paged|(?:i|just) (?:was|been) paged|services?|CUSTOMERS'
   - paged: '(?:respond*|answer*|ack*|pick*) ~ (?:page|pager)'
   - paged: '(?:did|has|have) WE (?:already )?(?:page|call|wake|ping|tell|notify|escalate|contact)|does (?:the )?(?:that team|thatperson|§ team|oncall) ~ know'
-  - owner: 'WHO|team|should (?:i|we)|need + CALL|oncall|own|owns|owner*|responsible|looks? after|maintain*|pager|on duty|belongs?|can help + !(?:anyone|someone|anybody|somebody) ~ (?:tell|ask) (?:me|us)|(?:is|are) (?:the )?oncall (?:here|on it|awake)'
+  - owner: 'WHO|team|should (?:i|we)|need + CALL|oncall|own|owns|owner*|responsible|looks? after|handles|maintain*|pager|on duty|belongs?|can help + !(?:anyone|someone|anybody|somebody) ~ (?:tell|ask) (?:me|us)|(?:is|are) (?:the )?oncall (?:here|on it|awake)'
   - owner: 'point of contact|poc|contacts? for|(?:someone|somebody) from|who do (?:i|we) need(?: to get)?$|oncall|on duty|rota|escalation|owners?|owns|secondary|backup|whose (?:service|flag|problem|team)|(?:which|what) team (?:is|has|should) + !on it|working|here|awake|involved|affected|impacted'
   - roles: 'WHO|thatperson|that team|oncall|am i + on (?:it|this|that|the (?:case|incident))|working|handling|looking|investigating|here|around|awake|online|involved|respond*|helping|ack*|picked|dealing|doing what|assigned|joined|got this|has this|have this|took|fixing|debugging|opened|declared|raised|reported|alone|only one|engaged|present|channel|room + !CUSTOMERS|CHANGE|how long|the page|when did|last night'
   - roles: 'responders|acked|acknowledged|participants|being (?:handled|worked|looked) + !how long|when'
 
   - cause: 'CHANGE + because|break*|broke|caus*|points? (?:to|at)|blam*|culprit|responsible|fault|guilty|innocent + !who|before'
+  - cause: '(?:is|was|could) (?:it|this|that) (?:be )?(?:\S+ )?(?:the|an?|that|§) + CHANGE + !who|safe'
   - changes: 'CHANGE + !CAUSE|severity|why|(?:is|was|could) it (?:\S+ )?(?:the|a|that)|related|to do with|safe|(?:can|should|may) (?:i|we)|since i|(?:status|situation|anything) changed? (?:since|yet)|on or off|still on|current*|WORKED$'
   - changes: 'CHANGE + who|when|which|what + !why|safe|(?:can|should|may) (?:i|we)|since i'
   - version: '(?:what|which) version|version ~ §|§ version|(?:is|state of|status of|value of) (?:the )?(?:flag|§) (?:still |currently |now )?(?:on|off|enabled|disabled)(?: now| or off| yet)?$|flag (?:state|status|value)'
@@ -162,7 +165,6 @@ sure:
   - links: 'links?|urls?|dashboards?|grafana|graphs?|charts?|console|datadog|kibana|the map + !dependency|between'
   - traces: 'traces?|tracing|spans?|jaeger + !stack'
   - cluster: 'pods?|k8s|kubernetes|crash ?loop*|nodes?|containers?|cluster'
-  - checks: 'checks + !health'
 
   - impact: 'CUSTOMERS|people|anyone|anybody + HURT|can|able|unable|broken|down|ok|okay|fine|work*|know + !LEAD|can (?:anyone|anybody)|(?:anyone|anybody) (?:know|see|work\w*)'
   - impact: 'how many|how much|what (?:share|fraction|percent*|proportion|portion)|number of|count|total|los*|we dropping + requests?|fail*|errors?|traffic|§|transactions?|lost|dropp*|services|teams|calls + !cpu|memory|replicas|getting|per second'

@@ -178,7 +178,7 @@ async def next_steps(facts: BriefingFacts) -> Lines:
 
 
 async def runbook(facts: BriefingFacts) -> Lines:
-    """Give the steps of the runbook that fits the fault, or else of the service's, with a warning."""
+    """Give the runbook that fits the fault, or else the service's, with a warning."""
     name, catalogue = facts.service or facts.culprit, facts.catalogue
     fitting = fitting_runbook(facts.state, catalogue, name)
     books = catalogue.documents_about(name or "", "runbook", mainly=True)
@@ -287,7 +287,7 @@ def _next_steps(facts: BriefingFacts) -> Lines:
         return said or ["Next: wait a moment. I am still reading the evidence."]
     said += [f"Check next: {check}" for check in state.investigation.diagnosis.next_checks[:3]]
     where = f" Look at {facts.culprit} by hand," if facts.culprit else " Look by hand,"
-    return said or [f"I have no fix to offer.{where} or propose one: {slash} fix PLAYBOOK TARGET"]
+    return said or [f"No fix is on offer now.{where} or propose one: {slash} fix PLAYBOOK TARGET"]
 
 
 def _decided(facts: BriefingFacts) -> list[Proposal]:

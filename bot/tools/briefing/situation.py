@@ -16,13 +16,13 @@ from bot.tools.briefing.facts import (
     standing,
 )
 from bot.tools.changes import SKEW, ChangeView
-from bot.tools.health import STALE, get_logs, latest_health, readings_now
+from bot.tools.health import STALE, get_checks, get_logs, latest_health, readings_now
 from bot.views.phrases import change_in_full, heading, phase
 from bot.views.runbooks import alert_links
 from graph.queries import changes as stored_changes
 from graph.ranking.wording import amount, label
 from graph.records.signals import Change, Metrics
-from graph.records.time import format_duration
+from graph.records.time import ago, format_duration
 from graph.records.work import STAND_DOWN
 from graph.text import format_list, shorten
 
@@ -98,6 +98,7 @@ async def impact(facts: BriefingFacts) -> Lines:
     measured = await measure_impact(facts.context, facts.context.telemetry, facts.state)
     return [
         customers_sentence(facts),
+        *await _failing_checks(facts),
         *impact_lines(measured),
         *await _measured(facts, _facing(facts) or services, _SYMPTOMS),
         f"Affected: {format_list(services, MOST_LISTED)}"
@@ -150,6 +151,7 @@ async def recovery(facts: BriefingFacts) -> Lines:
         lead,
         mitigation_sentence(facts),
         alerts_sentence(facts),
+        *await _failing_checks(facts),
         *await _measured(facts, _watched(facts), _SYMPTOMS),
     ]
 
@@ -182,7 +184,8 @@ async def service(facts: BriefingFacts) -> Lines:
     elif own:
         said = f"{name} was affected, and its alerts have resolved."
     measured = await _measured(facts, [name], _SYMPTOMS)
-    return [said, *(measured or ["I have no recent metrics for it."]), *standing(facts, name)]
+    measured = measured or ["I have no recent metrics for it."]
+    return [said, *await _failing_checks(facts, name), *measured, *standing(facts, name)]
 
 
 async def errors(facts: BriefingFacts) -> Lines:
@@ -201,7 +204,7 @@ async def errors(facts: BriefingFacts) -> Lines:
     if unread := [one.service for one in logs if not one.available]:
         said.append(f"I have no logs for {format_list(unread)}.")
     measured = await _measured(facts, names, _SYMPTOMS)
-    return [*(measured or await alerts(facts)), *said]
+    return [*await _failing_checks(facts), *(measured or await alerts(facts)), *said]
 
 
 async def alerts(facts: BriefingFacts) -> Lines:
@@ -303,6 +306,16 @@ def _watched(facts: BriefingFacts) -> list[str]:
     return _known(facts, names)[:MOST_MEASURED]
 
 
+async def _failing_checks(facts: BriefingFacts, service: str | None = None) -> Lines:
+    """Word the checks that last failed, since a wrong answer leaves the metrics healthy."""
+    checks = (await get_checks(facts.context, service)).checks if facts.state.is_open else ()
+    return [
+        f"{one.service}: {one.last} ({ago(one.last.at, facts.now)})."
+        for one in checks
+        if one.last and one.last.outcome == "failed" and not one.last.stale
+    ][:MOST_LISTED]
+
+
 async def _measured(facts: BriefingFacts, names: Sequence[str], shown: Sequence[str]) -> Lines:
     """Give a line of fresh figures for each of these services that has any."""
     services = [facts.catalogue.services[name] for name in names[:MOST_MEASURED]]
@@ -312,9 +325,8 @@ async def _measured(facts: BriefingFacts, names: Sequence[str], shown: Sequence[
         figures = ", ".join(filter(None, (_figure(facts, series, metric) for metric in shown)))
         health = latest_health(facts.context, readings, one)
         if health.state != "unknown":
-            # Without an alert, "healthy" means only that it is inside the limits in the settings.
             alerting = any(alert.service == one.name for alert in facts.firing)
-            state = "alerting" if alerting else health.state
+            state = "alerting" if alerting else health.state.replace("healthy", "within limits")
             said.append(f"• {one.name} ({state}): {figures or health.detail}")
     return said
 
