@@ -12,7 +12,7 @@ import yaml
 from structlog.testing import capture_logs
 
 from bot.assistant.answers import Question
-from bot.assistant.plain.handlers import answer_plainly
+from bot.assistant.plain.responder import answer_plainly
 from bot.cards.wire import to_text
 from bot.chat.platform import ChatLocation
 from bot.chat.requests import CommandRequest

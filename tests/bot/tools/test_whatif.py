@@ -1,7 +1,7 @@
 import pytest
 
 from bot.assistant.answers import Question
-from bot.assistant.plain.handlers import answer_plainly
+from bot.assistant.plain.responder import answer_plainly
 from bot.tools.whatif import simulate
 from demo.discord.stage import DiscordStage
 from demo.slack.stage import SlackStage
