@@ -48,7 +48,7 @@ class LinkView(Record):
 
 def fitting_runbooks(state: IncidentState, catalogue: Catalogue) -> tuple[RunbookView, ...]:
     """Return the runbook of each cause that has one, or with no cause, that of an alert."""
-    causes = [cause.service for cause in state.causes]
+    causes: list[str | None] = [cause.service for cause in state.causes]
     found = (fitting_runbook(state, catalogue, service) for service in causes or [None])
     return tuple(filter(None, found))
 
