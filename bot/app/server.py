@@ -32,6 +32,7 @@ from integrations.prometheus import Prometheus
 
 STORE_SECONDS = 20
 LOSS_CHECK_SECONDS = 5
+LOSS_POLL_SECONDS = 0.5
 PROMETHEUS_SECONDS = 1
 
 
@@ -154,7 +155,22 @@ async def _lead(members: Sequence[tuple[Bot, list[ChatAdapter]]], held: int = 0)
 
     # The first lease is the one that standbys wait for, so only its holder can step aside.
     chats = [] if held else [adapter.chat for _, adapters in members for adapter in adapters]
+    await _refuse_once_up(members[held][0])
     await lead_when_free(members[held][0].store, then, chats)
+
+
+async def _refuse_once_up(bot: Bot) -> None:
+    """Wait for an external store, and raise BadInput if it came up without its data."""
+    said = ""
+    while not bot.store.server:  # An embedded one was checked at the start.
+        try:
+            await refuse_if_lost(bot)
+            return
+        except StoreDown as down:
+            if said != str(down):
+                log.info(f"waiting for the store: {down}")
+            said = str(down)
+        await asyncio.sleep(LOSS_POLL_SECONDS)
 
 
 @asynccontextmanager

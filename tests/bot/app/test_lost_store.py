@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from bot.app.server import run_app
 from bot.settings import Settings
 from graph.records.base import BadInput
 from graph.store import backups
+from graph.store.errors import StoreDown
 
 
 @pytest.mark.parametrize("file", ["monday.backup", "data/snapshots/{}/1.backup"])
@@ -25,3 +27,22 @@ async def test_the_bot_does_not_start_empty_beside_its_backup(store, tmp_path, f
     shutil.move(kept, tmp_path / "old")
     async with run_app(settings, {}, []) as app:
         assert not await backups.holds_data(app.bot.store)
+
+
+async def test_a_store_that_comes_up_late_and_empty_stops_the_bot(store, tmp_path, monkeypatch):
+    tenant, url = store.name.removeprefix("firstcause-"), f"unix://{store.server.socket}"
+    settings = Settings(data=tmp_path, graph_url=url, tenant=tenant, listen="127.0.0.1:0")
+    (tmp_path / "archive" / tenant / "old").mkdir(parents=True)
+    up, holds_data = asyncio.Event(), backups.holds_data
+
+    async def late(store):
+        if not up.is_set():
+            raise StoreDown("away")
+        return await holds_data(store)
+
+    monkeypatch.setattr(backups, "holds_data", late)
+    with pytest.raises(ExceptionGroup) as stopped:
+        async with run_app(settings, {}, []) as app:
+            up.set()
+            await asyncio.wait_for(app.bot.leading.wait(), 20)
+    assert stopped.group_contains(BadInput, match="held data")
