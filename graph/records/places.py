@@ -256,7 +256,7 @@ class WatchedPlaces:
                 self.environments
                 or place.rehearsal
                 or self._is_foreign(environment)
-                or _words(environment) <= _NEVER_REAL
+                or frozenset() < _words(environment) <= _NEVER_REAL
             ):
                 return f"environment {environment}"
         if self._is_named(place.namespace) and is_rehearsal(place.namespace):

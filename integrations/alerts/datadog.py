@@ -9,7 +9,7 @@ from integrations.webhooks import Delivery, required_at, text_at
 _WHERE = "Datadog body"
 _SEVERITY = {"triggered": "critical", "warn": "warning", "recovered": "warning"}
 _PREFIXES = re.compile(r"^(?:\[(?:P\d|(?:Re-)?(?:Triggered|Warn|Recovered)[^\]]*)\] ?)+")
-_STATE = re.compile(r"\[(?:Re-)?(Triggered|Warn)")
+_STATE = re.compile(r"\[(?:Re-)?(Triggered|Warn|No [Dd]ata)")
 _WORKLOADS = {"kube_deployment": "deployment", "kube_stateful_set": "statefulset"}
 
 
@@ -20,8 +20,9 @@ def recognises(body: object) -> bool:
 def read(body: object, delivery: Delivery) -> list[RawAlert]:
     said = text_at(body, "alert_transition").lower()
     transition = said.removeprefix("re-")
-    if said == "renotify" and (state := _STATE.search(text_at(body, "title"))):
-        transition = state[1].lower()
+    if said == "renotify":  # Only the title says of which state it reminds.
+        state = _STATE.search(text_at(body, "title"))
+        transition = state[1].lower() if state else "warn"
     if transition not in _SEVERITY:
         return []
     scope = text_at(body, "scopes")

@@ -532,6 +532,7 @@ def monitor(tags, scope=""):
         (monitor("env:prod,env:staging"), True),
         (monitor("env:prod,env:staging", "env:staging"), False),
         ({"name": "Errors", "environment": "integration"}, False),
+        ({"name": "Errors", "environment": "-"}, True),
         ({"name": "Errors", "labels": {"namespace": "integration"}}, True),
     ],
 )
