@@ -62,8 +62,9 @@ async def brief_incident(
     """One topic of an incident, in a few lines: a catch-up, who does what, its impact and age,
     what was tried and whether it helped, who can approve, what to do next, the runbook's steps,
     or a status update. Only `customer_update` is fit for customers: add no name to it."""
-    state, catalogue = await incident_in(context, incident), await context.catalogue()
+    catalogue = await context.catalogue()
     name = service_in(catalogue, service) if service else None
+    state = await incident_in(context, incident)
     events = await incidents.timeline(context.store, state.id)
     facts = BriefingFacts(context, catalogue, state, events, context.clock(), name, playbook)
     text = lines(*await TOPICS[topic](facts))
