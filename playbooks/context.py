@@ -1,7 +1,7 @@
 """What planning, deciding, running and verifying a fix need."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from graph.queries import authority, imports, proposals
@@ -35,6 +35,7 @@ class FixContext:
     """The chat platforms in use. Someone with an account on none of them cannot be reached."""
     patience: timedelta = timedelta(seconds=10)
     """How long a telemetry source has to answer."""
+    _invitees: dict[str, tuple[object, list[str]]] = field(default_factory=dict, init=False)
 
     async def authority(self, target: Target, incident: str, now: datetime) -> Authority:
         """Traverse the graph, now, for who may decide on a target."""
@@ -54,6 +55,25 @@ class FixContext:
         sources = {owner.source for owner in found.standing.owners}
         ladder = replace(found, trusted=found.trusted | sources).ladder
         return [holder.person for level in ladder[:1] for holder in level.holders]
+
+    async def invitees(self, services: Sequence[str], incident: str) -> list[str]:
+        """Return the first on call for each service, for an invitation and never for a decision.
+
+        Every edit of a card asks, so an answer is kept until the epoch, a shift or the minute ends.
+        """
+        catalogue, epoch = await self.catalogue(), await authority.current_epoch(self.store)
+        now, people = self.clock(), []
+        for service in services:
+            if not (team := catalogue.teams.get(catalogue.team_of(service) or "")):
+                continue
+            shifts = [catalogue.on_call(name, now) for name in (team.name, team.escalates_to or "")]
+            version = epoch, team, shifts, now.replace(second=0, microsecond=0)
+            known, found = self._invitees.get(service, (None, []))
+            if known != version:
+                found = await self.first_on_call(service, incident)
+                self._invitees[service] = version, found
+            people += found
+        return people
 
     async def freezes(self) -> list[Freeze]:
         """Return the freezes in force: one that a person set, and those on the schedule."""

@@ -144,9 +144,8 @@ class Channels:
         people += [paged.partition(":")[2] for fix in state.proposals for paged in fix.paged]
         services = [*(suspect.service for suspect in state.suspects[:1]), *state.services]
         by_team = {catalogue.team_of(service): service for service in reversed(services)}
-        for team, service in list(reversed(by_team.items()))[:MOST_INVITED_SERVICES]:
-            if team:
-                people += await fixes.first_on_call(service, state.id)
+        services = list(reversed(by_team.values()))[:MOST_INVITED_SERVICES]
+        people += await fixes.invitees(services, state.id)
         for team in state.incident.summoned:
             people += await on_call_for_team(fixes, team, state.id)
         accounts = [catalogue.accounts_of(person).get(self.chat.platform) for person in people]

@@ -55,6 +55,10 @@ async def rota(store: Store, team: str, now: datetime) -> Rota | None:
     return await _rota(store, team, (await _meta(store))[1], now)
 
 
+async def current_epoch(store: Store) -> int:
+    return (await _meta(store))[0]
+
+
 async def freeze(store: Store) -> Freeze | None:
     """Return the last freeze that was not lifted. It may have run out."""
     return (await _meta(store))[2]
