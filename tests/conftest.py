@@ -12,9 +12,11 @@ from redis import Redis
 from bot.app.workflow import FOLLOW_UPS
 from graph.store.connection import open_store
 from graph.store.embedded import EmbeddedServer
+from tests.processes import Program
 
 
 def pytest_configure():
+    gc.disable()  # Until all is loaded.
     # Drawing one logged traceback with its locals, as structlog does by default, takes a second.
     renderer = structlog.dev.ConsoleRenderer.get_active()
     renderer.exception_formatter = structlog.dev.plain_traceback
@@ -50,6 +52,13 @@ def pytest_collection_finish():
     """As the program does, spare the collector all that has been loaded."""
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _note_program_starts(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    Program.started = own if worker_id == "master" else own.parent
 
 
 @pytest.fixture(scope="session")

@@ -124,7 +124,7 @@ class World:
             ):
                 if not all(lease for [lease] in pending):
                     self.store.on_write()  # Or the worker would see the clock's jump only later.
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(0.025)
         assert await tasks.failing(self.store) == {}
 
     async def advance(self, **span):
@@ -156,6 +156,7 @@ class World:
         # Where the shop is measured, no fix is offered before its metrics show the fault.
         async with asyncio.timeout(20):
             while not (waiting := (await self.state()).proposals_in("proposed")):
+                await asyncio.sleep(0.1)
                 await self.settle()
         [proposal] = waiting
         return proposal
