@@ -38,11 +38,12 @@ def drill(kubernetes, tmp_path_factory, data_folder):  # noqa: F811
 
 
 def cause(seen):
-    """Return the first suspect when the fix was offered, and its line on the card."""
+    """Return the first suspect when the fix was offered, and its lines on the card."""
     assert seen.card, f"no fix was offered:\n{seen.last_card}"
     first = seen.offered.suspects[0]
-    [line] = [line for line in seen.card.splitlines() if line.startswith(f"1  {first.service}:")]
-    return first, line
+    lines, title = seen.card.splitlines(), f"Likely cause: {first.service}"
+    [at] = [n for n, line in enumerate(lines) if line.partition(" · ")[0] == title]
+    return first, " ".join(lines[at : at + 2])
 
 
 def assert_recovered(seen, playbook, approver):
