@@ -60,6 +60,10 @@ _SPEAKER = re.compile(
     r"(\S+(?: \S+)??) (?:just )?(?:say|said|saying|writ|mention|post|think|suggest|find|found|mean)"
 )
 _AFFECTED = re.compile(r"^(?:is|was) (?:the )?(\S+) (?:affected|impacted)\b")
+# Any other last word is a name that I lack, whatever it means in a cue: "on call for refunds".
+_OWNED = re.compile(
+    r"\b(?:for|owns) (?:the )?(?!suspect|culprit|cause|fix|approv|help|rollback|restart)(\w+)$"
+)
 _SUBJECT = re.compile(r"\b(?:about|mention\w*|regarding|discuss\w*) (.+)")
 
 
@@ -327,6 +331,8 @@ async def _owner(asked: Inquiry, reading: Reading) -> AssistantAnswer:
         asked.refuse_unknown_team()
         if found := re.search(rf"\b(?:{'|'.join(_KINDS.values())}|dba)\b", asked.names.outline):
             asked.notes.append(f"I know of no single {found[0]}. This is for the first suspect.")
+        elif (named := _OWNED.search(asked.names.outline)) and named[1] not in COMMON_WORDS:
+            asked.refuse(named[1])
     if not asked.says(r"\b(?:its?|that|them)\b"):
         asked.question = asked.question.model_copy(update={"service": None})
     asked.topic = list(reading.strange)
