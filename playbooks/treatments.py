@@ -283,11 +283,11 @@ _GUIDES: Mapping[Mechanism | None, _Guide] = {
     ),
     "unavailable": _Guide(
         "find why {name} has no working replica",
-        "it is not known to have been scaled down",
+        "no earlier number of replicas is known to go back to",
         (_WORKLOAD, _PODS, _WARNINGS),
     ),
     "disk_full": _Guide(
-        "free space on the volume of {name}, or enlarge it",
+        "make the volume of {name} writable: free space, enlarge or remount it",
         "no restart or rollback frees a disk",
         ("kubectl -n {namespace} describe pvc {claim}", "kubectl -n {namespace} get pvc"),
     ),
@@ -295,7 +295,7 @@ _GUIDES: Mapping[Mechanism | None, _Guide] = {
         "repair {name}, or move its work elsewhere", "the fault is in the host", (_PODS,)
     ),
     "unschedulable": _Guide(
-        "make room for the pods of {name}, or lower their requests",
+        "make room for the pods of {name}, or correct what they ask of a node",
         "no node fits its pods",
         (_PODS, "kubectl describe nodes"),
     ),
@@ -305,8 +305,8 @@ _GUIDES: Mapping[Mechanism | None, _Guide] = {
         (_WARNINGS, "kubectl -n {namespace} describe resourcequota,limitrange"),
     ),
     "routing": _Guide(
-        "correct the selector, port or address that should lead to {name}",
-        "requests do not reach its pods",
+        "correct the wrong selector, port or address of {name}",
+        "requests do not reach the pods that they are meant for",
         (_ENDPOINTS, "kubectl -n {namespace} get pods --show-labels"),
     ),
     "external": _Guide(

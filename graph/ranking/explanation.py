@@ -35,7 +35,7 @@ _VERBS = {
     "out_of_memory": "is killed for memory",
     "crash_loop": "keeps crashing",
     "unschedulable": "has pods that fit on no node",
-    "routing": "cannot be reached",
+    "routing": "has a wrong address, port or selector",
     "credentials": "has bad credentials",
     "probe_failing": "fails its probes",
     "unavailable": "has no ready replica",
@@ -50,9 +50,9 @@ _VERBS = {
     "latency": "is slow",
     "own_time": "is slow",
     "skipping": "leaves work undone",
-    "accused": "fails its calls",
     "erring": "logs new errors",
     "logged": "logs new errors",
+    "accused": "fails requests",
     "silent": "has gone quiet in its logs",
     "stopped": "has gone quiet in its logs",
     "shortage": "is short of replicas",
@@ -250,7 +250,10 @@ def next_checks(scene: Scene, ranked: Sequence[Candidate], unconnected: Sequence
         checks.append(
             f"Check for a dependency on {format_list(strays, 3, 'or')} that the graph lacks"
         )
-    if where := [c.name for c in ranked if c.name in scene.showing][:2]:
+    where = [c.name for c in ranked if c.name in scene.showing][:2]
+    if where and scene.case.spans and scene.case.logs:
+        checks.append(f"Try a request to {where[0]}: the sampled traces and logs do not settle it")
+    elif where:
         checks.append(
             f"Read the logs and traces of {format_list(where)}: "
             "wrong answers and caught exceptions leave no trace in metrics"
@@ -323,6 +326,7 @@ def _dependencies(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
     sick = [name for name in below if name in scene.showing or name in scene.failing]
     if candidate.blames in scene.failing and candidate.blames not in sick:
         sick.append(candidate.blames)
+    traced = scene.seen.visits.names if scene.seen.visits else ()
     unseen = [name for name in callees if scene.state(name) in ("unknown", "idle")]
     chronic = [name for name in callees if scene.state(name) == "sick"]
     if sick:
@@ -331,6 +335,8 @@ def _dependencies(scene: Scene, candidate: Candidate) -> Iterator[Reason]:
             text += ", but not enough to explain this"
     elif chronic:
         text = f"it depends on {format_list(chronic, 3)}, long past the limits"
+    elif unseen and all(name in traced for name in unseen):
+        text = f"traces show nothing odd in {format_list(unseen, 3)}"
     elif unseen:
         what = "the requests to " if scene.case.series.keys() & unseen else ""
         text = f"no dependency of it alerts, but there is no data on {what}{format_list(unseen, 3)}"

@@ -39,14 +39,20 @@ _MEANINGS = (
         *("out_of_memory", "writer", "it is out of memory"),
     ),
     Meaning(
+        r"redis\.exceptions\.\w+: Too many connections|MaxConnectionsError",
+        *("contention", "writer", "a pool or limit is exhausted"),
+    ),
+    Meaning(
         r"too many (?:clients|connections)|connection slots are reserved"
         r"|max(?:imum)? number of clients|max_(?:user_)?connections",
         *("contention", "datastore", "its connection limit is reached"),
     ),
     Meaning(
-        r"pool\b.{0,60}(?:exhaust|is full|starv|timed? ?out|limit|no (?:free|available|idle))"
+        r"pool\b.{0,60}(?:exhaust|is full(?!, discarding)|starv"
+        r"|timed? ?out|limit|no (?:free|available|idle))"
         r"|(?:exhaust|timed? ?out|no (?:free|available|idle)).{0,80}pool|Pool(?:Timeout|Exhaust)"
-        r"|connection is not available"
+        r"|connection is not available|no (?:\w+ )?connections? (?:is |are )?available"
+        r"|AcquireTimeout"
         r"|(?:acquir|obtain|check(?:ing)? ?out)\w* (?:\w+ ){0,3}connection"
         r"|waiting for (?:\w+ ){0,2}(?:connection\b(?! to)|idle object)|WaitQueue"
         r"|RejectedExecution|too many open files|\bEMFILE\b|lock wait timeout"
@@ -66,7 +72,8 @@ _MEANINGS = (
     ),
     Meaning(
         rf"{_KEY}.{{0,50}}{_STALE}|{_STALE}.{{0,20}}{_KEY}|authentication failed|access denied for"
-        r"|\b401\b.{0,3}unauthori[sz]ed|(?:status|code|HTTP)\W{1,3}401\b|\bWRONGPASS\b|\bNOAUTH\b"
+        r"|\b401\b.{0,20}unauthori[sz]ed|\b403\b.{0,20}forbidden|(?:status|code|HTTP|error)\W{1,3}401\b"
+        r"|\bWRONGPASS\b|\bNOAUTH\b"
         r"|invalid_(?:client|grant)|SignatureDoesNotMatch|\bUNAUTHENTICATED\b|ACCESS_REFUSED",
         *("credentials", "writer", "its key or password is refused"),
     ),

@@ -12,7 +12,7 @@ from typing import Literal
 from graph.ranking import explanation, kubernetes
 from graph.ranking.attribution import attribute
 from graph.ranking.candidate import Candidate
-from graph.ranking.confidence import Confidence, assess, awaits_checks
+from graph.ranking.confidence import Confidence, assess, awaits_checks, changed_beside
 from graph.ranking.detectors import (
     alerts,
     logs,
@@ -95,6 +95,8 @@ def rank(case: Case) -> Diagnosis:
         if not any(scene.on_path(n) or n in changed for n in touched(change, case.catalogue))
     ]
     unconnected = _unconnected(scene)
+    doubted = changed_beside(scene, ranked[0]) if ranked else []
+    others = [c for c in others if not set(touched(c, case.catalogue)).intersection(doubted)]
     shown = [name for suspect in suspects for name in suspect.path]
     for first in ranked[:1]:
         shown += [*scene.callers(first.name), *scene.callees(first.name)]
@@ -102,7 +104,7 @@ def rank(case: Case) -> Diagnosis:
         verdict="cause_found" if found else "insufficient_evidence",
         onset=datetime.fromtimestamp(scene.onset.at, UTC),
         suspects=suspects,
-        cleared=_cleared(scene, everyone, suspects),
+        cleared=tuple(c for c in _cleared(scene, everyone, suspects) if c.service not in doubted),
         cleared_changes=_cleared_changes(scene, others, services),
         off_path=tuple(off_path[:_MOST]),
         unconnected=unconnected,

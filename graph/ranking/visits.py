@@ -30,6 +30,9 @@ class Visits:
     """Columns by span. A visit is known by the span at which the request entered the service."""
 
     def __init__(self, spans: Spans, now: float, catalogue: Catalogue) -> None:
+        self.rows = _rows(spans)
+        if len(self.rows) < len(spans):
+            self.rows = _rows(spans := _each_once(spans))
         self.spans, size = spans, len(spans)
         names: dict[str | None, int] = {}
         operations: dict[str, int] = {}
@@ -39,9 +42,6 @@ class Visits:
         self.trace = coded(spans.trace, {})
         self.start, self.duration = np.array(spans.start, float), np.array(spans.duration, float)
         self.failed = np.array(spans.error, bool) if spans.error else np.zeros(size, bool)
-        self.rows: dict[tuple[object, object], int] = dict(
-            zip(zip(spans.trace, spans.id, strict=True), range(size), strict=True)
-        )
         parents = zip(spans.trace, spans.parent, strict=True)
         self.parent = np.array([self.rows.get(key, NOBODY) for key in parents], int)
         kinds = np.array(spans.kind or [None] * size, object)
@@ -138,6 +138,25 @@ class Visits:
             late = self.start[usual] >= self.start[client] + self.duration[client]
             kept[rows] = (longer | (late & (self.ends(link) not in topology.links))).mean() <= 0.5
         return np.asarray(crossings[kept[crossings]])
+
+
+def _rows(spans: Spans) -> dict[tuple[object, object], int]:
+    return dict(zip(zip(spans.trace, spans.id, strict=True), range(len(spans)), strict=True))
+
+
+def _each_once(spans: Spans) -> Spans:
+    """Drop spans that were exported twice, and part a client and server that share an id."""
+    once = {
+        key: row for row, key in enumerate(zip(spans.trace, spans.id, spans.service, strict=True))
+    }
+    ids, parents = list(spans.id), list(spans.parent)
+    clients: dict[tuple[object, object], int] = {}
+    for (trace, span, _), row in sorted(once.items(), key=lambda one: -spans.duration[one[1]]):
+        if (client := clients.setdefault((trace, span), row)) != row:
+            ids[client] = parents[row] = f"{span} client"
+    columns = {**vars(spans), "id": ids, "parent": parents}
+    kept = {k: [c[row] for row in once.values()] for k, c in columns.items() if c and k != "url"}
+    return Spans(**kept, url=spans.url)
 
 
 def _ancestor(up: Array) -> Array:

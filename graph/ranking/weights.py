@@ -222,8 +222,8 @@ USUAL_STEP = 0.9
 """The share of an operation's visits that must have taken a step for its absence to tell."""
 MOST_STEPS = 64
 """How many of an operation's commonest steps are followed."""
-FLOOD = 3
-"""A caller floods from this multiple of its usual calls for each request."""
+FLOOD, PLAIN_FLOOD = 3, 5
+"""A caller floods from these multiples of its usual calls: if either end suffers, and anyway."""
 
 # --- Logs
 
@@ -239,6 +239,8 @@ LOGGED, PLAIN_WARNING = 0.7, 0.25
 """What an error keeps that names no mechanism, and a warning. Victims log them too."""
 UNCOMPARED = 0.6
 """A line that names a fault, with too few like it or nothing earlier to test it against."""
+MAYBE_OLD, LATEST_ALERT = 0.35, 900.0
+"""One that is there from the log's start, which is within an alert's delay, if nothing else is."""
 DENIED = 0.6
 """What a caller's complaint keeps when the dependency's own error rate is normal."""
 STEADY_LINES, STOPPED = 20, 0.8

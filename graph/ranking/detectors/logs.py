@@ -52,6 +52,9 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
             seen.new_logs.append(news.log)
             said += _findings(seen, found, names, news)
         said += _stopped(seen, name, patterns, times, periods)
+    quiet = not felt and all(one.strength < w.SICK for one in said)
+    if quiet and everywhere and everywhere[0][0] >= seen.alerted - w.LATEST_ALERT:
+        said += [f for news in _steady(seen, times) for f in _findings(seen, found, names, news)]
     yield from (one for one in said if not _is_relayed(seen, one, said))
 
 
@@ -116,6 +119,17 @@ def _news(
             yield News(pattern, strength, since, log)
 
 
+def _steady(seen: Measurements, times: Array) -> Iterator[News]:
+    """Yield the errors that never let up. The log may only begin after the fault did."""
+    for pattern in (one for held in seen.patterns.values() for one in held):
+        lasts = times[pattern.rows[-1]] >= seen.alerted - w.SETTLING
+        if pattern.level == "error" and len(pattern.rows) >= w.EPISODE and lasts:
+            example = telling_part(pattern.example, w.LONGEST_EXAMPLE)
+            count = len(pattern.rows)
+            log = NewLog(service=pattern.service, example=example, count=count, compared=False)
+            yield News(pattern, w.MAYBE_OLD, None, log)
+
+
 def _follows_traffic(counts: Array, traffic: Array, now: Array) -> bool:
     """Tell whether old noise only grew as the service's ordinary lines did."""
     usual, others = counts[~now].sum(), traffic[~now].sum()
@@ -132,7 +146,10 @@ def _findings(
         named = names.dependency_in(text, writer)
         meaning = CALL_FAILED if named and seen.kind_of(named) != "service" else None
     subject = _subject(seen, names, writer, text, meaning) if meaning else writer
-    line = f"{news.log.count:,}{'+' * news.log.at_least}× “{telling_part(text, w.LONGEST_QUOTE)}”"
+    old = "" if news.log.compared else " (no earlier lines to compare)"
+    line = (
+        f"{news.log.count:,}{'+' * news.log.at_least}× “{telling_part(text, w.LONGEST_QUOTE)}”{old}"
+    )
     if subject != writer or not meaning or not meaning.mechanism:
         keeps = w.PLAIN_WARNING if news.pattern.level == "warning" and not meaning else w.LOGGED
         lead = "logs a new error" if news.log.compared else "logs errors"
@@ -174,7 +191,9 @@ def _subject(seen: Measurements, names: Mentions, writer: str, text: str, meanin
     if meaning.whose == "writer" or seen.kind_of(writer) == "datastore":
         return writer
     if named := names.dependency_in(text, writer):
-        return named
+        # An address that is nobody's is a mistake of the caller's.
+        unknown = named not in seen.case.catalogue.services and not seen.is_external(named)
+        return writer if unknown and meaning.mechanism == "routing" else named
     callees = seen.topology.callees.get(writer, ())
     if meaning.whose == "datastore":
         stores = [name for name in callees if seen.kind_of(name) == "datastore"]

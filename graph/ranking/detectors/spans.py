@@ -14,6 +14,8 @@ from graph.ranking.trace_tests import Sighting, sighting, sighting_by_operation
 from graph.ranking.visits import Visits, grouped
 from graph.ranking.wording import amount
 
+_CALLERS_OWN = ("credentials", "contention", "routing")
+
 
 class _Timings(NamedTuple):
     """Columns by span: a time, what is usual for its like, and whether it is far longer."""
@@ -103,12 +105,18 @@ def _own_time(seen: Measurements, visits: Visits) -> Iterator[Finding]:
     )
     keys = visits.service[entries] * len(visits.operations) + visits.operation[entries]
     timings = _timed(seen, visits, entries, keys, np.maximum(visits.duration - waited, 0))
+    # Handling a call that failed takes time too, if only to log it.
+    timings.slow[waiting[visits.failed[np.concatenate([*clients, untimed])]]] = False
+    blind = set(visits.service[visits.parent[untimed]].tolist())
     for service, rows in grouped(visits.service[entries], entries):
         if one := sighting_by_operation(seen, rows, timings.slow):
             name = visits.names[service]
             strength, moved = _weighed(visits, one, timings)
-            text = f"spends longer in its own code: {moved}"
-            yield one.finding(name, "own_time", strength, text, own=seen.sees_every_call(name))
+            where = "its own code" + ", or on the way to what it calls" * (service in blind)
+            own = seen.sees_every_call(name) and service not in blind
+            yield one.finding(
+                name, "own_time", strength, f"spends longer in {where}: {moved}", own=own
+            )
 
 
 def _failures(seen: Measurements, visits: Visits) -> Iterator[Finding]:
@@ -139,11 +147,18 @@ def _peers(seen: Measurements, visits: Visits, found: Findings) -> Iterator[Find
     at_fault = [
         code
         for code, name in enumerate(visits.names)
-        if any(not one.burdens for one in symptoms_of(found, name, "credentials", "contention"))
+        if any(not one.burdens for one in symptoms_of(found, name, *_CALLERS_OWN))
     ]
     calls = calls[~np.isin(visits.service[calls], at_fault)]
     for peer, rows in grouped(visits.peer[calls], calls):
         name = visits.names[peer]
+        if name in visits.traced:
+            answered = visits.parent[visits.calls[visits.service[visits.calls] == peer]]
+            every = visits.in_order(np.union1d(rows, answered))
+            if one := sighting(seen, every, visits.failed & ~visits.answered):
+                text = f"calls do not reach it, in {one.rise.share('traces')}"
+                yield one.finding(name, "unanswered", one.rise.strength(w.TELLING_FAILURES), text)
+            continue
         if one := sighting(seen, rows, visits.failed):
             text = f"calls to it fail in {one.rise.share('traces')}"
             yield one.finding(name, "failing", one.rise.strength(w.TELLING_FAILURES), text)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graph.ranking import weights as w
-from graph.ranking.findings import Finding, Findings, Onset, symptoms_of
+from graph.ranking.findings import Finding, Findings, Onset, first_start, symptoms_of
 from graph.ranking.measurements import Measurements
 from graph.ranking.proportions import calm_level
 from graph.ranking.samples import Array
@@ -67,7 +67,10 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
             yield unanswered
         elif one := sighting(seen, operation.rows, marks):
             stops.append(_finding(seen, operation, one, step))
-    yield from _with_wrong_answers(stops)
+    for stop in _with_wrong_answers(stops):
+        below = seen.topology.below(stop.after) if stop.after else ()
+        misled = any(one.strength >= w.CLEAR for n in below for one in symptoms_of(found, n))
+        yield replace(stop, scope="inheritable") if misled else stop
 
 
 def _with_wrong_answers(found: list[Finding]) -> Iterator[Finding]:
@@ -271,7 +274,10 @@ def _fan_out(
         text = f"floods {step.callee}: {usual:.0f} → {now:.0f} calls for each request"
         # How many calls a request needs depends on its data, so somebody must feel them.
         ends = (operation.service, step.callee)
-        felt = any(name in seen.alerting or symptoms_of(found, name) for name in ends)
+        starts = [first_start(shown) for name in ends if (shown := symptoms_of(found, name))]
+        felt = any(not since or since.at >= one.rise.start - w.SETTLING for since in starts)
+        felt |= any(name in seen.alerting for name in ends)
+        felt |= bool(now >= w.PLAIN_FLOOD * usual)
         strength = min(one.rise.strength(w.TELLING_SLOW), 1.0 if felt else w.CHRONIC)
         finding = one.finding(operation.service, "flood", strength, text, mechanism="overload")
         yield replace(finding, burdens=(step.callee,), disabling=True)

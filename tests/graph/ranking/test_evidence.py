@@ -164,6 +164,9 @@ def test_a_producer_does_not_call_its_consumer(system, bare):
     [
         ("ERROR HikariPool-1 - Connection is not available, request timed out", "pay contention"),
         ("fail: App[0] Unhandled\n      IOException: Read-only file system", "pay disk_full"),
+        ("ERROR redis.exceptions.ConnectionError: No connection available.", "pay contention"),
+        ("ERROR 401 Client Error: Unauthorized for url: https://a.bank.com", "pay credentials"),
+        ("ERROR lookup fruad on 10.0.0.2:53: no such host", "pay routing"),
         ("ERROR QueuePool limit of size 5 overflow 10 reached", "pay contention"),
         ('{"level":50,"msg":"EROFS: read-only file system, open \'/tmp/a\'"}', "pay disk_full"),
         ("ERROR POST https://api.bank.com/v1: 401 Unauthorized", "pay credentials"),
@@ -281,3 +284,17 @@ def test_a_service_whose_log_goes_quiet_was_left_by_its_caller(system):
     logs = logged(("fraud", "INFO scored order 3", -9999, 0))
     diagnosis = rank(system(EDGES).alert("fraud", after=LATE).case(logs=logs))
     assert causes(diagnosis) == [("pay", "traffic_drop", 0)]
+
+
+def test_spans_that_were_exported_twice_count_once(shop):
+    once = traced({"ledger": {"slow": 0.5}})
+    twice = Spans(**{name: column * 2 for name, column in vars(once).items() if name != "url"})
+    assert causes(rank(shop.case(spans=twice))) == [("ledger", "slow", 0)]
+
+
+def test_a_log_that_begins_after_the_fault_orders_suspects_and_proves_nothing(system):
+    whole = logged(("ledger", "no space left on device", -9999, 9999))
+    rows = zip(whole.service, whole.time, whole.text, strict=True)
+    logs = Logs(*zip(*(row for row in rows if row[1] > FAULT + 300), strict=True))
+    first = rank(system(EDGES).alert("web", after=LATE).case(logs=logs)).suspects[0]
+    assert (first.service, first.mechanism, first.cause) == ("ledger", "disk_full", False)
