@@ -58,7 +58,8 @@ async def test_a_latecomer_is_caught_up_privately_in_the_words_of_catch_me_up(wo
     await stage.join("platform-3", world.card().channel)
     text = (await until(lambda: stage.whispers("platform-3"), "a catch-up"))[0].text
 
-    what, impact, why, waiting = text.splitlines()[-4:]
+    # On Discord, joining is a first message, which may be quoted after these lines.
+    what, impact, why, waiting = text.splitlines()[:4]
     assert "INC-1" in what and "Customers are affected" in impact
     assert "fraud-check" in why and "Only Risk One can approve" in waiting
     assert text in (await stage.command("platform-3", "ask catch me up", world.card().channel)).text
