@@ -62,7 +62,8 @@ async def test_a_latecomer_is_caught_up_privately_in_the_words_of_catch_me_up(wo
     what, impact, why, waiting = text.splitlines()[:4]
     assert "INC-1" in what and "Customers are affected" in impact
     assert "fraud-check" in why and "Only Risk One can approve" in waiting
-    assert text in (await stage.command("platform-3", "ask catch me up", world.card().channel)).text
+    asked = await stage.command("platform-3", "ask catch me up", world.card().channel)
+    assert f"{impact}\n{why}\n{waiting}" in asked.text  # The first line's age moves on.
 
 
 async def test_invited_to_a_slack_channel_the_bot_asks_which_incident_it_is(world):
