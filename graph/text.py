@@ -18,7 +18,11 @@ _SECRET_PATTERNS: Mapping[tuple[str, ...], Sequence[str]] = {
     ("-----begin",): [
         r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]+-----|\Z)"
     ],
-    ("://",): [r"(://[^/\s:@]{0,200}:)[^\s/]{1,500}(?=@)"],
+    ("://",): [
+        r"(://[^/\s:@]{0,200}:)[^\s/]{1,500}(?=@)",
+        # With a slash in it, as base64 gives. Digits before the slash are a port.
+        r"(://[\w.+-]{0,200}:)(?!\d{1,5}[/?#])[^\s@\"']{1,500}(?=@)",
+    ],
     ("@tcp(", "@unix("): [r"(\w:)[^\s:]{1,200}(?=@(?:tcp|unix)\()"],
     ("bearer", "authorization"): [
         r"(?i)\b(bearer\s{1,5}|authorization\W{1,5}(?:basic|token|apikey)\s{1,5})[\w.~+/=-]{12,}"

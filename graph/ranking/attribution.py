@@ -126,7 +126,8 @@ def _fit(scene: Scene, candidate: Candidate, above: Sequence[Candidate]) -> floa
     fit = max(
         (c.own / c.shown * scene.next_below(c.name)[name] for c in above), default=w.NOBODY_HURT
     )
-    fit *= w.CHANGED_HEALTHY if scene.state(name) == "healthy" else w.CHANGED_UNSEEN
+    sound = scene.state(name) == "healthy" or scene.seen.is_well_traced(name)
+    fit *= w.CHANGED_HEALTHY if sound else w.CHANGED_UNSEEN
     if len(callers := scene.callers(name)) > w.HUB:
         hurt = len(candidate.victims.intersection(callers)) / len(callers)
         fit *= min(1.0, w.HUB_LEAST + w.HUB_SLOPE * hurt)

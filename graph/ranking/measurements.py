@@ -96,6 +96,10 @@ class Measurements:
         known = self.case.catalogue.services.get(name)
         return known.kind == "external" if known else is_public(name)
 
+    def is_well_traced(self, name: str) -> bool:
+        """Tell whether enough of its requests were traced lately for a fault of its own to show."""
+        return bool(self.visits and self.visits.count_since(name, self.began) >= w.EPISODE)
+
     def sees_every_call(self, name: str) -> bool:
         """Tell whether a service's spans would show which of its dependencies is at fault."""
         named = self.visits.names if self.visits else ()

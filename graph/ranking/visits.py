@@ -90,6 +90,12 @@ class Visits:
     def in_order(self, rows: Array) -> Array:
         return np.asarray(rows[np.argsort(self.start[rows], kind="stable")])
 
+    def count_since(self, name: str, start: float) -> int:
+        if name not in self.traced:
+            return 0
+        mine = self.entries[self.service[self.entries] == self.names.index(name)]
+        return int((self.start[mine] >= start).sum())
+
     def link(self, calls: Array) -> Array:
         """Number each call's caller and callee."""
         return np.asarray(self.service[self.parent[calls]] * len(self.names) + self.service[calls])

@@ -10,7 +10,7 @@ from graph.ranking.findings import Finding, Findings, symptoms_of
 from graph.ranking.measurements import Measurements
 from graph.ranking.proportions import calm_level
 from graph.ranking.samples import Array
-from graph.ranking.trace_tests import Sighting, sighting, sighting_by_operation
+from graph.ranking.sightings import Sighting, sighting, sighting_by_operation
 from graph.ranking.visits import Visits, grouped
 from graph.ranking.wording import amount
 

@@ -15,7 +15,7 @@ from graph.ranking.findings import Finding, Findings, Onset, first_start, sympto
 from graph.ranking.measurements import Measurements
 from graph.ranking.proportions import calm_level
 from graph.ranking.samples import Array
-from graph.ranking.trace_tests import Sighting, sighting
+from graph.ranking.sightings import Sighting, sighting
 from graph.ranking.visits import NOBODY, Visits, grouped
 from graph.ranking.wording import quoted
 from graph.text import format_list

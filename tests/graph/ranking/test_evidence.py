@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -298,3 +299,14 @@ def test_a_log_that_begins_after_the_fault_orders_suspects_and_proves_nothing(sy
     logs = Logs(*zip(*(row for row in rows if row[1] > FAULT + 300), strict=True))
     first = rank(system(EDGES).alert("web", after=LATE).case(logs=logs)).suspects[0]
     assert (first.service, first.mechanism, first.cause) == ("ledger", "disk_full", False)
+
+
+def test_a_release_is_not_blamed_for_an_alert_while_its_traces_are_sound(system):
+    shop = system(EDGES).alert("web", after=LATE).change("deploy", "cart", LATE - 60)
+    assert causes(rank(shop.case())) == [("cart", "bad_change", 1)]
+    assert (
+        causes(
+            rank(replace(shop.case(spans=traced({})), now=shop.case().now + timedelta(minutes=1)))
+        )
+        == []
+    )
