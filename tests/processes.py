@@ -2,7 +2,8 @@
 
 Loading it takes ten times as long as most commands do. So each command starts as a user starts it
 once in a test run, which shows that it imports what it needs, and after that as a fork of a
-process that has loaded the product. Restarts and replicas always start afresh.
+process that has loaded the product. Forks share a hash seed, which would hide a result that changes
+from process to process, so a test that repeats a command word for word starts it afresh.
 """
 
 import json
@@ -87,7 +88,7 @@ class Program:
     def __init__(self, folder, **environ):
         self.folder = folder
         self.environ = {k: v for k, v in os.environ.items() if not k.startswith(_THEIRS)} | environ
-        self._served = False
+        self._commands = []
 
     def run(self, *arguments, timeout=90, **environ):
         command = [PROGRAM, *map(str, arguments)]
@@ -110,9 +111,7 @@ class Program:
         """Yields an HTTP client for it, with the process as `client.process`."""
         address = f"127.0.0.1:{free_port()}"
         environ, log = {"FIRSTCAUSE_LISTEN": address} | environ, self.folder / "serve.log"
-        # Forks share a hash seed, which would hide an id that changes from process to process.
-        afresh, self._served = self._served, True
-        process = self._start([PROGRAM, "serve"], environ, Path(os.devnull), log, afresh=afresh)
+        process = self._start([PROGRAM, "serve"], environ, Path(os.devnull), log)
         try:
             with httpx.Client(base_url=f"http://{address}", timeout=30) as client:
                 client.process = process
@@ -126,10 +125,11 @@ class Program:
             finally:
                 process.kill()
 
-    def _start(self, command, environ, out, err, *, afresh=False):
+    def _start(self, command, environ, out, err):
         environ = self.environ | environ
         changed = {name for name, _ in environ.items() ^ os.environ.items()}
-        afresh |= any(name.startswith(_READ_AT_START) for name in changed)
+        afresh = command in self._commands or any(n.startswith(_READ_AT_START) for n in changed)
+        self._commands.append(command)
         with out.open("a") as stdout, err.open("a") as stderr:
             if not afresh and self._has_started(command):
                 return Fork(command, self.folder, environ, out, err)

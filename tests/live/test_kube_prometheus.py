@@ -425,6 +425,7 @@ def test_diagnose_saves_all_that_it_read_and_takes_a_node(url, tmp_path):
     assert (case["nodes"]["node-b"], set(case["seasons"])) == (["cart"], {"yesterday"})
     assert "memory" in case["history"]["ledger"]
     assert ("ledger", "v2") in {(one["service"], one["version"]) for one in case["changes"]}
+    program.environ["PYTHONHASHSEED"] = "random"  # Not that of the first, as in a fork.
     assert program.json("diagnose", "case.json") == ranked
     on_node = program.json("diagnose", "--service", "node-b", *when)
     assert on_node["suspects"][0]["service"] == "node-b"

@@ -284,4 +284,5 @@ async def test_prometheus_alone_takes_an_incident_to_recovery_and_replays_it(wor
 
     assert rebuilt["suspects"][0]["service"] == "fraud-check"
     assert "fraud_model_v2" in rebuilt["suspects"][0]["headline"]
+    program.environ["PYTHONHASHSEED"] = "random"  # Not that of the first, as in a fork.
     assert await asyncio.to_thread(program.json, "diagnose", "x.json") == rebuilt
