@@ -41,7 +41,7 @@ def test_the_opentelemetry_demo_is_imported_and_ranked(program, shared):
         edges = [[e["from"], e["to"]] for e in graph["edges"] if e["kind"] != "telemetry"]
         assert edges == expected["edges"]
 
-        earlier = body("frontend", "checkout", "payment", ago=timedelta(hours=1))
+        earlier = body("frontend", "checkout", "payment", ago=timedelta(minutes=45))
         for one in earlier["alerts"]:
             client.post("/hooks/alerts", json={**earlier, "alerts": [one]}).raise_for_status()
         eventually(lambda: (found := ranked(client, 1)) and len(found[0]["alerts"]) == 3)
