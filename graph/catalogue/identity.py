@@ -110,9 +110,11 @@ class Identities:
                 self._names[alias] = meant[0]
             else:
                 self._shared[alias] = set(meant)
-                warnings.append(
-                    f"{alias} is an alias of {format_list(sorted(meant))}, so it names none"
-                )
+                # That `api` alone is neither `shop/api` nor `blog/api` is nothing to mend.
+                if any(normalise_name(name.partition("/")[2]) != alias for name in meant):
+                    warnings.append(
+                        f"{alias} is an alias of {format_list(sorted(meant))}, so it names none"
+                    )
 
     def named(self, name: str) -> str | None:
         return self._names.get(normalise_name(name))

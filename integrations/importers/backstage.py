@@ -37,6 +37,10 @@ _REFERENCE = re.compile(rf"(?:({_PART}):)?(?:({_PART})/)?({_PART})")
 _KINDS = ("component", "resource", "group", "user", "location")
 _DATASTORE = re.compile(r"(?i)database|\bdb\b|datastore|bucket|storage|cache|\brds\b|dynamo|sql")
 _QUEUE = re.compile(r"(?i)queue|topic|stream|kafka|broker|pubsub|\bs[qn]s\b")
+_NOT_RUN = ("library", "documentation")
+"""Types of Component that nothing calls. An edge to one would get it blamed for its users."""
+_NOBODY = "unknown"
+"""Backstage requires an owner, so this is written where there is none."""
 _ACCOUNTS = {"github.com/user-login": "github", "slack.com/user-id": "slack"}
 _KUBERNETES_ID = "backstage.io/kubernetes-id"
 _RELATIONS = {
@@ -107,6 +111,10 @@ class _Entity(ForeignEntry):
     @property
     def reference(self) -> str:
         return f"{self.metadata.namespace.lower()}/{self.metadata.name}"
+
+    @property
+    def never_runs(self) -> bool:
+        return self.is_a("component") and self.spec.type.lower() in _NOT_RUN
 
     def is_a(self, *kinds: str) -> bool:
         return self.kind.lower() in kinds
@@ -249,9 +257,11 @@ def _read(files: Sequence[ImportFile], context: ImportContext) -> Iterator[Facts
     entities = [
         _entities(f, _KINDS, context.within, w) for f, w in zip(files, warnings, strict=True)
     ]
-    declared = _service_names([entity for group in entities for entity in group])
+    everything = [entity for group in entities for entity in group]
+    declared = _service_names(everything)
+    uncalled = {one.reference for one in everything if one.never_runs}
     for file, group, said in zip(files, entities, warnings, strict=True):
-        claims = _Claims(file, declared)
+        claims = _Claims(file, declared, uncalled)
         claims.parts["warnings"] += said
         for entity in group:
             claims.add(entity)
@@ -275,8 +285,10 @@ def _service_names(entities: Sequence[_Entity]) -> dict[tuple[str, str], str]:
 class _Claims:
     """Collects the entities' claims. Groups, users and APIs stay `namespace/name` until merged."""
 
-    def __init__(self, file: ImportFile, declared: Mapping[tuple[str, str], str]) -> None:
-        self._file, self._declared = file, declared
+    def __init__(
+        self, file: ImportFile, declared: Mapping[tuple[str, str], str], uncalled: Collection[str]
+    ) -> None:
+        self._file, self._declared, self._uncalled = file, declared, uncalled
         self.parts: defaultdict[str, list[object]] = defaultdict(list)
 
     def add(self, entity: _Entity) -> None:
@@ -319,7 +331,8 @@ class _Claims:
                 self._declared.get((one, name.casefold())) for one in ([kind] if kind else kinds)
             )
             other = next((one for one in declared if one and one != me), None)
-            yield other or (name if qualified else name.partition("/")[2])
+            if other not in self._uncalled:
+                yield other or (name if qualified else name.partition("/")[2])
 
     def _service(self, entity: _Entity) -> None:
         spec, path = entity.spec, self._file.path
@@ -344,9 +357,10 @@ class _Claims:
         self.parts["services"].append(Service.model_validate(claims))
         for kind, name, _ in self._references(entity, "owner", [spec.owner], "group", "user"):
             team = USER_PREFIX + name if kind == "user" else name
-            self.parts["owners"].append(
-                Ownership(team=team, target=Target(kind="service", name=me))
-            )
+            if name.partition("/")[2].lower() != _NOBODY:
+                self.parts["owners"].append(
+                    Ownership(team=team, target=Target(kind="service", name=me))
+                )
         apis = self._names(entity, "providesApis", spec.provides, "api")
         self.parts["apis"] += [(api, me) for api in apis]
         links = [(me, one) for one in self._linked(entity, "consumesApis", spec.consumes, me)]

@@ -7,8 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
-from integrations.importers.containers import ContainerRole, Host, addresses_in, hosts_in, role_of
-from integrations.importers.kubernetes_objects import KubernetesObject, PodContainer
+from integrations.importers.containers import (
+    ContainerRole,
+    Host,
+    addresses_in,
+    hosts_in,
+    role_by_protocol,
+    role_of,
+)
+from integrations.importers.kubernetes_objects import KubernetesObject, PodContainer, reference
 from integrations.parsing import as_text
 
 _EXPANSION = re.compile(r"\$[({]([\w.-]+)[)}]")
@@ -142,6 +149,11 @@ class ClusterObjects:
         [(name, within)] = backends
         return self.behind(Host(name, False), within)
 
+    def role(self, workload: KubernetesObject) -> ContainerRole | None:
+        """Tell a workload's role by its image or name, or else by how the others call it."""
+        callers_say = self.derived(_called_as).get(reference(workload), ())
+        return workload_role(workload) or role_by_protocol(callers_say)
+
     def labelled(self, label: str, value: str) -> list[KubernetesObject]:
         """Return the workloads in any namespace whose pods have a label."""
         return self._by_label.everywhere(f"{label}={value}")
@@ -215,6 +227,21 @@ class ClusterObjects:
                         hosts = _hosts_in_file(file, one.data[file])
                         self._mounted[id(one), file] = list(dict.fromkeys(hosts))
                     yield from self._mounted[id(one), file]
+
+
+def _called_as(cluster: ClusterObjects) -> dict[str, set[Host]]:
+    """Return the hosts of the URLs that lead to each workload."""
+    used = {
+        (host, workload.metadata.namespace)
+        for workload in cluster.all_workloads
+        for _, host in cluster.settings(workload).addresses
+        if host.scheme
+    }
+    found = defaultdict(set)
+    for host, namespace in used:
+        for callee in cluster.behind(host, namespace):
+            found[reference(callee)].add(host)
+    return found
 
 
 def expanded(text: str, variables: Mapping[str, str]) -> str:

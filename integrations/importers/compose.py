@@ -23,6 +23,7 @@ from integrations.importers.containers import (
     consumes,
     details_in,
     names_an_address,
+    role_by_protocol,
     role_of,
 )
 from integrations.importers.entries import ServiceDetails, near_miss, path_from
@@ -485,12 +486,20 @@ def _merge_order(file: ImportFile) -> tuple[bool, bool]:
 def _facts(
     files: Sequence[ImportFile], containers: Sequence[ComposeContainer], warnings: list[str]
 ) -> Facts:
-    roles = {each.name: role_of(each.image, each.name) for each in containers}
     behind = defaultdict(list)
     for container in containers:
         for hostname in {hostname.lower() for hostname in container.hostnames}:
             behind[hostname].append(container.name)
     hosts = behind | {container.name.lower(): [container.name] for container in containers}
+    called_as = defaultdict(list)
+    for container in containers:
+        for _, host in addresses_in(container.environment, container.arguments):
+            for callee in hosts.get(host.name, ()):
+                called_as[callee].append(host)
+    roles = {
+        each.name: role_of(each.image, each.name) or role_by_protocol(called_as[each.name])
+        for each in containers
+    }
     services, owners = [], []
     dependencies: list[Dependency] = []
     for container in containers:

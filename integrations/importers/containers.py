@@ -1,8 +1,8 @@
 """What a container's image, labels and variables say, in Compose and Kubernetes alike."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from graph.text import redact
@@ -54,6 +54,11 @@ _PRODUCTS: dict[ContainerRole, re.Pattern[str]] = {
     ),
     "tracing": re.compile(r"jaeger(?:-query)?|jaegertracing/all-in-one|zipkin|grafana/tempo"),
 }
+_PROTOCOLS: dict[str, ContainerRole] = {
+    **dict.fromkeys(("rediss", "sqlserver", "oracle", "bolt"), "datastore"),
+    **dict.fromkeys(("amqp", "amqps", "pyamqp", "mqtt", "mqtts", "stomp"), "queue"),
+}
+"""The schemes that are not the name of a product."""
 _TELEMETRY_VARIABLE = re.compile(
     r"(?i)(?:OTEL|OTLP|OPAMP|ZIPKIN|JAEGER).*(?:ENDPOINT|URL|ADDR)|(?:JAEGER|DD)_AGENT_HOST|STATSD"
 )
@@ -78,9 +83,10 @@ class Host:
     """If not, it counts only when it names a declared service, and must never be stored."""
     namespace: str | None = None
     """From a cluster's own domain, as in `db.shop.svc`, which is not part of `name`."""
+    scheme: str = ""
 
     def doubted(self) -> "Host":
-        return Host(self.name, False, self.namespace)
+        return replace(self, certain=False)
 
 
 def names_an_address(key: str) -> bool:
@@ -108,12 +114,15 @@ def hosts_in(key: str, value: str) -> Iterator[Host]:
         for scheme, rest in zip(urls[::2], urls[1::2], strict=True):
             ats -= rest.count("@")
             if scheme.lower() not in ("file", "unix", "sqlite", "s3", "gs"):
-                found += [Host(host.name, host.certain and not ats) for host in _in_url(rest)]
+                found += [
+                    Host(host.name, host.certain and not ats, scheme=scheme.lower())
+                    for host in _in_url(rest)
+                ]
         for host in found:
             if not _LOCAL.fullmatch(host.name) and redact(host.name) == host.name:
                 inside = _IN_CLUSTER.fullmatch(host.name.lower())
                 name, namespace = inside.groups() if inside else (host.name.lower(), None)
-                yield Host(name, host.certain and not index, namespace)
+                yield Host(name, host.certain and not index, namespace, host.scheme)
 
 
 def _words(key: str) -> list[str]:
@@ -165,6 +174,17 @@ def role_of(image: str, service: str) -> ContainerRole | None:
             if product.fullmatch(name):
                 return role
     return None
+
+
+def role_by_protocol(hosts: Iterable[Host]) -> ContainerRole | None:
+    """Tell a datastore or queue by the scheme of its callers' URLs, if they all agree."""
+
+    def role(scheme: str) -> ContainerRole | None:
+        roles = (_PROTOCOLS.get(word) or role_of("", word) for word in re.split(r"[:+]", scheme))
+        return next((one for one in roles if one in ("datastore", "queue")), None)
+
+    said = {role(host.scheme) for host in hosts if host.scheme}
+    return said.pop() if len(said) == 1 else None
 
 
 def details_in(labels: Mapping[str, str], where: str) -> ServiceDetails:

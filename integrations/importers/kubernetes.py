@@ -239,7 +239,7 @@ class _Claims:
         written = details.service(name, self._file or Path(self._where), self.warnings)
         origin = own.annotations.get(ORIGIN, "")
         claims = {"path": origin if origin.startswith("/") else str(self._file)} | claims_of(
-            workload_role(workload)
+            self._cluster.role(workload)
         )
         claims |= written.model_dump(exclude_unset=True) | _identity(workload)
         reported = reported_names(workload, variables)
@@ -271,7 +271,7 @@ class _Claims:
             found = self._cluster.called_at(variable, host, namespace)
             for one in found:
                 through[reference(one)].append(variable)
-                roles[reference(one)] = workload_role(one)
+                roles[reference(one)] = self._cluster.role(one)
             if not found and (host.certain or normalise_name(host.name) in self._known):
                 within = host.namespace or (None if "." in host.name else namespace)
                 through[f"{within}/{host.name}" if within else host.name].append(variable)

@@ -9,6 +9,7 @@ from pydantic import Field
 from integrations.importers.entries import ForeignEntry, Name, Text, Texts
 from integrations.importers.routes import ROUTES, IngressRoute, route_in
 from integrations.importers.stand_ins import STAND_IN, operated
+from integrations.importers.trees import text_at
 from integrations.parsing import validate
 
 WORKLOADS = (
@@ -18,6 +19,7 @@ WORKLOADS = (
 # What a controller made is part of that controller's workload.
 _OFTEN_MADE = ("Job", "Pod", "ReplicaSet", "ReplicationController")
 _PLACEHOLDER = re.compile(r"\{\{|\$")
+_PRIMARY = "-primary"
 ORIGIN = "config.kubernetes.io/origin"
 """The annotation that holds the path of the file or chart that a rendered object comes from."""
 RELEASE = "meta.helm.sh/release-name"
@@ -143,6 +145,15 @@ class KubernetesObject(ForeignEntry):
         return STAND_IN in self.metadata.annotations
 
     @property
+    def is_primary(self) -> bool:
+        """Tell whether this is the `NAME-primary` that Flagger runs in place of a workload."""
+        makers = (
+            text_at(one, "apiVersion") for one in self.metadata.made_by if isinstance(one, dict)
+        )
+        by_flagger = any(maker.startswith("flagger.app/") for maker in makers)
+        return by_flagger and self.is_workload and self.metadata.name.endswith(_PRIMARY)
+
+    @property
     def is_patch(self) -> bool:
         """Tell whether this is only part of a workload, as in a Kustomize overlay."""
         metadata, spec = self.pod
@@ -209,6 +220,10 @@ def objects_in(documents: Iterable[Any], where: str) -> Iterator[KubernetesObjec
             namespace = found.metadata.namespace
             if namespace and _PLACEHOLDER.search(namespace):
                 found = found.within(None)
+            if found.is_primary:  # Flagger's Service of that name keeps it as an alias.
+                name = found.metadata.name.removesuffix(_PRIMARY)
+                metadata = found.metadata.model_copy(update={"name": name})
+                found = found.model_copy(update={"metadata": metadata})
             # `helm template` also prints the pods that only `helm test` runs.
             is_test = found.metadata.annotations.get("helm.sh/hook", "").startswith("test")
             if not (is_test or (found.metadata.made_by and kind in _OFTEN_MADE)):

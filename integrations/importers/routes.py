@@ -7,7 +7,7 @@ from graph.records.base import Record
 from integrations.importers.trees import Tree, text_at, texts_at, tree_at, trees_at
 
 _GATEWAY_ROUTES = ("HTTPRoute", "GRPCRoute", "TCPRoute", "TLSRoute", "UDPRoute")
-ROUTES = ("Ingress", *_GATEWAY_ROUTES, "VirtualService", "IngressRoute", "Route")
+ROUTES = ("Ingress", *_GATEWAY_ROUTES, "VirtualService", "IngressRoute", "Route", "Canary")
 
 
 class Place(NamedTuple):
@@ -26,7 +26,7 @@ class IngressRoute(Record):
 
 
 def route_in(document: Tree) -> IngressRoute:
-    """Read an Ingress, or a route of the Gateway API, Istio, Traefik or OpenShift."""
+    """Read an Ingress, or a route of the Gateway API, Istio, Flagger, Traefik or OpenShift."""
     kind, spec = document.get("kind"), tree_at(document, "spec")
     if kind == "Ingress":
         return _ingress(document)
@@ -35,11 +35,14 @@ def route_in(document: Tree) -> IngressRoute:
         gateways = _places(trees_at(spec, "parentRefs"), "Gateway")
         backends = _places(_within(spec, "rules", "backendRefs"), "Service")
     elif kind == "VirtualService":
-        named = (one.rpartition("/") for one in texts_at(spec, "gateways") if one != "mesh")
-        gateways = [Place(name, namespace) for namespace, _, name in named]
+        gateways = _istio_gateways(spec)
         routes = (one for key in ("http", "tcp", "tls") for one in _within(spec, key, "route"))
         backends = [Place(text_at(one, "destination.host")) for one in routes]
         names = texts_at(spec, "hosts")
+    elif kind == "Canary":
+        service = tree_at(spec, "service")
+        gateways = _istio_gateways(service) + _places(trees_at(service, "gatewayRefs"), "Gateway")
+        backends, names = [Place(text_at(spec, "targetRef.name"))], texts_at(service, "hosts")
     elif kind == "IngressRoute":
         controller, backends = "traefik", _places(_within(spec, "routes", "services"), "Service")
     else:
@@ -71,6 +74,11 @@ def _ingress(document: Tree) -> IngressRoute:
         backends=tuple(one for one in (default, *(one for _, one in hosts)) if one.name),
         hosts=tuple(hosts),
     )
+
+
+def _istio_gateways(spec: Tree) -> list[Place]:
+    named = (one.rpartition("/") for one in texts_at(spec, "gateways") if one != "mesh")
+    return [Place(name, namespace) for namespace, _, name in named]
 
 
 def _within(spec: Tree, outer: str, inner: str) -> list[Tree]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from graph.text import format_list
+from graph.text import format_list, redact
 from integrations.importers.kubernetes_objects import ORIGIN, RELEASE
 from integrations.importers.rendering.programs import (
     NotRendered,
@@ -72,7 +72,7 @@ class PublishedChart:
         if self.repository.startswith("oci://"):
             chart = [f"{self.repository.rstrip('/').removesuffix(f'/{self.name}')}/{self.name}"]
         version = ["--version", self.version] if self.version else []
-        return shlex.join(["helm", "pull", *chart, *version, "--untar"])
+        return shlex.join(["helm", "pull", *map(redact, chart), *version, "--untar"])
 
 
 @dataclass(frozen=True)

@@ -177,3 +177,16 @@ def test_a_misspelt_kind_is_named_and_a_plugins_kind_is_not(imported):
     got = imported(file(entity("Componnet", "web"), entity("Template", "new")))
     [warning] = got.warnings.split("\n")
     assert "'componnet' is not read: did you mean component?" in warning
+
+
+def test_nothing_calls_a_library_and_an_unknown_owner_is_none(imported):
+    got = imported(
+        file(
+            entity("Component", "web", owner="unknown", dependsOn=["component:Commons", "api"]),
+            entity("Component", "api", owner="group:default/Unknown", dependsOn=["commons"]),
+        )
+        | file(entity("Component", "commons", type="library", owner="core"), name="lib.yaml")
+        | {"CODEOWNERS": "* @acme/shop"}
+    )
+    assert (list(got.services), set(got.edges)) == (["api", "commons", "web"], {("web", "api")})
+    assert (got.catalogue.team_of("web"), got.warnings) == ("acme/shop", "")

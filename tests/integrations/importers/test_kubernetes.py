@@ -218,3 +218,55 @@ def test_an_alert_on_a_claim_lands_on_the_workload_that_mounts_it(imported, clai
     labels = {"persistentvolumeclaim": claim, "job": "kubelet", "namespace": "shop"}
     alert = Alert(id="a", fingerprint="f", source="s", name="Full", started_at=0, labels=labels)
     assert match_service(alert, imported(manifest(web, db)).catalogue) == meant
+
+
+@pytest.mark.parametrize(
+    ("urls", "kind"),
+    [
+        (["jdbc:postgresql://own:5432/a"], "datastore"),
+        (["postgresql+asyncpg://u:p@own/a", "own:5432"], "datastore"),
+        (["mongodb://own:10260/?tls=true"], "datastore"),
+        (["amqps://own"], "queue"),
+        (["redis://own:6379", "http://own"], "service"),
+        (["own:5432"], "service"),
+    ],
+)
+def test_an_image_of_one_s_own_is_known_by_the_protocol_that_all_speak_to_it(imported, urls, kind):
+    env = {f"N{number}_URL": url for number, url in enumerate(urls)}
+    compose = {"services": {"web": {"image": "a", "environment": env}, "own": {"image": "b"}}}
+    files = manifest(workload("web", env=env), workload("own"))
+    files |= {"compose.yaml": yaml.safe_dump(compose)}
+    for name in files:
+        assert imported(files, name).services["own"].kind == kind
+
+
+def test_flagger_s_primary_is_the_workload_that_it_copies(imported):
+    def as_run(name, env):
+        primary = workload(f"{name}-primary", "prod", env)
+        primary["metadata"]["ownerReferences"] = [{"apiVersion": "flagger.app/v1beta1"}]
+        ways = {"": "-primary", "-primary": "-primary", "-canary": ""}
+        services = (service(name + way, name + to, "prod") for way, to in ways.items())
+        return workload(name, "prod", env), primary, *services
+
+    spec = {"targetRef": {"name": "web"}, "service": {"gateways": ["mesh", "edge/public-gateway"]}}
+    got = imported(
+        manifest(
+            *as_run("web", {"API_URL": "http://api:9898"}),
+            *as_run("api", {"DB_HOST": "pg-primary"}),
+            workload("pg-primary", "prod"),
+            thing("Canary", "web", "prod", spec=spec),
+        )
+    )
+    assert set(got.edges) == {("public-gateway", "web"), ("web", "api"), ("api", "pg-primary")}
+    assert len(got.services) == 4 and got.catalogue.service_named("api-primary") == "api"
+
+
+def test_one_name_in_two_namespaces_is_nothing_to_warn_of(imported):
+    got = imported(manifest(workload("api", "shop"), workload("api", "blog")))
+    assert (list(got.services), got.warnings) == (["blog/api", "shop/api"], "")
+
+
+def test_a_chart_repository_s_password_is_not_in_the_command_that_pulls_it(imported):
+    chart = {"name": "wiki", "repo": "https://me:hunter2@charts.example.com"}
+    got = imported({"kustomization.yaml": yaml.safe_dump({"helmCharts": [chart]})})
+    assert "helm pull wiki" in got.warnings and "hunter2" not in got.warnings
