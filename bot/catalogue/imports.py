@@ -99,7 +99,7 @@ async def replace_sources(
     replaced = {(facts.source.kind, path) for facts in fresh for path in facts.source.paths}
     async with nullcontext() if dry_run else begin_import(store, progress) as job:
         stored, trusted = await stored_claims(store), await trusted_sources(store)
-        fresh = _with_last_good(fresh, stored)
+        fresh = with_last_good(fresh, stored)
         others = [
             facts
             for facts in stored
@@ -128,7 +128,7 @@ async def replace_sources(
     )
 
 
-def _with_last_good(fresh: Sequence[Facts], stored: Sequence[Facts]) -> list[Facts]:
+def with_last_good(fresh: Sequence[Facts], stored: Sequence[Facts]) -> list[Facts]:
     """Keep what a source gave before, if it could not be read now and gave no more."""
     before = {facts.source.id: facts for facts in stored}
     return [

@@ -17,6 +17,7 @@ from functools import partial
 from bot.app.bootstrap import store_for
 from bot.app.context import Bot
 from bot.app.worker import TaskHandler, Worker
+from bot.catalogue.current import current_claims
 from bot.catalogue.observed import record_observed_calls
 from bot.incidents.evidence import BLAMEABLE_BEFORE, LONGEST_SERIES
 from bot.incidents.grouping import group_alerts
@@ -25,7 +26,7 @@ from bot.incidents.investigation import Investigator
 from bot.incidents.lifecycle import review_incident
 from bot.settings import Settings
 from bot.setup.scratch import scratch_bot
-from graph.queries import changes, imports, incidents, tasks
+from graph.queries import changes, incidents, tasks
 from graph.queries.alerts import without_texts
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
@@ -116,7 +117,7 @@ async def run_backtest(
         raise BadInput(_EMPTY)
     async with AsyncExitStack() as stack:
         real = await stack.enter_async_context(store_for(settings))
-        claims = await imports.stored_claims(real)
+        claims = await current_claims(real, settings)
         if not any(facts.services for facts in claims):
             raise BadInput(_EMPTY)
 

@@ -53,10 +53,11 @@ To run it there (docs/setup.md has the whole way):
   kubectl create namespace firstcause
   kubectl -n firstcause create secret generic firstcause --from-env-file={tokens}
   kubectl -n {monitoring} create secret generic firstcause-webhook --from-file=token={sending}
-  helm install firstcause deploy/helm/firstcause -n firstcause -f {values} \\
+  helm install firstcause {chart} -n firstcause -f {values} \\
     --set-file catalogue={catalogue} --set image.repository=YOUR_IMAGE
 Then mount the Secret firstcause-webhook in Alertmanager, and paste the receiver above."""
 MOST_LINES = 12
+CHART = Path("deploy/helm/firstcause")
 
 
 def init(
@@ -167,6 +168,7 @@ async def _init_cluster(
         _show(finding)
     tell(f"Wrote {format_list([str(path) for path in (*made.written, tokens)])}\n")
     paths = {
+        "chart": _chart(),
         "tokens": tokens,
         "sending": tokens.with_name(SENDING_TOKEN),
         "values": file.with_name(VALUES_FILE),
@@ -174,6 +176,12 @@ async def _init_cluster(
     }
     quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
     tell(_NEXT_IN_A_CLUSTER.format(monitoring=made.alertmanager_namespace, **quoted))
+
+
+def _chart() -> Path:
+    """Return the way to the Helm chart from here. A wheel does not hold it, but a clone does."""
+    own = Path(__file__).parents[2] / CHART
+    return CHART if CHART.is_dir() else own if own.is_dir() else "YOUR_CLONE" / CHART
 
 
 async def _fill(settings: Settings) -> int:

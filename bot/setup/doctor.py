@@ -3,11 +3,12 @@
 import asyncio
 import errno
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import chain, islice
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from bot.adapters.http.server import bind
 from bot.app.bootstrap import executor_named, open_bot, without_fixes
 from bot.app.context import Bot
 from bot.assistant.models import ModelError, endpoints, request
+from bot.catalogue.current import edited_files, with_fetched
 from bot.catalogue.gaps import catalogue_lines, find_gaps, fixable_targets
 from bot.catalogue.rotas import check_rotas, refresh_rota
 from bot.catalogue.sources import SourceRefresher, find_accounts
@@ -28,19 +30,20 @@ from bot.setup.reach import check_reach
 from bot.setup.rules import check_rules
 from bot.setup.scratch import scratch_bot
 from bot.setup.signals import check_telemetry
+from graph.catalogue.merge import merge_facts
 from graph.queries import changes, incidents, tasks
 from graph.queries.authority import authority_facts
 from graph.queries.imports import feeds, stored_claims
 from graph.queries.leadership import has_leader
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
-from graph.records.facts import Facts, Feed, Source
+from graph.records.facts import Facts, Feed
 from graph.records.places import environments_of
 from graph.records.services import Target
 from graph.records.time import ago, format_duration
 from graph.store.connection import ServerInfo
 from graph.store.errors import StoreDown
-from graph.text import count, format_list
+from graph.text import count, format_list, redact
 from integrations.executors.interface import NoAnswer, Refused
 from integrations.github import is_refusal
 from integrations.http import RequestFailed
@@ -58,6 +61,7 @@ ENVIRONMENTS_BACK = timedelta(days=7)
 
 _FORGET = "To drop what came from there: firstcause import --forget PATH"
 _IMPORT = "Import each again, or list it under `sources` to have that done for you."
+_UNDECLARED = re.compile(r" depends on (\S+), which no file declares$")
 TARGETS_TRIED = 5
 SERVICES_TRIED = 20
 _MODEL_FIXES = {
@@ -121,7 +125,8 @@ async def _up_to_date(
 ) -> AsyncIterator[Bot]:
     """Yield a bot whose graph is as `serve` would have it: on a copy, if the store is behind."""
     catalogue, fared = await bot.catalogue(), await feeds(bot.store)
-    edited = any(source.feed for source, _ in await asyncio.to_thread(_edited, catalogue, fared))
+    saved = await asyncio.to_thread(edited_files, catalogue.sources, fared)
+    edited = any(source.feed for source, _ in saved)
     unread = fetched.keys() - {source.feed for source in catalogue.sources}
     slack = bot.environ.get("SLACK_BOT_TOKEN", "").strip()
     by_email = slack and any(
@@ -132,13 +137,7 @@ async def _up_to_date(
     if not (edited or unread or (to_fetch and not await has_leader(bot.store))):
         yield bot
         return
-    claims = [facts.from_source(feed=name) for name, found in fetched.items() for facts in found]
-    fresh = {facts.source.id for facts in claims}
-    claims += [
-        facts
-        for facts in await stored_claims(bot.store)
-        if facts.source.feed not in fetched and facts.source.id not in fresh
-    ]
+    claims = with_fetched(await stored_claims(bot.store), fetched)
     async with scratch_bot(bot.settings, bot.environ, claims, bot.clock) as copy:
         await refresh_rota(copy, copy.rotas)
         if slack:
@@ -177,8 +176,30 @@ async def check_graph(bot: Bot) -> AsyncIterator[DoctorFinding]:
             "Run `firstcause init --cluster`, `firstcause init FOLDER` or `firstcause import PATH`."
         )
         yield warning("graph", "The graph holds no services.", fix)
-    for finding in unread_queues(catalogue):
+    claims, trusted = await stored_claims(bot.store), bot.settings.actions.trusted_sources
+    _, conflicts = await asyncio.to_thread(merge_facts, claims, trusted)
+    for finding in (*unread_queues(catalogue), *_loose_ends(conflicts)):
         yield finding
+
+
+def _loose_ends(conflicts: Sequence[str]) -> Iterator[DoctorFinding]:
+    """Warn of where the sources disagree, and once of all the hosts that none declares."""
+    hosts = {text: found[1] for text in conflicts if (found := _UNDECLARED.search(text))}
+    if names := tuple(sorted(set(hosts.values()))):
+        yield warning(
+            "catalogue",
+            f"Depended on, but declared nowhere, so never named as a cause: {format_list(names)}.",
+            "In the catalogue file, keep the line of each that could cause an incident.",
+            names,
+            catalogue_lines("services", [{"name": name, "kind": "external"} for name in names]),
+        )
+    yield from _first_few("catalogue", [text for text in conflicts if text not in hosts])
+
+
+def _first_few(check: str, texts: Sequence[str]) -> Iterator[DoctorFinding]:
+    yield from (warning(check, text) for text in texts[:MOST_WARNINGS])
+    if rest := tuple(map(redact, texts[MOST_WARNINGS:])):
+        yield warning(check, f"And {len(rest):,} more.", "--json has them.", rest)
 
 
 def unread_queues(catalogue: Catalogue) -> Iterator[DoctorFinding]:
@@ -234,11 +255,9 @@ async def _source(
         text = f"Its last run in the bot failed: {feed.error}"
         found.append(warning(check, text, "If that lasts, restart the bot with these variables."))
     said = [*fetched.warnings, *(w for facts in fetched.facts or () for w in facts.warnings)]
-    said = list(dict.fromkeys([*said, *(feed.warnings if feed else ())]))
-    found += [warning(check, text) for text in said[:MOST_WARNINGS]]
-    if rest := tuple(said[MOST_WARNINGS:]):
-        found.append(warning(check, f"And {len(rest):,} more.", "--json has them.", rest))
-    return found
+    if feed and not feed.claims:  # Those of a source of facts may since have been mended.
+        said += feed.warnings
+    return [*found, *_first_few(check, list(dict.fromkeys(said)))]
 
 
 def _stale(catalogue: Catalogue, fared: Mapping[str, Feed]) -> Iterator[DoctorFinding]:
@@ -247,22 +266,9 @@ def _stale(catalogue: Catalogue, fared: Mapping[str, Feed]) -> Iterator[DoctorFi
     paths = [path for one in by_hand for path in map(Path, one.places) if path.is_absolute()]
     if gone := tuple(str(path) for path in paths if not path.exists()):
         yield warning("graph", f"Imported, and now gone: {format_list(gone)}", _FORGET, gone)
-    if edited := tuple(path for source, path in _edited(catalogue, fared) if not source.feed):
+    if edited := tuple(path for _, path in edited_files(by_hand, fared)):
         text = f"Edited since it was read into the graph: {format_list(edited)}"
         yield warning("graph", text, _IMPORT, edited)
-
-
-def _edited(catalogue: Catalogue, fared: Mapping[str, Feed]) -> list[tuple[Source, str]]:
-    """Return the files that were saved after the graph last read them."""
-    found = []
-    for source in catalogue.sources:
-        feed = fared.get(source.feed or "")
-        read_at = (feed.good_at if feed else None) or source.seen_at
-        for path in filter(Path.is_absolute, map(Path, source.places)):
-            with suppress(OSError):
-                if read_at and datetime.fromtimestamp(path.stat().st_mtime, UTC) > read_at:
-                    found.append((source, str(path)))
-    return found
 
 
 async def check_on_call(bot: Bot) -> AsyncIterator[DoctorFinding]:

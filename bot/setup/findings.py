@@ -11,7 +11,7 @@ from graph.text import count, redact
 _IMPORTANCE = (
     *("settings", "store", "tasks", "http", "webhooks", "source", "graph"),  # Is there a card?
     *("chat", "slack", "discord"),
-    *("telemetry", "rules", "alerts", "queue", "cluster"),  # Is it right?
+    *("telemetry", "rules", "alerts", "queue", "catalogue", "cluster"),  # Is it right?
     *("owner", "rota", "account", "approval", "fixes", "executor"),  # Can someone act on it?
 )
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -23,6 +24,7 @@ from integrations.webhooks import Delivery
 TIMEOUT = timedelta(seconds=30)
 AT_ONCE = 4
 MOST_SERIES = 300
+_RAISED = "topk by (alertname) (20, last_over_time(ALERTS[7d]))"
 _TEXT_OR_COMPARISON = re.compile(
     r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)|(?:[<>]=?|[=!]=)(?!=|\s*(?:bool\b|["'`]))"""
 )
@@ -41,22 +43,28 @@ async def check_rules(bot: Bot) -> AsyncIterator[DoctorFinding]:
             yield ok("rules", f"Alert rules were not checked: Prometheus {error}.")
         return
     slots, tried, lost = asyncio.Semaphore(AT_ONCE), list[str](), set[str]()
+    raised: defaultdict[str, list[Mapping[str, str]]] = defaultdict(list)
 
-    async def trial(rule: AlertingRule) -> None:
+    async def series_of(query: str) -> list[Mapping[str, str]]:
         async with slots:
             with suppress(RequestFailed):
-                query = f"topk({MOST_SERIES}, {without_thresholds(rule.query)})"
-                if series := [
-                    row.labels for row in (await server.instant(query, bot.clock())).rows
-                ]:
-                    alerts = await asyncio.to_thread(_alerts, rule, series, watched, bot.clock())
-                    tried.append(rule.name)
-                    wanted = [one for one in alerts if bot.settings.alerts.admits(one)]
-                    if wanted and not any(one.service or is_about_node(one) for one in wanted):
-                        lost.add(rule.name)
+                return [row.labels for row in (await server.instant(query, bot.clock())).rows]
+        return []
+
+    async def trial(rule: AlertingRule) -> None:
+        series = await series_of(f"topk({MOST_SERIES}, {without_thresholds(rule.query)})")
+        # A ratio of errors has no series while nothing fails, but its past alerts have the labels.
+        if series := series or raised[rule.name]:
+            alerts = await asyncio.to_thread(_alerts, rule, series, watched, bot.clock())
+            tried.append(rule.name)
+            wanted = [one for one in alerts if bot.settings.alerts.admits(one)]
+            if wanted and not any(one.service or is_about_node(one) for one in wanted):
+                lost.add(rule.name)
 
     with suppress(TimeoutError):
         async with asyncio.timeout(TIMEOUT.total_seconds()):
+            for labels in await series_of(_RAISED):
+                raised[labels.get("alertname", "")].append(labels)
             await asyncio.gather(*map(trial, rules))
     untried = len(rules) - len(tried)
     rest = f" {untried:,} more gave no series to try." if untried else ""

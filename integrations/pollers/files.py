@@ -24,13 +24,16 @@ class FilesPollerOptions(Record):
     environment: str = ""
     """Whose Helm values and Kustomize overlays to render. With none, production."""
 
+    def paths_from(self, folder: Path) -> list[Path]:
+        return [folder / Path(path).expanduser() for path in self.paths]
+
 
 async def _fetch(options: FilesPollerOptions, run: PollContext) -> PollResult:
     return await asyncio.to_thread(_read, options, run)
 
 
 def _read(options: FilesPollerOptions, run: PollContext) -> PollResult:
-    paths = [run.folder / Path(path).expanduser() for path in options.paths]
+    paths = options.paths_from(run.folder)
     known = list(run.catalogue.services.values())
     period = int(run.clock().timestamp() // _READ_ANYWAY.total_seconds())
     mark = digest(fingerprint(paths), period, [service.path for service in known])

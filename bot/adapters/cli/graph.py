@@ -107,13 +107,19 @@ def import_(
 
 def topology(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the services, their owners, and each dependency with its kind and its source."""
+    from bot.catalogue.current import current_claims
     from graph.catalogue.merge import merge_facts
     from graph.queries.imports import stored_claims, trusted_sources
 
     async def work() -> Catalogue:
-        async with store_for(settings_from(config)) as store:
-            # Only the claims say where each edge came from.
-            return merge_facts(await stored_claims(store), await trusted_sources(store))[0]
+        settings = settings_from(config)
+        async with store_for(settings) as store:
+            try:  # Only the claims say where each edge came from.
+                claims = await current_claims(store, settings)
+            except BadInput as error:
+                warn(f"Warning: this is the graph as it was last read, since {error}")
+                claims = await stored_claims(store)
+            return merge_facts(claims, await trusted_sources(store))[0]
 
     catalogue = run(work())
     if as_json:
