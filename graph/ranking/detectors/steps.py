@@ -55,16 +55,18 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     excused = visits.above(short | troubled | visits.failed)
     failed_calls = visits.peer_calls[visits.failed[visits.peer_calls]]
     excused[visits.visit[failed_calls]] = True
-    cut_off = np.zeros(len(visits.start), bool)
-    cut_off[visits.visit[visits.unanswered]] = True
+    unanswered = np.bincount(visits.visit[visits.unanswered], minlength=len(visits.start))
     stops: list[Finding] = []
     for operation, trait, step in odd:
         marks = np.zeros(len(visits.start), bool)
         marks[operation.rows] = trait
         marks &= ~excused
+        # Calls to what sends no spans, such as a database, always go unanswered.
+        before = int(np.searchsorted(visits.start[operation.rows], seen.alerted))
+        cut_off = unanswered > calm_level(unanswered[operation.rows], before, 0.5)
         one = sighting(seen, operation.rows, marks & cut_off)
-        if unanswered := one and _unanswered(operation, one):
-            yield unanswered
+        if lost := one and _unanswered(operation, one):
+            yield lost
         elif one := sighting(seen, operation.rows, marks):
             stops.append(_finding(seen, operation, one, step))
     for stop in _with_wrong_answers(stops):
@@ -234,7 +236,8 @@ def _calls_ended(seen: Measurements, visits: Visits, operation: _Operation) -> I
             continue
         rows, last = operation.rows, np.flatnonzero(counts)[-1]
         share = (counts[: last + 1] > 0).mean()
-        lost = np.isin(visits.visit[visits.unanswered], rows[last:]).any()
+        unanswered = np.bincount(visits.visit[visits.unanswered], minlength=len(visits.start))[rows]
+        lost = unanswered[last:].mean() > unanswered[: last + 1].mean() + share / w.MUCH_MORE
         if (len(rows) - last) * share >= w.MISSED and not lost and not visits.failed[rows[last]]:
             apart = (visits.start[rows[last]] - visits.start[rows[0]]) / max(last * share, 1)
             yield Finding(

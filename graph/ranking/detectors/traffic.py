@@ -56,9 +56,13 @@ def fall(seen: Measurements, name: str, metric: str = "requests") -> Fall | None
         return None
     normal = float(np.quantile(before, 0.7))
     spell = samples.spell(samples.v < w.FALL_STARTS * normal, seen.alerted)
-    if not spell or not spell.seen_start or not spell.lasting:
+    if not spell or not spell.seen_start:
         return None
     level = float(np.quantile(samples.between(spell.start), 0.4))
+    # A rollout may dent the traffic for a while, but does not end it.
+    ended = spell.samples >= w.FEWEST_STEPS and not samples.between(spell.start).any()
+    if not spell.lasting and not ended:
+        return None
     usual = min([normal, *seen.usual(name, metric, spell.start)])
     # A rare event's rate falls to nothing by chance.
     expected = normal * (spell.end - spell.start) if metric == "requests" else np.inf

@@ -310,3 +310,8 @@ def test_a_release_is_not_blamed_for_an_alert_while_its_traces_are_sound(system)
         )
         == []
     )
+
+
+def test_a_call_that_is_no_longer_made_is_not_one_that_goes_unanswered(shop):
+    whole = traced({"pay": {"calls": 1}}, bare=True, edges="web>pay pay>db.local pay>ledger")
+    assert causes(rank(shop.case(spans=whole))) == [("pay", "errors", 0)]
