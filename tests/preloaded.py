@@ -21,4 +21,6 @@ for package in map(import_module, PACKAGES):
     for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         if not found.name.startswith(SELDOM_USED):
             import_module(found.name)
+import_module("demo.show")
+import_module("demo.bench.cli")
 build(Record)
