@@ -72,8 +72,17 @@ def uppermost(duties: Sequence[Duty]) -> Iterator[Duty]:
 
 
 def _plain(text: str) -> str:
-    words = unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split()
-    return " ".join(words).removeprefix("@")
+    text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return " ".join(text.replace(",", ", ").split()).removeprefix("@")
+
+
+def _turned(name: str) -> list[str]:
+    """Spell a name in the other order: "Ann van Dyke" as "van Dyke, Ann", and the reverse."""
+    last, comma, first = _plain(name).partition(", ")
+    if comma:
+        return [f"{first} {last}"]
+    words = last.split()
+    return [f"{' '.join(words[cut:])}, {' '.join(words[:cut])}" for cut in range(1, len(words))]
 
 
 def _words_of(name: str) -> list[str]:
@@ -103,11 +112,17 @@ class Directory:
         self._known: defaultdict[str, set[str]] = defaultdict(set)
         self._with_email: set[str] = set()
         self._subjects = {word for name in subjects for word in _words_of(name)}
+        turned: list[tuple[str, str]] = []
         for person in people:
             for name in filter(None, (person.id, person.name, person.email)):
                 self._known[_plain(name)].add(person.id)
+            turned += [(name, person.id) for name in _turned(person.name or "")]
             if person.email:
                 self._with_email.add(person.id)
+        for name, one in turned:
+            # "Lee, Ann" may also be a list of two people, and then it counts for nobody.
+            listed = [self._known.get(part, set()) for part in name.split(", ")]
+            self._known[name] |= {one}.union(*listed) if all(listed) else {one}
 
     def find(self, who: Assignee, team: str) -> Match:
         """Find whom an event puts on call. Every kind of rota gives authority through this."""
@@ -199,16 +214,27 @@ class Directory:
                     if "@" in name:
                         marked.add(key)
                     kept, done = kept + text[done : first.start()] + key, last.end()
-        return _Summary(kept + text[done:], names, frozenset(marked))
+        # Opsgenie joins a schedule's words with underscores. An address keeps its own.
+        text = wording.TOKEN.sub(
+            lambda word: word[0] if "@" in word[0] else word[0].replace("_", " "),
+            kept + text[done:],
+        )
+        return _Summary(text, names, frozenset(marked))
 
     def _strange(self, text: str, team: str) -> list[str]:
         """List the words that are no person, role, team or service."""
+        own = _words_of(team)
+
+        def is_known(word: str) -> bool:
+            return bool(wording.ROLE.fullmatch(word)) or word in self._subjects or word in own
+
         return [
             word
             for part in wording.PARTS.split(text)
             for word in part.split()
-            if not wording.ROLE.fullmatch(word) and "@" not in word
-            if word not in self._subjects and word not in _words_of(team)
+            if "@" not in word and not is_known(word)
+            # A hyphen beside a person's name makes another name: Ann-Zoë is neither of them.
+            if re.search(wording.NAME, word) or not all(map(is_known, word.split("-")))
         ]
 
     def _written(self, summary: _Summary, team: str) -> Match:

@@ -24,7 +24,7 @@ ROLE = re.compile(
     r"|\W*"
 )
 SHIFT_WORD = re.compile(
-    r"on[ _-]?call|shift|duty|rota|schedule|primary|secondary|tertiary|backup|override|pager"
+    r"on[ -]?call|shift|duty|rota|schedule|primary|secondary|tertiary|backup|override|pager"
     r"|standby|support|escalation|cover|responder|bereitschaft|astreinte|guardia|plantão"
 )
 """One of these makes an event a shift for its guests, whatever else its summary holds."""

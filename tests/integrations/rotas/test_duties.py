@@ -16,6 +16,11 @@ PEOPLE = Directory(
         Person(id="billie", name="Billie Holiday"),
         Person(id="sam-1", name="Sam"),
         Person(id="sam-2", name="Sam"),
+        Person(id="mueller", name="Ann Müller"),
+        Person(id="dyke", name="Cy van Dyke"),
+        Person(id="kim-1", name="Kim Li"),
+        Person(id="kim-2", name="Li, Kim"),
+        Person(id="both", name="Billie Neil"),
     ]
 )
 BUSY = "X-MICROSOFT-CDO-BUSYSTATUS"
@@ -39,6 +44,16 @@ def found(summary, more=""):
         ("On\xa0Call – O’Neil", "", "neil", ""),
         ("\x1b[31mone\x1b[0m", "", "one", ""),
         ("Two\\, Bo", "", "two", ""),
+        ("Rufbereitschaft: Müller\\, Ann", "", "mueller", ""),
+        ("On call: van Dyke\\,Cy / Müller\\, Ann", "", "dyke mueller", ""),
+        ("On call: Bo Two", "", "two", ""),
+        ("Shift", 'ATTENDEE;CN="Müller, Ann":mailto:am@example.com', "mueller", ""),
+        ("On call: Li\\, Kim", "", "", "could be kim-1 or kim-2"),
+        ("On call: Neil\\, Billie", "", "", "could be billie or both or neil"),
+        ("On call: Müller\\, Bo", "", "", "is not understood"),
+        ("Ann One (Risk_schedule)", "", "one", ""),
+        ("Ann One (risk-oncall)", "", "one", ""),
+        ("Ann One (Gym_schedule)", "", "", '"gym" is not understood'),
         ("On Call - Ann One - Payments", "", "one", ""),
         ("[L1] risk on-call one and two", "", "one two", ""),
         ("Week 3 with @one.", "", "one", ""),
@@ -95,6 +110,8 @@ def test_a_shift_finds_its_people_or_says_why_not(summary, more, people, unclear
         *((f"NAME {sign}", "") for sign in ("🏝️", "✈️", "❌")),
         *((f"{words} NAME", "") for words in ("1:1", "On-call handover")),
         ("NAME (vacation)", ""),
+        ("NAME (Vacation_schedule)", ""),
+        ("On Call - NAME - Risk_shadow", ""),
         ("NAME on holiday", ""),
         ("NAME replaced by Zoë", ""),
         ("NAME for Zoë (cancelled)", ""),
@@ -105,6 +122,7 @@ def test_a_shift_finds_its_people_or_says_why_not(summary, more, people, unclear
     ],
 )
 def test_an_event_that_is_no_shift_gives_nobody_authority_however_it_names_them(summary, more):
-    for name, guest in (("Ann One", ""), ("@one", ""), ("Ann One", f"\nATTENDEE:{ONE}")):
+    written = (("Ann One", ""), ("One\\, Ann", ""), ("@one", ""))
+    for name, guest in (*written, ("Ann One", f"\nATTENDEE:{ONE}")):
         match = found(summary.replace("NAME", name), more + guest)
         assert not match.people and (match.ignored or match.unclear)
