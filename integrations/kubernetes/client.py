@@ -302,6 +302,14 @@ def path_of(group: str, plural: str, namespace: str | None = None, name: str | N
     return f"/{root}/{group}/" + "/".join(quote(step, safe="") for step in steps)
 
 
+class TooMany(RequestFailed):
+    """A list is longer than was asked for. `items` are its first."""
+
+    def __init__(self, items: list[JsonObject]) -> None:
+        super().__init__(f"Kubernetes lists over {len(items):,} objects: name namespaces")
+        self.items = items
+
+
 class KubernetesClient:
     """A client for one cluster. Raises BadInput if there is none; requests raise RequestFailed.
 
@@ -325,18 +333,22 @@ class KubernetesClient:
         return await self._ask("GET", path, {})
 
     async def list(
-        self, path: str, selector: str = "", *, most: int = PAGE * MOST_PAGES
+        self, path: str, selector: str = "", *, fields: str = "", most: int = PAGE * MOST_PAGES
     ) -> list[JsonObject]:
-        """Return every page's items. Those of built-in kinds have no `kind` or `apiVersion`."""
+        """Return every page's items. Those of built-in kinds have no `kind` or `apiVersion`.
+
+        Raises TooMany past `most`.
+        """
         items: list[JsonObject] = []
         query = {"limit": str(PAGE)} | ({"labelSelector": selector} if selector else {})
+        query |= {"fieldSelector": fields} if fields else {}
         for _ in range(-(-most // PAGE)):
             page = await self._ask("GET", path, query)
             items += page.get("items") or ()
             if not (more := page["metadata"].get("continue")):
                 return items
             query["continue"] = more
-        raise RequestFailed(f"Kubernetes lists over {most:,} objects: name namespaces")
+        raise TooMany(items)
 
     async def download(self, path: str, query: Mapping[str, str]) -> bytes:
         """Return a reply that is not JSON, such as a container's log."""

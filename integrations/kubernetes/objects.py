@@ -10,7 +10,7 @@ from graph.records.diagnosis import KubernetesObject
 from graph.records.manifests import REVISION, Fields, without_secrets
 from graph.text import format_list
 from integrations.http import JsonObject, RequestFailed
-from integrations.kubernetes.client import KubernetesClient, path_of
+from integrations.kubernetes.client import KubernetesClient, TooMany, path_of
 
 MOST_NAMESPACES = 8
 MOST_LISTED = 3000
@@ -47,17 +47,26 @@ async def read_objects(
     """List the nodes, and what runs in the first few namespaces, without its secrets.
 
     A kind is given whole for a namespace or not at all, since half of its Services would make the
-    others look deleted. Whatever fails or runs out of time is a gap, and the rest is still given.
+    others look deleted. Only Events are given in part: with too many, the warnings are read.
+    Whatever fails or runs out of time is a gap, and the rest is still given.
     """
     wanted = list(dict.fromkeys(namespaces))
     asked = [("Node", ""), *((kind, n) for n in wanted[:MOST_NAMESPACES] for kind in _KINDS)]
     deadline, turns = asyncio.get_running_loop().time() + seconds, asyncio.Semaphore(_AT_ONCE)
     missed: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+    crowded: defaultdict[str, list[str]] = defaultdict(list)
 
     async def read(kind: str, namespace: str) -> list[JsonObject]:
         try:
             async with asyncio.timeout_at(deadline), turns:
-                return await _list(cluster, kind, namespace)
+                try:
+                    return await _list(cluster, kind, namespace)
+                except TooMany:
+                    if kind != "Event":
+                        raise
+                found, which = await _warnings(cluster, namespace)
+                crowded[which].append(namespace)
+                return found
         except TimeoutError:
             why = f"Kubernetes took over {seconds:g} s"
         except RequestFailed as error:
@@ -68,6 +77,10 @@ async def read_objects(
 
     lists = await asyncio.gather(*(read(*one) for one in asked))
     gaps = sorted(_gap(why, places, len(asked)) for why, places in missed.items())
+    gaps += sorted(
+        f"read {which} in {format_list(sorted(where), 3)}: there are over {MOST_LISTED:,} Events"
+        for which, where in crowded.items()
+    )
     if left_out := wanted[MOST_NAMESPACES:]:
         gaps.append(
             f"did not read {format_list(left_out, 3)}: the limit is {MOST_NAMESPACES} namespaces"
@@ -87,6 +100,16 @@ async def _list(cluster: KubernetesClient, kind: str, namespace: str) -> list[Js
         kind, (group, plural) = "Endpoints", _ENDPOINTS
         items = await cluster.list(path_of(group, plural, namespace), most=MOST_LISTED)
     return [{"apiVersion": group, "kind": kind, **item} for item in items]
+
+
+async def _warnings(cluster: KubernetesClient, namespace: str) -> tuple[list[JsonObject], str]:
+    """Return a namespace's warning Events, and say whether those are all of them."""
+    path, which = path_of(*_KINDS["Event"], namespace), "only the warnings"
+    try:
+        items = await cluster.list(path, fields="type=Warning", most=MOST_LISTED)
+    except TooMany as error:
+        items, which = error.items, "only some of the warnings"
+    return [{"apiVersion": "v1", "kind": "Event", **item} for item in items], which
 
 
 def _gap(why: str, places: Sequence[tuple[str, str]], asked: int) -> str:
