@@ -28,8 +28,9 @@ async def snapshot(tenant: Tenant, _: str) -> datetime:
     kept = backups.snapshots(folder / tenant.store.name)
     if kept and now.timestamp() - kept[-1].stat().st_mtime < SNAPSHOT_EVERY.total_seconds() - 60:
         return now + SNAPSHOT_EVERY / 4
-    if await backups.holds_data(tenant.store):
-        await backups.snapshot(tenant.store, folder, now)
+    if not await backups.holds_data(tenant.store):
+        return now + timedelta(minutes=1)  # At a first start, the sources are still being read.
+    await backups.snapshot(tenant.store, folder, now)
     return now + SNAPSHOT_EVERY / 4
 
 

@@ -195,16 +195,18 @@ async def _leader_duties(members: Sequence[tuple[Bot, list[ChatAdapter]]]) -> As
 @asynccontextmanager
 async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Run work beside the block, and fail with it: a bot with a dead part must not look alive."""
-    async with asyncio.TaskGroup() as tasks_here:
-        task = tasks_here.create_task(work)
-        try:
-            yield
-        except Exception as error:  # Kept out of the group, which would wrap it.
-            failure: Exception | None = error
-        else:
-            failure = None
-        finally:
-            task.cancel()
+    failure: Exception | None = None
+    try:
+        async with asyncio.TaskGroup() as tasks_here:
+            task = tasks_here.create_task(work)
+            try:
+                yield
+            except Exception as error:  # Kept out of the group, which would wrap it.
+                failure = error
+            finally:
+                task.cancel()
+    except ExceptionGroup as group:
+        [failure] = group.exceptions  # The work's own, so that its message can be shown.
     if failure:
         raise failure
 

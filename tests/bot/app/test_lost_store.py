@@ -41,8 +41,7 @@ async def test_a_store_that_comes_up_late_and_empty_stops_the_bot(store, tmp_pat
         return await holds_data(store)
 
     monkeypatch.setattr(backups, "holds_data", late)
-    with pytest.raises(ExceptionGroup) as stopped:
+    with pytest.raises(BadInput, match="held data"):
         async with run_app(settings, {}, []) as app:
             up.set()
             await asyncio.wait_for(app.bot.leading.wait(), 20)
-    assert stopped.group_contains(BadInput, match="held data")

@@ -33,3 +33,14 @@ def test_the_compose_file_keeps_the_data_folder():
             "volumes"
         ]
     )
+
+
+async def test_a_first_start_has_its_snapshot_within_a_minute_of_its_data(store, tmp_path):
+    tenant, url = store.name.removeprefix("firstcause-"), f"unix://{store.server.socket}"
+    async with open_bot(Settings(data=tmp_path, graph_url=url, tenant=tenant), {}) as bot:
+        again = await snapshot(bot, "")
+        assert (again - bot.clock()).total_seconds() <= 60
+        assert not backups.snapshots(tmp_path / "snapshots" / store.name)
+        await bot.store.write("CREATE (:Note)")
+        await snapshot(bot, "")
+        assert len(backups.snapshots(tmp_path / "snapshots" / store.name)) == 1
