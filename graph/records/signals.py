@@ -128,6 +128,8 @@ class Change(Record):
         if self.kind == "deploy":
             # A commit reads as people write it: by its first seven digits.
             version = re.sub(r"^([0-9a-f]{7})[0-9a-f]{33}$", r"\1", self.after or "")
+            if re.fullmatch(r"\d+(\.\d+)?", version):  # Alone, it would read as a count.
+                version = f"version {version}"
             said = f"{version} deployed" if self.after else "deployed"
             return said + (" (reported as failed)" if self.failed else "")
         if self.kind == "scale":
