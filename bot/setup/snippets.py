@@ -3,8 +3,8 @@
 import json
 
 from bot.settings import Settings
-from bot.setup.doctor import own_url
 from bot.setup.init import SENDING_TOKEN
+from bot.setup.listener import own_url
 
 _ANY_APPLICATION = "1" * 18
 

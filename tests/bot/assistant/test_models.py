@@ -5,7 +5,7 @@ import pytest
 from bot.assistant import models
 from bot.assistant.models import ModelError, endpoints
 from bot.settings import AssistantSettings, ModelSettings
-from bot.setup.doctor import check_models
+from bot.setup.api_keys import check_models
 from demo.claude import Fail, Say
 from graph.queries import runs
 from graph.records.runs import Step

@@ -11,8 +11,10 @@ from bot.adapters.discord.checks import discord_checks
 from bot.chat.platform import ChatRefused
 from bot.settings import Settings
 from bot.setup.chats import check_platform
-from bot.setup.doctor import check_webhooks, engine_risks, run_checks
+from bot.setup.doctor import run_checks
 from bot.setup.findings import by_importance, verdict
+from bot.setup.listener import check_webhooks
+from bot.setup.store import engine_risks
 from demo.claude import ClaudeStandIn, Say
 from demo.discord.stage import DiscordStage
 from demo.slack.stage import SlackStage

@@ -12,7 +12,9 @@ from bot.catalogue.current import current_claims
 from bot.catalogue.sources import SourceRefresher
 from bot.settings import Settings
 from bot.setup import rules
-from bot.setup.doctor import check_environments, check_traces, run_checks
+from bot.setup.catalogue import check_environments
+from bot.setup.doctor import run_checks
+from bot.setup.evidence import check_traces
 from graph.catalogue.merge import merge_facts
 from graph.queries import changes
 from graph.records.services import Target
