@@ -6,7 +6,7 @@ incident has a twin in the reference window, and counts only if both were answer
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -38,6 +38,8 @@ CROWDED_SHARE = 4
 SEARCHES_AT_ONCE = 4
 ENOUGH_TRACES = 30
 """With fewer since the onset, the time just before it is read too, since alerts are late."""
+PROBE_SECONDS = 60
+"""Otherwise a few traces are read this often through that time, to tell when trouble began."""
 
 type TraceRows = list[SpanRow]
 
@@ -54,6 +56,8 @@ class ReferenceTraces:
     end: float = 0.0
     found: dict[tuple[str, int, int], list[TraceRows]] = field(default_factory=dict)
     """By the store's name for the service, the slice and the limit."""
+    probes: dict[tuple[str, int], list[TraceRows]] = field(default_factory=dict)
+    """From between the reference and the alert, by the service and the end of the minute."""
 
 
 class _Search(NamedTuple):
@@ -85,6 +89,7 @@ async def sample_spans(
     latest = start - LEAST_DOUBT.total_seconds()
     if not any(reference.found.values()) or not 0 <= latest - reference.end <= OLDEST_REFERENCE:
         reference.end, reference.found = start - max(doubt, LEAST_DOUBT).total_seconds(), {}
+        reference.probes = {}
     namer, budget = SpanNamer(watched, places, hide), ReadBudget()
     reading = _Reading(store, namer, budget, start, end, reference)
     searches: list[_Search] = []
@@ -99,12 +104,15 @@ async def sample_spans(
                 # The store, or the services, may be younger than the doubt is long.
                 reference.end, reference.found = latest, {}
                 await reading.run(searches)
-            sooner = max(reference.end, start - doubt.total_seconds(), end - SLICES * SLICE_SECONDS)
+            earliest = max(reference.end, start - doubt.total_seconds())
+            sooner = max(earliest, end - SLICES * SLICE_SECONDS)
             if sooner < latest and not reading.failure and reading.traces_since < ENOUGH_TRACES:
                 wider = _Reading(store, namer, budget, sooner, end, reference)
                 await wider.run(searches)
                 if len(wider.pairs) >= len(reading.pairs):
                     reading = wider
+            elif earliest < latest and not reading.failure:
+                await reading.probe(searches, earliest, start)
     except RequestFailed as error:
         reading.failure = str(error)
     except TimeoutError:
@@ -151,12 +159,29 @@ class _Reading:
         return len({trace[0].trace for found in self._during.values() for trace in found})
 
     async def run(self, searches: Sequence[_Search]) -> None:
-        waiting = iter(searches)
+        await self._each(searches, self._search_both)
+
+    async def probe(self, searches: Sequence[_Search], start: float, end: float) -> None:
+        """Read a few traces of the nearest services from each minute, the latest first."""
+        kept, limit = self._reference.probes, self._store.traces_a_search // 2
+        nearest = [search.service for search in searches if search.slice == 0][:NEAREST]
+        last = int(end // PROBE_SECONDS * PROBE_SECONDS)
+        minutes = range(last, int(start), -PROBE_SECONDS)
+
+        async def read(key: tuple[str, int]) -> None:
+            name, until = key
+            kept[key] = await self._find(_Search(name, 0, limit), until - PROBE_SECONDS, until)
+
+        wanted = ((name, until) for until in minutes for name in nearest)
+        await self._each([key for key in wanted if key not in kept], read)
+
+    async def _each[T](self, wanted: Iterable[T], ask: Callable[[T], Awaitable[None]]) -> None:
+        waiting = iter(wanted)
 
         async def work() -> None:
-            for search in waiting:
+            for one in waiting:
                 try:
-                    await self._search_both(search)
+                    await ask(one)
                 except BudgetSpent:
                     return
                 except TooLarge as error:
@@ -178,9 +203,14 @@ class _Reading:
         }
         traces: dict[str, TraceRows] = {}
         size = 0
+        answers = []
         for search in pairs:
             during = [trace for trace in self._during[search] if self._is_whole(trace, usual)]
-            new = {t[0].trace: t for t in (*self._twin(search, len(during)), *during)}
+            answers.append([*self._twin(search, len(during)), *during])
+        for probed in self._reference.probes.values() if pairs else ():
+            answers.append([trace for trace in probed if self._is_whole(trace, usual)])
+        for answer in answers:
+            new = {trace[0].trace: trace for trace in answer}
             added = sum(len(trace) for key, trace in new.items() if key not in traces)
             if size + added <= MOST_SPANS:
                 traces, size = new | traces, size + added

@@ -4,8 +4,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import httpx
+import numpy as np
 import pytest
 
+from graph.ranking.proportions import find_rise
 from graph.records.catalogue import Catalogue
 from graph.records.places import Location, WatchedPlaces
 from graph.records.services import Service
@@ -268,12 +270,29 @@ async def test_a_producer_does_not_call_its_consumer():
     assert [(one.caller, one.callee) for one in found] == [("web", "cart")]
 
 
-@pytest.mark.parametrize(("every", "reads_earlier"), [(20, True), (1, False)])
-async def test_with_few_traces_since_a_late_alert_the_time_before_it_is_read(every, reads_earlier):
-    store = steady(every, since=-1800 if reads_earlier else -1000, until=60)
+async def test_with_few_traces_since_a_late_alert_the_time_before_it_is_read():
+    store = steady(20, since=-1800, until=60)
 
     spans, gaps = await sample(store, after=60, doubt=900)
 
     in_doubt = {at for at in spans.start if ONSET - 600 <= at < ONSET - 10}
-    assert (len(in_doubt) >= 29, gaps) == (reads_earlier, ())
+    assert (len(in_doubt) >= 29, gaps) == (True, ())
     assert min(spans.start) < ONSET - 900 and max(spans.start) >= ONSET + 40
+
+
+@both_stores
+async def test_a_busy_services_onset_before_a_late_alert_is_seen_and_read_once(kind):
+    store, kept = TraceStandIn(), ReferenceTraces()
+    for at in range(-1000, 80):
+        store.add(ONSET + at, span("web", "GET /", failed=at >= -330))
+
+    for after in (70, 80):
+        store.requests.clear()
+        spans, gaps = await sample(store, kind, after=after, doubt=900, kept=kept)
+        since = find_rise(np.array(spans.start), np.array(spans.error), ONSET).since
+        assert since.at - since.step <= ONSET - 330 <= since.at and since.step <= 60
+        assert gaps == ()
+
+    assert sum(ONSET - 890 < at < ONSET - 10 for at in spans.start) <= 15 * 5
+    searches = [r for r in store.requests if r.url.path in ("/api/traces", "/api/search")]
+    assert len(searches) == sampling.SLICES
