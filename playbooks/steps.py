@@ -10,11 +10,8 @@ from graph.records.incidents import IncidentState
 from graph.records.manifests import SEEN_IN_CLUSTER
 from graph.records.places import (
     Location,
-    is_production,
-    is_rehearsal,
-    is_same_place,
-    may_be_same,
     place_of,
+    why_misplaced,
 )
 from graph.records.proposals import BoundStep, Proposal
 from graph.records.services import Target
@@ -157,29 +154,9 @@ def check_place(target: Target, state: TargetState, alerts: Sequence[Alert]) -> 
     """Refuse a fix that would land somewhere other than where the alerts are."""
     own = [place_of(alert) for alert in alerts if alert.service == target.name]
     every = [place_of(alert) for alert in alerts]
-    # Calls cross namespaces, so only the target's own alerts tell which is its own.
-    namespaces = {place.namespace for place in own} - {""}
-    clusters = ({p.cluster for p in own} - {""}) or ({p.cluster for p in every} - {""})
-    for what, ours, theirs, fits, hint in (
-        ("namespace", state.namespace, namespaces, is_same_place, ""),
-        ("cluster", state.cluster, clusters, may_be_same, ": if they are one, set its `cluster`"),
-    ):
-        if ours and theirs and not any(fits(ours, name) for name in theirs):
-            raise Refused(
-                f"the alerts are from {what} {shorten(format_list(sorted(theirs)), 100)}, but "
-                f"the executor would change {target} in {what} {ours}{hint}"
-            )
-    here = Location(cluster=state.cluster)
-    if (own or every) and all(map(here.is_far_from, own or every)):
-        raise Refused(
-            f"the alerts are from another region, but the executor would change {state.cluster}"
-        )
-    if any(is_production(place.environment) for place in own or every):
-        for name, named in ((state.cluster, clusters), (state.namespace, namespaces)):
-            if not named and is_rehearsal(name, within="prod") and name != target.name:
-                raise Refused(
-                    f"the alerts are from production, but the executor would change {name}"
-                )
+    here = Location(cluster=state.cluster, namespace=state.namespace)
+    if why := why_misplaced(target, here, own, every):
+        raise Refused(why)
 
 
 def as_target_names_it(blamed: Change, releases: Sequence[Change], state: TargetState) -> Change:

@@ -23,7 +23,7 @@ from graph.ranking.reach import Reach
 from graph.records.alert_rules import is_about_node, rule_of
 from graph.records.catalogue import Catalogue
 from graph.records.incidents import Event, IncidentState, Mute
-from graph.records.places import environments_of, is_same_place, may_be_same, place_of
+from graph.records.places import Location, environments_of, is_same_place, place_of
 from graph.records.signals import Alert
 from graph.records.stamps import FARTHEST_ZONE, LATEST_DELIVERY, SKEW, may_be_behind
 from graph.records.time import format_duration
@@ -358,22 +358,22 @@ def _clashes(ordered: Sequence[Alert], stores: Set[str]) -> list[int]:
         for alert, place in zip(ordered, places, strict=True)
         if alert.service and alert.service not in stores
     }
-    environments = _apart([place.environment for place in places])
-    clusters = _apart([place.cluster if place.cluster in real else "" for place in places])
+    environments = _apart([Location(environment=place.environment) for place in places])
+    clusters = _apart([Location(cluster=p.cluster if p.cluster in real else "") for p in places])
     return [one | other for one, other in zip(environments, clusters, strict=True)]
 
 
-def _apart(names: Sequence[str]) -> list[int]:
-    """Return, for each name, the mask of those that cannot be the same place."""
-    masks = {name: mask for name, mask in _masks(names).items() if name}
+def _apart(places: Sequence[Location]) -> list[int]:
+    """Return, for each place, the mask of those that it cannot affect."""
+    masks = {place: mask for place, mask in _masks(places).items() if place != Location()}
     named = sum(masks.values())
     apart = {
-        name: named & ~own
+        place: named & ~own
         if len(masks) > _MOST_COMPARED
-        else sum(mask for other, mask in masks.items() if not may_be_same(name, other))
-        for name, own in masks.items()
+        else sum(mask for other, mask in masks.items() if not place.may_affect(other))
+        for place, own in masks.items()
     }
-    return [apart.get(name, 0) for name in names]
+    return [apart.get(place, 0) for place in places]
 
 
 class _Standing(IntEnum):

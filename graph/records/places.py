@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 from graph.records.alert_rules import label_key, subject_labels
 from graph.records.catalogue import Catalogue
+from graph.records.services import Target
 from graph.records.signals import Alert, Change
 from graph.text import format_list, shorten
 
@@ -149,6 +150,31 @@ class Location:
         """Tell whether two places are in different parts of the world, by any of their names."""
         ours, theirs = (_areas(one.environment, one.cluster, one.region) for one in (self, other))
         return any(a and b and a.isdisjoint(b) for a, b in zip(ours, theirs, strict=True))
+
+
+def why_misplaced(
+    target: Target, here: Location, own: Sequence[Location], every: Sequence[Location]
+) -> str | None:
+    """Say why a fix made `here` would miss the alerts' place. `own` are the target's alerts'."""
+    # Calls cross namespaces, so only the target's own alerts tell which is its own.
+    namespaces = {place.namespace for place in own} - {""}
+    clusters = ({p.cluster for p in own} - {""}) or ({p.cluster for p in every} - {""})
+    for what, ours, theirs, fits, hint in (
+        ("namespace", here.namespace, namespaces, is_same_place, ""),
+        ("cluster", here.cluster, clusters, may_be_same, ": if they are one, set its `cluster`"),
+    ):
+        if ours and theirs and not any(fits(ours, name) for name in theirs):
+            return (
+                f"the alerts are from {what} {shorten(format_list(sorted(theirs)), 100)}, but "
+                f"the executor would change {target} in {what} {ours}{hint}"
+            )
+    if (own or every) and all(map(here.is_far_from, own or every)):
+        return f"the alerts are from another region, but the executor would change {here.cluster}"
+    if any(is_production(place.environment) for place in own or every):
+        for name, named in ((here.cluster, clusters), (here.namespace, namespaces)):
+            if not named and is_rehearsal(name, within="prod") and name != target.name:
+                return f"the alerts are from production, but the executor would change {name}"
+    return None
 
 
 @lru_cache(maxsize=4096)

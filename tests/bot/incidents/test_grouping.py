@@ -235,3 +235,9 @@ def test_one_nodes_alerts_are_one_incident_that_is_named_after_it():
 def test_a_title_names_a_claim_that_no_service_is_known_to_mount():
     full = alert(None, summary="Filling up.", labels={"persistentvolumeclaim": "data-0"})
     assert title_for([full], Catalogue()) == "data-0: Filling up."
+
+
+@pytest.mark.parametrize(("other", "incidents"), [("main-us-east-1", 2), ("main-eu-west-1", 1)])
+def test_clusters_on_two_continents_are_two_places_however_they_are_named(other, incidents):
+    web, pay = alert("web", labels={"cluster": "main-eu"}), alert("pay", labels={"cluster": other})
+    assert len(play([[web, pay]])) == incidents
