@@ -127,7 +127,6 @@ class FixView(Record):
     barred: str | None
     """Why it cannot be approved now, though it waits."""
     team: str
-    previews: tuple[str, ...]
     deciders: tuple[str, ...]
     approved_by: tuple[str, ...]
     """Each approval, where two are needed."""
@@ -349,7 +348,6 @@ def _fix(proposal: Proposal, data: IncidentCardData) -> FixView:
         **proposal.model_dump(include={"summary", "state", "team", "decided_at", "authority"}),
         outcome=proposal.outcome,
         barred=barred if barred and proposal.state == "proposed" else None,
-        previews=tuple(shorten(step.preview, 600) for step in proposal.steps if step.preview),
         deciders=tuple(map(catalogue.name_of, proposal.deciders)),
         approved_by=tuple(catalogue.name_of(one.person) for one in proposal.approvals),
         decided_by=proposal.decided_by and catalogue.name_of(proposal.decided_by),
