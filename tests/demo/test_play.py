@@ -54,7 +54,8 @@ async def test_the_postmortem_holds_what_three_people_said_and_no_more(tmp_path)
         posted = "\n".join(post.text for post in stage.posts())
         await stage.command("risk-1", "lesson INC-1 Load-test models")
         [edited] = await until(
-            lambda: [p for p in stage.posts() if "Lesson\nLoad-test" in p.text], "the edit"
+            lambda: [p for p in stage.posts() if "Lesson\nLoad-test" in p.text and p.pictures],
+            "the edit, with its chart",
         )
         assert edited.text.startswith("Postmortem") and edited.pictures == 1
     check_round("flag", result.model_dump())
