@@ -209,7 +209,7 @@ def _telling_logs(
 
     own = investigation.logs_of(suspect.service)
     outward = [log for log in own[1:] if any(name in catalogue.services for name in named_in(log))]
-    inward = [log for log in investigation.logs if suspect.service in named_in(log)]
+    inward = [log for log in investigation.new_logs if suspect.service in named_in(log)]
     best = [*own[:1], *outward, *inward][: 1 if suspect.strength == "strong" else 2]
     return [log for log in best if not _is_quoted(log, suspect.headline)]
 

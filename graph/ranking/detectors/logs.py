@@ -113,10 +113,14 @@ def _news(
                 service=pattern.service,
                 example=telling_part(pattern.example, w.LONGEST_EXAMPLE),
                 count=int((at >= start).sum()),
-                at_least=bool(slots.counts(at).sum() < len(at)),
+                at_least=_is_partly_read(seen.case.logs.read.get(pattern.service), at[at >= start]),
                 compared=bool(compared),
             )
             yield News(pattern, strength, since, log)
+
+
+def _is_partly_read(periods: Sequence[tuple[float, float]] | None, at: Array) -> bool:
+    return periods is not None and not any(a <= at[0] and at[-1] <= b for a, b in periods)
 
 
 def _steady(seen: Measurements, times: Array) -> Iterator[News]:
