@@ -40,7 +40,9 @@ _TROUBLE = re.compile(
 _STATUS = re.compile(r'(?:HTTP/[\d.]+"? |(?i:status|code)\w{0,5}\W{1,3})([45]\d\d)\b')
 _MESSAGE = re.compile(r'"(?:msg|message|event|@mt?|body)": ?"')
 _PLAIN_WORD = re.compile(r"(?<![\w.@/-])[^\W\d]{2,}(?![\w@-]*\d)")
-_LOCATION = re.compile(r"[A-Za-z](?:#|\.(?:go|py|java|js|ts|rb|rs|cs|cc|cpp):)(\d{1,5})\b")
+_LOCATION = re.compile(
+    r"[#.](?<=[A-Za-z].)(?:(?<=#)|(?:go|py|java|js|ts|rb|rs|cs|cc|cpp):)(\d{1,5})\b"
+)
 
 
 class LogEvent(NamedTuple):
@@ -134,6 +136,8 @@ def _extended(event: LogEvent, line: str) -> LogEvent:
 def _event(row: int, text: str) -> LogEvent:
     if "\\n" in text and '"' in text:  # JSON and logfmt escape a stack trace's line ends.
         text = text.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
+    if "\n" not in text:
+        return LogEvent(row, text.strip(), bool(_RAISED.match(text)))
     first, *rest = text.strip().splitlines()
     return reduce(_extended, rest, LogEvent(row, first, bool(_RAISED.match(first))))
 

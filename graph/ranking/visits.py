@@ -1,6 +1,7 @@
 """Spans as visits: one request as one service handled it, with the calls that it made."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from graph.records.topology import Topology
 NOBODY = -1
 
 
-def coded[T: Hashable](values: Iterable[T], codes: dict[T, int]) -> Array:
+def coded[T: Hashable](values: Sequence[T], codes: dict[T, int]) -> Array:
     """Number the values, adding those that are new to `codes`."""
-    return np.array([codes.setdefault(value, len(codes)) for value in values], int)
+    for value in dict.fromkeys(values):
+        codes.setdefault(value, len(codes))
+    return np.fromiter(map(codes.__getitem__, values), int, len(values))
 
 
 def grouped(keys: Array, members: Array) -> Iterator[tuple[int, Array]]:
@@ -43,7 +46,7 @@ class Visits:
         self.start, self.duration = np.array(spans.start, float), np.array(spans.duration, float)
         self.failed = np.array(spans.error, bool) if spans.error else np.zeros(size, bool)
         parents = zip(spans.trace, spans.parent, strict=True)
-        self.parent = np.array([self.rows.get(key, NOBODY) for key in parents], int)
+        self.parent = np.fromiter(map(self.rows.get, parents, repeat(NOBODY)), int, size)
         kinds = np.array(spans.kind or [None] * size, object)
         own = np.arange(size)
         crosses = (self.parent != NOBODY) & (self.service[self.parent] != self.service)
