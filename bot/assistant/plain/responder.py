@@ -19,6 +19,7 @@ from bot.assistant.plain.topics import (
     MOST_PARTS,
     QuestionPart,
     Reading,
+    is_strange,
     read_topic,
     split_question,
 )
@@ -46,7 +47,13 @@ _PLAYBOOKS = {
     "scale": r"scal(?:e|ing)|replicas|capacity|more pods",
     "set-flag": r"flag|toggl|flip",
 }
-_QUOTED_WITH = {"summary": None, "tried": "tried", "impact": "impact", "cause": "cause"}
+_QUOTED_WITH = {
+    "summary": "highlights",
+    "tried": "tried",
+    "impact": "impact",
+    "cause": "cause",
+    "lessons": "todo",
+}
 """The topics that end with what people said, and what those messages must be about."""
 _KINDS = {
     "datastore": r"database|db|datastore",
@@ -64,6 +71,7 @@ _AFFECTED = re.compile(r"^(?:is|was) (?:the )?(\S+) (?:affected|impacted)\b")
 _OWNED = re.compile(
     r"\b(?:for|owns) (?:the )?(?!suspect|culprit|cause|fix|approv|help|rollback|restart)(\w+)$"
 )
+_SINCE_A_FIX = r"\b(?:since|after|before) (?:the|we|that|it) "
 _SUBJECT = re.compile(r"\b(?:about|mention\w*|regarding|discuss\w*) (.+)")
 
 
@@ -174,7 +182,7 @@ def _with_names_spelt_out(asked: Inquiry, state: IncidentState | None, text: str
         if len(word) > 3 and word not in COMMON_WORDS and not read_topic(word):
             meant = [name for name in own if name.startswith(f"{word}-")]
             # "billing-v2" is another thing, where "biling" is a slip.
-            slips = [name for name in own if abs(len(name) - len(word)) < 2]
+            slips = [name for name in own if abs(len(name) - len(word)) < 2 and is_strange(word)]
             if len(meant := meant or get_close_matches(word, slips, 2, 0.84)) == 1:
                 text = re.sub(rf"(?i)\b{re.escape(word)}\b", taken(word, meant), text)
     return text
@@ -211,7 +219,8 @@ async def _answer_topic(asked: Inquiry, reading: Reading) -> AssistantAnswer:
         asked.notes.append(f"I am not sure what you mean, so here is the nearest topic: {topic}.")
     if reading.strange and reading.topic not in ("said", "memory", "runbook"):
         _account_for_strange_words(asked, reading)
-    if reading.topic in TOPICS and reading.topic not in ("changes", "summary") and asked.since:
+    period = asked.since or (reading.topic == "impact" and asked.says(_SINCE_A_FIX))
+    if reading.topic in TOPICS and reading.topic not in ("changes", "summary") and period:
         asked.notes.append("I cannot narrow this to a period: it is the whole incident, up to now.")
     return await _SPECIAL.get(reading.topic, _brief)(asked, reading)
 
@@ -255,15 +264,27 @@ async def _brief(asked: Inquiry, reading: Reading) -> AssistantAnswer:
     for service in narrowed or [""]:
         given = {"topic": topic, "service": service or None, "playbook": playbook}
         await asked.call("brief_incident", incident=state.id, **given)
+    if topic == "metrics" and asked.says(r"\b(?:spike|surge|overload)"):
+        await asked.call("brief_incident", incident=state.id, topic="cause")
     if topic == "cause" and asked.says(r"deploy|releas|config|chang"):
         await asked.call("brief_incident", incident=state.id, topic="changes")
     if topic == "proposal" and asked.names.services and asked.says(r"safe|risk|danger|happen"):
         await asked.call("get_blast_radius", service=asked.names.service)
-    if topic in _QUOTED_WITH:
-        await _quote_if_any(asked, about=_QUOTED_WITH[topic], limit=3)
+    if topic == "metrics" and asked.says(r"\bp\d\d\b|percentile|median"):
+        asked.notes.append("These are all that I measure. A latency with no percentile is a mean.")
+    kind = re.search(rf"\b(?:{'|'.join(_KINDS.values())})\b", asked.names.outline)
+    if topic == "cause" and kind:
+        asked.notes.append(f"I know of no single {kind[0]}, so I cannot rule one in or out.")
+        await _quote_if_any(asked, mentioning=kind[0], limit=3)
+    elif topic in _QUOTED_WITH:
+        await _quote_if_any(asked, about=_QUOTED_WITH[topic], limit=8 if topic == "lessons" else 3)
     if reading.unheld:
         return asked.answer("not_in_the_graph")
-    return asked.answer("answered_from_documents" if topic == "runbook" else "answered_with_path")
+    answer = asked.answer("answered_from_documents" if topic == "runbook" else "answered_with_path")
+    if narrowed[1:]:
+        once = "\n".join(dict.fromkeys(answer.text.splitlines()))
+        return answer.model_copy(update={"text": once})
+    return answer
 
 
 async def _quote_if_any(asked: Inquiry, **given: object) -> None:
@@ -283,6 +304,9 @@ async def _said(asked: Inquiry, reading: Reading) -> AssistantAnswer:
     found = await asked.call("read_messages", Quotes, mentioning=" ".join(words), **given)
     if not found.quoted and words and author:
         await _quote_if_any(asked, author=author, limit=3)
+    elif not found.quoted and author and not asked.names.person:
+        # What support or a vendor says is usually passed on by someone else.
+        await _quote_if_any(asked, mentioning=author.split()[-1], limit=3)
     return asked.answer()
 
 

@@ -91,6 +91,11 @@ def read_topic(outline: str) -> Reading | None:
     return Reading(best, strange, sure=False) if likely else None
 
 
+def is_strange(word: str) -> bool:
+    """Tell whether a word is in no cue, and is no everyday word either."""
+    return _table().is_strange(word)
+
+
 class _TopicTable(Record):
     concepts: Mapping[str, str]
     unheld: tuple[tuple[str, str, str], ...]

@@ -20,14 +20,14 @@ concepts:
   GUESS: dns|network*|leak*|ddos|attack|certs?|certificates?|tls|disk|oom*|overload*|spike|surge|database|db|dba|queue|broker|cache|vendor|third party|third-party|provider|aws|gcp|cloud|infra*|config|pool|capacity|bug|code|us|our side|our end|upstream|downstream|victim|symptom
   CHANGE: chang*|deploy*|releas*|ship|shipped|rollouts?|roll* out|push*|flip*|toggl*|went out|go out|gone out|went live|merge|merged|merges|landed|commits?|prs?|diff|touch*|modif*|flags?|configs?|turned on|turn on|enabled?|different|migrations?
   APPROVE: approv*|sign off|sign-off|signoff|signs? ~ off|signed off|authori*|permissions?|green ?light*|go-ahead|okayed|reject*|allowed|decides?|decision maker|(?:press|click|hit|push)\w* ~ button|say yes|ok it|ok the|rights
-  LEAD: lead|leads|leading|leader|commander|command|commanding|ic|in charge|driving|drives|driver|running (?:this|it|the|point|things)|runs (?:this|it|the)|on point|point person|coordinat*|captain|quarterback*|roles?|comms|scribe|communications|the shots|heading|steering|the ball|wheel|boss here|managing|incident manager|taking notes|the helm|the conn
+  LEAD: lead|leads|leading|leader|commander|command|commanding|ic|in charge|driving|drives|driver|led|ran (?:this|the incident)|running (?:this|it|the|point|things)|runs (?:this|it|the)|on point|point person|coordinat*|captain|quarterback*|roles?|comms|scribe|communications|the shots|heading|steering|the ball|wheel|boss here|managing|incident manager|taking notes|the helm|the conn
   CALL: page|call|wake|ping|contact|escalat*|reach|bug|bother|ring|phone|pull in|bring in|loop in$|loop in (?:§|that|the)|rope in|involve|talk to|speak to|ask|dm|grab|email|tell|notify|inform
   CALLED: paged|pinged|notified|told|informed|contacted|woken|woke|called|alerted|aware|looped|escalated|reached|pulled in|brought in|summoned
   WRITE: draft*|write|compose|word|wording|phrase|prepare|prep|generate|template|blurb|whip up|put together|suggest|craft|make|create|need|give|want|something|text|copy
   NOTICE: status ?page|statuspage|update|message|announcement|statement|an? (?:\S+ )?notice|comms|tweet|post|email|note|blurb|banner|communication|reply|response|apology|one-liner|paragraph
   BOSSES: exec*|leadership|management|managers?|boss|cto|ceo|vp|director|stakeholders?|internal*|company|higher-ups|board|hand-?offs?|hand-?over
   SAY: say|says|said|saying|wrote|write|written|mention*|post|posted|comment*|think|thinks|thought|report*|suggest*|found|find|type|typed|ask*|tell|told|claim*
-  METRIC: latenc*|p\d\d|rates?|metrics?|numbers|stats|cpu|memory|mem|ram|traffic|rps|qps|throughput|load|response times?|percent*|saturation|replicas|how slow|how fast|figures|utili*|usage|baseline
+  METRIC: latenc*|p\d\d|rates?|metrics?|numbers|stats|cpu|memory|mem|ram|traffic|rps|qps|throughput|load|response times?|percent*|saturation|replicas|how slow|how fast|figures|utili*|usage|baseline|connections|in use
   ERRORS: errors?|errs?|exceptions?|logs?|logging|logged|stack ?traces?|tracebacks?|5xxs?|50\ds?|failures?|timeouts?|warnings?|symptoms?
   BOOK: run ?books?|run-books?|play ?books?|sop|procedures?|(?<!your )instructions|guide|checklist|the book|wiki|manual says?
   BEFORE: before|previously|past|last time|ever|again|earlier|prior|previous|history|historically
@@ -41,10 +41,13 @@ unheld:
   - ['slas?|slos?|error budgets?|uptime|contract*', SLAs or error budgets, impact]
   - ['regions?|regional|countr*|europe*|eu|emea|apac|asia|us-east\S*|us-west\S*|uk|geograph*|global*|mobile|ios|android|browsers?|tenants?|enterprise|vips?|premium|segments?', 'which regions, devices or kinds of customer are hit', impact]
   - ['data loss|(?:los*|lost) ~ data|data ~ (?:lost|loss|leak*|safe|exposed)|corrupt*|breach*|hack*|security|compromis*|pii|gdpr|legal|double[- ]?charg*|charged', 'lost data, security or what customers were charged', cause]
-  - ['(?:which|what|list|names? of) (?:the )?(?:affected )?(?:customers|users|accounts) + !see|seeing|experienc*|tell|say|get|getting|notic*|feel*|for|to', which customers are hit, impact]
+  - ['(?:which|what|list|names? of) (?:the )?(?:affected )?(?:customers|users|accounts) + !see|seeing|experienc*|tell|say|get|getting|notic*|feel*|for|^what to', which customers are hit, impact]
+  - ['aws|gcp|azure|cloudflare|cloud provider + outage|down|status|having|issues?|problems? + !CAUSE|(?:is|could) (?:it|this)', the state of outside providers, cause]
+  - ['will|could|might|going to|gonna|likely|chances? + (?:come|comes|coming) back|recur|(?:happen*|break|fail) again + !prevent*|how (?:do|can)|when|stop', whether it will come back, tried]
+  - ['safe|ok|okay + re-?deploy|re-?release|re-?enable|roll forward|back on + !restart', whether a change is safe to make again, cause]
   - ['how many (?:\S+ )?(?:customers|users|people|shoppers|accounts) + !on it|working|here|paged|respond*', 'how many people are hit, only requests', impact]
   - ['support tickets?|tickets|complaints|complain*|twitter|social media|zendesk|the press + any|many|are|have|has|is|what + !WRITE', support tickets or social media, impact]
-  - ['eta|etr|how much longer|how soon|when (?:it|this|we) (?:will )?be|(?:when|how long) (?:will|would|until|till|til|before|to|do you think|do we expect|can we expect|should we expect)|when ~ (?:going to|gonna)|estimate*|will ~ be ~ by|time to (?:fix|recover*)|how long ~ take + !expir*|update|escalat*|approve|did|times? out|paged?|oncall|shift|ack*|detect*', when it will be over, next_steps]
+  - ['eta|etr|how much longer|how soon|when (?:it|this|we) (?:will )?be|(?:when|how long) (?:will|would|until|till|til|before|to|do you think|do we expect|can we expect|should we expect)|when ~ (?:going to|gonna)|estimate*|will ~ be ~ by|time to (?:fix|recover*)|how long ~ take + !expir*|update|escalat*|approve|did|times? out|paged?|oncall|shift|ack*|detect*|responded|noticed|took|was|were', when it will be over, next_steps]
   - ['(?:phone|cell|mobile) numbers?|zoom|bridge|war ?room|huddle|meet link|video call|jira', 'phone numbers, calls or tickets', roles]
 
 # Asking me to act, or how to: the cue, what it does, and the command.
@@ -74,16 +77,23 @@ sure:
   - help: '^OPENER(?:help|help me|commands|who are you|what are you|how do you work|hi|hello|hey|are you (?:there|alive|awake|a bot)|you there|ping|test)$'
   - thanks: '^(?:(?:ok|okay|great|cool|nice|good|perfect|thanks|thank|you|ty|cheers|bot|got|it|job|work|awesome|a|lot|much|so|k) ?)+$ + thanks|thank|ty|cheers|nice|cool|great|got|perfect|awesome'
   - graph: 'what ?if|suppose|simulate|(?:if|when) (?:\S+ )?§ ~ (?:dies|died|fails|down|crashes|reach)|survive + § + !BOOK|APPROVE|ACTION|FIX|do (?:i|we) do'
-  - graph: 'depend*|deps|callers?|rel(?:y|ies) on|(?:upstream|downstream) (?:of|from)|(?:what|who|which \S+) (?:else )?(?:calls|uses|consumes|talks to)|does § (?:call|use|talk|reach|need|hit)|path (?:from|between)|§ (?:connected|linked) + !CAUSE|CHANGE|healthy|vendor|external'
+  - graph: 'depend*|deps|callers?|rel(?:y|ies) on|(?:upstream|downstream) (?:of|from)|(?:what|who|which \S+) (?:else )?(?:calls|uses|consumes|talks to)|does § (?:call|use|talk|reach|need|hit|get to)|path (?:from|between)|§ (?:connected|linked) + !CAUSE|CHANGE|healthy|vendor|external'
   - graph: 'adrs?|decision records?|design decisions?|why (?:do|did) we (?:use|pick|choose|make|build|decide)|single points?|spofs?|most (?:critical|important|central)|topology|unowned|experts?|expertise|who knows'
   - checks: 'checks|requirements?|(?:which|what|the|that) check|check (?:fail*|pass*|expect*) + !health|next|should'
   - graph: 'blast radius (?:of|for) §|§ blast radius'
   - caused: '(?:has|have|did|does|how (?:many|often)) + § + caus*|behind|responsible + incidents|outages|any|ever|an (?:outage|incident)|before|often'
+  - caused: 'how (?:often|many times) + § + break*|broke*|fail*|down + !restart*|requests?'
+  - incidents: 'related|same|connected|linked + thing|one|incident|outage + earlier|yesterday|this morning'
+  - lessons: 'stop|avoid|prevent|keep|make sure + happen*|recur* + again|recur*|future'
+  - tried: '(?:did|have) WE (?:already )?(?:try|tried)|was tried + what|which + !last time|before|now|next'
+  - roles: 'who + handling|doing|owns|on|sending|writing + updates?|status ?page + !call'
+  - timeline: 'in order|in what order|start to finish + walk|tell|go|happened|list|everything'
   - memory: 'seen|saw|had|happen*|occur*|hit|broke*|fail*|been|done|caus*|fix*|work*|do|did|solv* + BEFORE + !before (?:it|this|the|that|i|we|things|everything)|(?:just|right) before|(?:past|last) (?:\S+ )?(?:hours?|min*|days?)|CHANGE|(?:is|are) ~ again|say|said|thatperson'
   - memory: 'similar|familiar|deja vu|recurring|recurrence|repeat|repeated|regression|first time|known (?:issue|problem|bug)|last time|ring* ~ bells?|like this|same (?:\S+ )?as|(?:past|previous|prior|earlier) (?:incidents?|outages?)|precedent|have we (?:ever )?seen|^(?:anyone |ever )?seen (?:this|it|that)|how often|keeps? happening|(?:is|it) this new + !deploy*|releas*|restarted|repeat (?:that|it)'
   - incidents: '(?:other|another|open|active|ongoing|related|more|many|any|separate|current) (?:\S+ )?(?:incidents|outages)|(?:other|another|related) (?:open )?(?:incident|outage)|only incident|anything else (?:going on|open)'
-  - lessons: 'learn|learnt|learned|lessons?|takeaways?|follow-? ?ups?|action items?|todos?|to-dos?|post-? ?mortems?|retro*|prevent*'
+  - lessons: 'learn|learnt|learned|lessons?|takeaways?|follow-? ?ups?|action items?|todos?|to-dos?|post-? ?mortems?|write-?ups?|(?:the|a) write up|(?:open|outstanding|remaining) tasks|retro*|prevent*'
 
+  - person: 'what + thatperson + working on|doing|up to|looking (?:at|into)|checking|investigating'
   - said: 'thatperson + SAY|messages?|from thatperson|take|opinion|view|input|theory|words + !CALLED$|has thatperson been|(?:should|do|can) (?:i|we) (?:tell|ask)'
   - said: 'what (?:did|has|does|was|is) (?!(?:you|it|this|that|the|§|we|i|our|an?|your) )\S+(?: \S+)? (?:just )?(?:say|said|saying|write|written|mention*|post*|think|suggest*|find|found|mean) + !BOOK|ERRORS|alerts?|docs?|metrics|CUSTOMERS|card|does .* mean'
   - said: 'WHO|people|everyone|folks|team|others|they|been|was + say|said|saying|mention*|discuss*|talk* about|talking|wrote|suggested|chat* + !BOOK|should|^(?:\S+ ){0,3}CUSTOMERS (?:say\w*|said)|you|can say|to say|(?:say|said) to'
@@ -91,7 +101,7 @@ sure:
 
   - internal_update: '(?:summary|update|note|brief\w*) for ~ (?:shift|oncall|team)'
   - said: 'the (?:chat|thread|discussion|conversation)|(?:folks|people|others|they) (?:found|think|reckon) + !WHO|CUSTOMERS'
-  - summary: 'highlights|lay of the land|sitch|sum ~ up|line version|where things (?:stand|are)|need to know|latecomer|(?:pager|phone) (?:just )?went off|cliffs? ?notes|eli5|bullets?|headlines?|key (?:facts|points)|(?:what is|what) ~ (?:noise|fuss|commotion|panic)|tell me what is (?:happening|going on) + !before (?:i )?approv*'
+  - summary: '(?:i|we) (?:have )?missed|^(?:the )?latest$|what (?:actually|really|exactly) happened$|highlights|lay of the land|sitch|sum ~ up|line version|where things (?:stand|are)|need to know|latecomer|(?:pager|phone) (?:just )?went off|cliffs? ?notes|eli5|bullets?|headlines?|key (?:facts|points)|(?:what is|what) ~ (?:noise|fuss|commotion|panic)|tell me what is (?:happening|going on) + !before (?:i )?approv*'
   - roles: 'who + (?:owns|own|owning|owner of|responsible for) (?:this|the) (?:incident|response)|report to'
   - owner: '(?:which|what) (?:slack |discord )?channel|should be (?:in )?here|should (?:be involved|join)|need in here'
   - impact: '(?:are|is|can) ~ (?:go|going|get|getting|coming) through|still (?:works|working)$ + !ACTION|FIX|^is (?:it|§) still'
@@ -99,6 +109,9 @@ sure:
   - impact: 'out of bed|wait (?:until|till|til) (?:the )?(?:morning|tomorrow)|usable|how many (?:5\w+|errors|timeouts|failures)|(?:prod|production|real|live) (?:traffic|users|customers)'
   - next_steps: 'what else (?:can|could|should|do) (?:we|i)|what (?:is|else is) left|course of action|(?:way|ways) (?:to|out)|plan b|(?:did|does) not (?:work|help) + what|now|way|course|plan + !why|what did not|safe'
   - tried: 'why + (?:did|has|is) (?:not )?(?:\S+ ){0,3}(?:ACTION|FIX) (?:not )?(?:fail*|work*|help*)|did not (?:it|that) (?:work|help)'
+  - tried: '(?:what|which) (?:\S+ )?(?:did|have) WE (?:roll* back|revert*|restart*|scal*)'
+  - cause: 'oom*|out of memory|leak* + ^(?:is|was|did|are)'
+  - cause: '^why (?:did|is|was|does) the + GUESS|METRIC + !ACTION|FIX|CHANGE|CALLED|suspect*'
   - tried: 'FIX + in place|the fix in$|so far|applied|used'
   - approval: 'refus*|denied|(?:will|does|did) not let|not letting|greyed|grayed + click*|me|my|approv*|button'
   - proposal: '^OPENER(?:approve|reject|fix (?:it|this))(?: \S+){0,3}$'
@@ -140,7 +153,7 @@ sure:
   - cause: 'SURE + how|what|are you|show|any|is (?:it|that|this)|why|can (?:i|we)|should (?:i|we)|your|you|^\S+$ + !CUSTOMERS|WELL|data|LEAD'
   - cause: 'show ~ (?:work|working)|explain (?:yourself|why|your)|says who|how come|why not §|why §$|why (?:is it|would it be) §|rul* ~ out'
 
-  - roles: 'LEAD + !leading (?:suspect|cause|theory|up)|leads? (?:up )?to|any leads|best lead|top lead'
+  - roles: 'LEAD + !leading (?:suspect|cause|theory|up)|(?:leads?|led) (?:up )?to|any leads|best lead|top lead'
   - paged: 'CALLED + WHO|has|have|did|was|were|is|are|been|why + !alerted first|what is ~ called|why (?:was|am|did|have) (?:i|you)|just woke|got paged|(?:i|just) (?:was|been) paged|services?|CUSTOMERS'
   - paged: '(?:respond*|answer*|ack*|pick*) ~ (?:page|pager)'
   - paged: '(?:did|has|have) WE (?:already )?(?:page|call|wake|ping|tell|notify|escalate|contact)|does (?:the )?(?:that team|thatperson|§ team|oncall) ~ know'
@@ -151,7 +164,7 @@ sure:
 
   - cause: 'CHANGE + because|break*|broke|caus*|points? (?:to|at)|blam*|culprit|responsible|fault|guilty|innocent + !who|before'
   - cause: '(?:is|was|could) (?:it|this|that) (?:be )?(?:\S+ )?(?:the|an?|that|§) + CHANGE + !who|safe'
-  - changes: 'CHANGE + !CAUSE|severity|why|(?:is|was|could) it (?:\S+ )?(?:the|a|that)|related|to do with|safe|(?:can|should|may) (?:i|we)|since i|(?:status|situation|anything) changed? (?:since|yet)|on or off|still on|current*|WORKED$'
+  - changes: 'CHANGE + !CAUSE|severity|why|(?:is|was|could) it (?:\S+ )?(?:the|a|that)|related|to do with|safe|(?:can|should|may) (?:i|we)|since i|(?:status|situation|anything) changed? (?:since|yet)|on or off|still on|^is ~ (?:on|off)(?: now| yet)?$|current*|WORKED$'
   - changes: 'CHANGE + who|when|which|what + !why|safe|(?:can|should|may) (?:i|we)|since i'
   - version: '(?:what|which) version|version ~ §|§ version|(?:is|state of|status of|value of) (?:the )?(?:flag|§) (?:still |currently |now )?(?:on|off|enabled|disabled)(?: now| or off| yet)?$|flag (?:state|status|value)'
   - graph: 'safe|ok|okay|(?:can|should|may) (?:i|we) + deploy|ship|release|push + §'
@@ -230,6 +243,6 @@ filler: >-
   obvious oh omg once only onto order otherwise overall own page paste part particular per perhaps place plain plus point possible possibly
   potential pretty proper pull quick quickly quite rather read ready real regarding relevant remind request rest rough roughly
   sample saw sec second seem seems sense set several share she shit short side simple simply since single small soon sorry sort specific
-  specifically straight such suppose sure take talk term terms thank though through throw thrown throwing till tired top total totally
+  specifically straight such suppose sure take talk term terms thank though thru through throw thrown throwing till tired top total totally
   toward true try trying turn two under understand unless until upon useful usual versus via view vs wait wanna way well whatever
   whether while wonder wondering worst wow yeah yep yes yo yours yourself

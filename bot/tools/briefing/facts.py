@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
+from bot.tools.changes import SKEW
 from bot.tools.context import ToolContext
 from bot.views.incident import SuspectView, separate_faults, suspect_views
 from bot.views.phrases import change_words
 from graph.records.catalogue import Catalogue
 from graph.records.diagnosis import Diagnosis
 from graph.records.incidents import Event, Incident, IncidentState
-from graph.records.signals import Alert, distinct, tally
+from graph.records.signals import Alert, Change, distinct, tally
 from graph.records.time import ago
 from graph.text import count, format_list
 
@@ -75,6 +76,15 @@ class BriefingFacts:
     def people(self, ids: Sequence[str], last: str = "and") -> str:
         return format_list([*map(self.catalogue.name_of, ids)], 8, last=last)
 
+    def is_own(self, change: Change) -> bool:
+        """Tell whether a change is an approved fix, or the changed system's own report of one."""
+        return bool(change.proposal) or any(
+            change.target in fix.targets
+            and fix.decided_at - SKEW <= change.at <= (fix.ended_at or self.now) + SKEW
+            for fix in self.state.proposals
+            if fix.decided_at and fix.steps_begun
+        )
+
     def events_of(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
@@ -109,7 +119,8 @@ def standing(facts: BriefingFacts, service: str) -> Lines:
     ][:1] or said
     for one in (one for one in facts.suspects if one.service == service):
         place = "the first suspect" if one.rank == 1 else f"suspect {one.rank}"
-        said = [f"{one.name} is {place}: {one.headline} ({one.strength} evidence)."]
+        ranked = f"was {place} at the time" if facts.alerts and not facts.firing else f"is {place}"
+        said = [f"{one.name} {ranked}: {one.headline} ({one.strength} evidence)."]
         said += [f"• against: {reason}" for reason in one.beyond_headline().against[:2]]
     if service in diagnosis.unconnected:
         said.append("It is sick too, but no known path connects it to the alerts.")

@@ -17,7 +17,6 @@ from bot.views.phrases import heading, phase, responder_phrases
 from bot.views.runbooks import fitting_runbook, fitting_runbooks
 from graph.queries import changes, documents, postmortems
 from graph.records.proposals import Advice, Proposal
-from graph.records.signals import Change
 from graph.records.time import ago, format_duration
 from graph.text import format_list, shorten
 from playbooks.approval import ESCALATE_AFTER, is_frozen
@@ -61,9 +60,11 @@ async def summary(facts: BriefingFacts) -> Lines:
 async def roles(facts: BriefingFacts) -> Lines:
     incident = facts.incident
     said = [
-        f"{incident.lead} leads {incident.id}."
+        f"{incident.lead} {'leads' if incident.is_open else 'led'} {incident.id}."
         if incident.lead
         else f"Nobody leads {incident.id}. To take it: {facts.slash} lead"
+        if incident.is_open
+        else f"Nobody led {incident.id}."
     ]
     held = [f"{role.name}: {role.holder}" for role in incident.roles]
     said += [f"Roles: {', '.join(held)}." if held else "No other role is filled."]
@@ -93,7 +94,7 @@ async def tried(facts: BriefingFacts) -> Lines:
     end = facts.incident.resolved_at or facts.now + SKEW
     made = await changes.between(facts.context.store, facts.incident.opened_at, end, 50)
     blamed = {change.id for suspect in facts.state.suspects for change in suspect.changes}
-    outside = [c for c in made if c.id not in blamed and not _is_own(facts, c)]
+    outside = [c for c in made if c.id not in blamed and not facts.is_own(c)]
     fixes = [*_decided(facts), *facts.state.proposals_in("proposed")]
     lead = ""
     if facts.playbook and not any(_is_asked_about(facts, fix) for fix in fixes):
@@ -104,6 +105,7 @@ async def tried(facts: BriefingFacts) -> Lines:
     return [
         lead,
         *(_fix_sentence(facts, fix) for fix in fixes[:MOST_LISTED]),
+        *(fix.caveat for fix in facts.state.proposals_in("recovered")[-1:]),
         *(
             f"Changed since, not through me: {ChangeView.of(c, facts.catalogue, facts.now)}."
             for c in outside[-3:]
@@ -261,9 +263,10 @@ async def lessons(facts: BriefingFacts) -> Lines:
     return [
         f"Lesson: {lesson}" if lesson else f"No lesson is recorded for {name}.",
         cause_sentence(facts),
-        "Follow-ups:" if todo else "No follow-up is recorded.",
+        "Follow-ups:" if todo else "No follow-up has been accepted yet.",
         *todo[:MOST_LISTED],
         f"The postmortem's draft: {facts.slash} postmortem {name}",
+        f"A to-do said in the channel is accepted or dropped with: {facts.slash} followup {name}",
     ]
 
 
@@ -292,16 +295,6 @@ def _next_steps(facts: BriefingFacts) -> Lines:
 
 def _decided(facts: BriefingFacts) -> list[Proposal]:
     return [fix for fix in facts.state.proposals if fix.state not in ("proposed", "superseded")]
-
-
-def _is_own(facts: BriefingFacts, change: Change) -> bool:
-    """Tell whether a change is an approved fix, or the changed system's own report of one."""
-    return bool(change.proposal) or any(
-        change.target in fix.targets
-        and fix.decided_at - SKEW <= change.at <= (fix.ended_at or facts.now) + SKEW
-        for fix in facts.state.proposals
-        if fix.decided_at and fix.steps_begun
-    )
 
 
 def _advice(facts: BriefingFacts) -> list[Advice]:

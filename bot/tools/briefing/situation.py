@@ -32,7 +32,10 @@ MOST_EVENTS = 14
 LOOK_BACK = timedelta(hours=1)
 
 _SYMPTOMS = ("error_rate", "latency", "latency_p99")
-_SHOWN = (*_SYMPTOMS, "requests", "cpu", "memory", "replicas_available", "restarts", "disk_used")
+_SHOWN = (
+    *("error_rate", "latency", "latency_p90", "latency_p99", "requests", "cpu", "memory"),
+    *("replicas_available", "restarts", "disk_used", "pool_used"),
+)
 _ROUTINE_EVENTS = ("refused", "reminder", "wake", STAND_DOWN)
 
 
@@ -115,7 +118,10 @@ def customers_sentence(facts: BriefingFacts) -> str:
     if now := [name for name in facing if any(a.service == name for a in facts.firing)]:
         return f"Customers are affected: alerts are firing on user-facing {format_list(now)}."
     if then := [name for name in facing if any(a.service == name for a in facts.alerts)]:
-        return f"Customers were affected: user-facing {format_list(then)} alerted, and has stopped."
+        alerted = f"user-facing {format_list(then)} alerted"
+        if facts.state.is_open and not facts.state.recovered:
+            return f"Customers may still be affected: {alerted}, and no recovery is confirmed."
+        return f"Customers were affected: {alerted}, and has stopped."
     if not facts.alerts:
         return f"No alert measures the impact. It was reported as: {facts.incident.title}."
     if facing:
@@ -247,6 +253,11 @@ async def changes(facts: BriefingFacts) -> Lines:
     end = facts.incident.resolved_at or facts.now + SKEW
     rest = await stored_changes.between(facts.context.store, facts.began - LOOK_BACK, end, 50)
     verdicts |= {c.id: (c, "") for c in reversed(rest) if c.id not in verdicts}
+    # The changed system reports an approved fix too, and once is enough.
+    fixed = {(c.target, c.after) for c in rest if c.proposal}
+    for echo in (c for c in rest if not c.proposal and (c.target, c.after) in fixed):
+        if facts.is_own(echo):
+            del verdicts[echo.id]
     if not verdicts:
         return [f"No change was reported from {format_duration(LOOK_BACK)} before it began."]
     said = [f"Changes around {facts.state.id}, which began at {facts.when(facts.began)}:"]
@@ -344,4 +355,6 @@ def _figure(facts: BriefingFacts, series: Metrics, metric: str) -> str:
     worst = max((value for at, value in samples if at >= began), default=last)
     now, usual = amount(metric, last), amount(metric, median(before)) if before else None
     peak = f" (worst {amount(metric, worst)})" if metric in _SYMPTOMS and worst > last * 1.2 else ""
-    return f"{label(metric)} {f'{usual} → ' if usual not in (None, now) else ''}{now}{peak}"
+    percentile = f"{metric.removeprefix('latency_')} " if metric.startswith("latency_p") else ""
+    was = f"{usual} → " if usual not in (None, now) else ""
+    return f"{percentile}{label(metric)} {was}{now}{peak}"

@@ -28,6 +28,12 @@ ANSWERS = {
     "what did Risk Three change?": ["No change by Risk Three"],
     "did anything get deployed yesterday?": ["No change was reported in the 24 h before"],
     "what did Risk One say": ["no message from Risk One"],
+    "what did support say": ["no message from support", "support has 9 tickets"],
+    "any action items?": ["No follow-up has been accepted", "TODO: add a timeout"],
+    "is it the database": ["I know of no single database"],
+    "how many errors since the fix": ["I cannot narrow this to a period"],
+    "walk me through it in order": ["INC-1 so far"],
+    "how does frontend get to fraud-check": ["frontend → checkout → payment → fraud-check"],
     "is it recovered": ["has not recovered", "4 of 4"],
     "is fraud ok": ["“fraud” to mean fraud-check", "fraud-check is affected"],
     "when will it be fixed?": ["I hold nothing on when it will be over"],
@@ -63,6 +69,8 @@ async def test_a_responder_is_answered_from_the_incident(world):
     await import_paths(world.store, [DOCUMENTS], world.bot.clock())
     await world.flag_incident()
     await said(world, "I restarted payment by hand")
+    for text in ("support has 9 tickets", "TODO: add a timeout", "who has the link", "hello"):
+        await said(world, text)
     await world.advance(minutes=4)
 
     for question, wanted in ANSWERS.items():
@@ -74,6 +82,10 @@ async def test_a_responder_is_answered_from_the_incident(world):
     assert draft.startswith("Identified: Since")
     assert not [name for name in (*OWNERS, *TEAMS, "fraud", "INC-") if name in draft]
 
+    await world.clear(*(await world.state()).services)
+    quiet = await ask(world.bot, Question(text="are customers affected?", incident="INC-1"))
+    assert "Customers may still be affected" in quiet.text
+
 
 @pytest.mark.parametrize("stage", [SlackStage, DiscordStage])
 async def test_a_mention_in_the_channel_is_about_its_incident(world, stage):
@@ -82,6 +94,8 @@ async def test_a_mention_in_the_channel_is_about_its_incident(world, stage):
     await world.chat.command("platform-3", "lead", world.card().channel)
     reply = await world.chat.command("risk-2", "ask whos in charge", world.card().channel)
     assert "Platform Three leads INC-1" in reply.text
+    reply = await world.chat.command("risk-2", "resolve the disk was full", world.card().channel)
+    assert "Cause: the disk was full" in reply.text
 
 
 async def test_private_messages_stay_in_their_channel_and_no_copy_is_kept(world, keyed, claude):
