@@ -21,7 +21,8 @@ LONGEST_TODO = 300
 _MARKER = re.compile(
     r"(?:^[\s•*_>`-]*(?i:todo)\b"
     r"|(?<!\ba )(?<!\bno )(?<!\bthe )(?<!\bany )(?<![\w/-])TODO\b(?!\.\w|\?)"
-    r"|(?<![\w/-])(?i:to[- ]?do|action item|follow[- ]?up)(?=[*_`]*[:(]))[*_`]*[\s:,-]*[*_`]*"
+    r"|(?<![\w/-])(?i:(?:to[- ]?do|action item|follow[- ]?up)s?)(?=[*_`]*[:(]))"
+    r"[*_`]*[\s:,-]*[*_`]*"
 )
 _BULLET = re.compile(r"\s*(?:[-*•]|\d{1,2}[.)])\s+")
 _WEEKDAY = r"(?:mon|tues?|wed|thu(?:rs?)?|fri|sat|sun|(?:mon|tues|wednes|thurs|fri|satur|sun)day)"

@@ -157,10 +157,12 @@ def draft_postmortem(facts: PostmortemFacts) -> PostmortemDraft:
         *_quoted(facts, "impact"),
         *_reach(facts),
     ]
+    # A guess made in the channel must not read as part of the finding above it.
+    guesses = [("Said at the time, by ", *line) for line in _quoted(facts, "cause")]
     chapters = (
         PostmortemSection(SUMMARY, [prose], listed=False),
         PostmortemSection("Impact", impact),
-        PostmortemSection(CAUSE, [*_cause(facts), *_quoted(facts, "cause")], chart=facts.chart),
+        PostmortemSection(CAUSE, [*_cause(facts), *guesses], chart=facts.chart),
         PostmortemSection("What was tried", _tried(facts) or ["No fix was recorded."]),
         PostmortemSection("Ruled out", list(_ruled_out(facts))),
         PostmortemSection("Times", list(_times(facts))),

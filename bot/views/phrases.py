@@ -69,7 +69,8 @@ def responder_phrases(incident: Incident) -> list[str]:
     held += [(role.name, role.holder) for role in incident.roles]
     phrases = [f"{role}: {holder}" for role, holder in held]
     if others := [name for name in incident.on_it if all(name != holder for _, holder in held)]:
-        phrases.append(f"{format_list(others, 3)} {'are' if others[1:] else 'is'} on it")
+        present = "are on it" if others[1:] else "is on it"
+        phrases.append(f"{format_list(others, 3)} {present if incident.is_open else 'responded'}")
     return phrases
 
 

@@ -317,6 +317,10 @@ class DiscordStage:
                 values["incident"] = words.pop(0)
         for option in options:
             taken = len(words) if option is options[-1] else 1
+            # Someone who gives a cause in free words leaves the service's option empty.
+            free = options[-1]["name"] == "cause" and len(words) > 1 and words[0][-1] != ":"
+            if free and option["name"] == "service":
+                continue
             value, words = " ".join(words[:taken]), words[taken:]
             allowed: dict[str, Any] = {c["name"]: c["value"] for c in option.get("choices", ())}
             if option["type"] == discord.AppCommandOptionType.user.value:

@@ -51,6 +51,8 @@ def test_a_deadline_is_taken_only_when_it_is_one(words, due):
         ("we should fix that TODO add an alert", [("add an alert", None, None)]),
         ("Action item: go over it with @Risk Two", [("go over it with @Risk Two", None, None)]),
         ("TODO:\n- a\n- b by Friday\nbye", [("a", None, None), ("b", None, 1)]),
+        ("Action items:\n1. a\n2. b", [("a", None, None), ("b", None, None)]),
+        ("TODOs:\n• a", [("a", None, None)]),
         ("TODO pay by 2027-02-30", [("pay by 2027-02-30", None, None)]),
         ("any TODOs? there is a lot to do", []),
         ("that is a TODO in the code", []),
