@@ -19,6 +19,7 @@ from bot.assistant.plain.topics import (
     MOST_PARTS,
     QuestionPart,
     Reading,
+    is_personal,
     is_strange,
     read_topic,
     split_question,
@@ -31,6 +32,7 @@ from bot.tools.tool import UnknownService, incident_in
 from graph.queries import incidents
 from graph.records.base import BadInput
 from graph.records.catalogue import Catalogue
+from graph.records.diagnosis import Suspect
 from graph.records.incidents import IncidentState
 from graph.text import clean, count, format_list, redact, shorten
 
@@ -55,6 +57,26 @@ _QUOTED_WITH = {
     "lessons": "todo",
 }
 """The topics that end with what people said, and what those messages must be about."""
+_TOPIC_NAMES = {
+    "alternatives": "the other suspects",
+    "cause": "the cause",
+    "customer_update": "an update for customers",
+    "internal_update": "an update for colleagues",
+    "lessons": "lessons and follow-ups",
+    "owner": "who is on call",
+    "paged": "who I paged",
+    "proposal": "the proposed fix",
+    "roles": "who is responding",
+    "said": "what people said",
+    "service": "that service's health",
+    "summary": "the incident as a whole",
+    "tried": "what was tried",
+    "waiting": "what it waits for",
+}
+"""How an answer names its topic, where the topic's own name would not do."""
+_GUESSED = {"why": "the cause", "changes": "changes", "story": "the incident as a whole"}
+"""The intents that one word sets off, and how an answer names each when no topic agreed."""
+_UNMEASURED = re.compile(r"\b(?:dns|network|ddos|attack|cert|tls)\w*")
 _KINDS = {
     "datastore": r"database|db|datastore",
     "queue": r"queue|broker",
@@ -145,16 +167,35 @@ async def _answer_part(
             reading = await _outside_an_incident(asked, reading)
         if reading and reading.topic != "graph":
             return await _answer_topic(asked, reading)
-        if state and not (reading or asked.names.things or intent_of(asked.names.outline)):
+        intent = None if is_personal(asked.names.outline) else intent_of(asked.names.outline)
+        if state and not (reading or asked.names.things or intent):
             asked.refuse_namelike()
             if found := _AFFECTED.search(asked.names.outline):
                 asked.refuse(found[1])
             return asked.unanswered(f"{handlers.NOT_UNDERSTOOD} {WHAT_I_ANSWER}")
+        if state and intent and not (reading or asked.names.things) and intent.kind in _GUESSED:
+            asked.notes.append(f"I cannot answer that exactly. On {_GUESSED[intent.kind]}:")
+        if state and intent and intent.kind == "dependencies":
+            asked.notes += [
+                f"{one.path[-2]} is seen to call {one.service}, which the graph lacks."
+                for one in _outside_suspects(catalogue, state)
+                if one.path[-2] in asked.names.services
+            ]
         return await handlers.answer_from_the_graph(asked)
     except UnknownService as unknown:
         return AssistantAnswer(shape="unknown_service", text=str(unknown))
     except BadInput as problem:
         return asked.unanswered(str(problem))
+
+
+def _outside_suspects(catalogue: Catalogue, state: IncidentState) -> list[Suspect]:
+    """Return the suspects that a service calls and the graph lacks, such as a vendor's host."""
+    return [s for s in state.suspects if s.service not in catalogue.services and s.path[1:]]
+
+
+def _labels(host: str) -> list[str]:
+    """Return what people call a host: "stripe" for api.stripe.com."""
+    return [label for label in host.split(".")[:-1] if len(label) > 3 and is_strange(label)]
 
 
 def _with_names_spelt_out(asked: Inquiry, state: IncidentState | None, text: str) -> str:
@@ -177,6 +218,10 @@ def _with_names_spelt_out(asked: Inquiry, state: IncidentState | None, text: str
             every = [name for name, one in catalogue.services.items() if one.kind == kind]
             meant = [name for name in every if name in near] or every
             text = text.replace(found[0], taken(found[0], meant))
+    for suspect in _outside_suspects(catalogue, state) if state else ():
+        for label in _labels(suspect.service):
+            called = rf"(?i)^((?:is|was) ){re.escape(label)}(?![\w.-])"
+            text = text if catalogue.service_named(label) else re.sub(called, r"\1the vendor", text)
     names = find_names(text, catalogue)
     for word in dict.fromkeys(names.outline.split()) if own else ():
         if len(word) > 3 and word not in COMMON_WORDS and not read_topic(word):
@@ -212,11 +257,13 @@ async def _answer_topic(asked: Inquiry, reading: Reading) -> AssistantAnswer:
         slash = f"/{asked.context.settings.command}"
         asked.notes.append(f"A question changes nothing. To {does}: {slash} {command}")
         return await _owner(asked, reading) if command == "page TEAM" else asked.answer()
+    searched = any(cue.search(asked.names.outline) for cue in (_SPEAKER, _SUBJECT))
+    looked_up = reading.topic == "memory" or (reading.topic == "said" and searched)
+    topic = _TOPIC_NAMES.get(reading.topic, reading.topic.replace("_", " "))
     if reading.unheld:
         asked.notes.append(f"I hold nothing on {reading.unheld}. The nearest that I have:")
-    elif not reading.sure:
-        topic = reading.topic.replace("_", " ")
-        asked.notes.append(f"I am not sure what you mean, so here is the nearest topic: {topic}.")
+    elif not reading.sure or (reading.stray and not looked_up):
+        asked.notes.insert(0, f"I cannot answer that exactly. On {topic}:")
     if reading.strange and reading.topic not in ("said", "memory", "runbook"):
         _account_for_strange_words(asked, reading)
     period = asked.since or (reading.topic == "impact" and asked.says(_SINCE_A_FIX))
@@ -258,7 +305,9 @@ async def _brief(asked: Inquiry, reading: Reading) -> AssistantAnswer:
     if asked.names.flags and playbook in (None, "rollback"):
         playbook = "set-flag"
     services = _services(asked, state)
-    for service in asked.names.services if topic in ("impact", "recovery", "summary") else ():
+    # A healthy service called orders says nothing of whether customers' orders go through.
+    named = [name for name in asked.names.services if topic != "impact" or name in state.services]
+    for service in named if topic in ("impact", "recovery", "summary") else ():
         await asked.call("brief_incident", incident=state.id, topic="service", service=service)
     narrowed = services if topic in (*_BY_SERVICE, "approval") else []
     for service in narrowed or [""]:
@@ -272,12 +321,23 @@ async def _brief(asked: Inquiry, reading: Reading) -> AssistantAnswer:
         await asked.call("get_blast_radius", service=asked.names.service)
     if topic == "metrics" and asked.says(r"\bp\d\d\b|percentile|median"):
         asked.notes.append("These are all that I measure. A latency with no percentile is a mean.")
+    if topic == "cause" and (guess := _UNMEASURED.search(asked.names.outline)):
+        asked.notes.append(f"I have no test for “{guess[0]}”, so I cannot rule that out.")
     kind = re.search(rf"\b(?:{'|'.join(_KINDS.values())})\b", asked.names.outline)
-    if topic == "cause" and kind:
+    outside = [one.service for one in _outside_suspects(asked.catalogue, state)]
+    if outside and (vendor := re.search(_KINDS["external"], asked.names.outline)):
+        asked.notes.append(f"I take “{vendor[0]}” to mean {format_list(outside)}.")
+        labels = [label for host in outside for label in _labels(host)]
+        await _quote_if_any(asked, mentioning=" ".join(["vendor", *labels])[:400], limit=3)
+    elif topic == "cause" and kind:
         asked.notes.append(f"I know of no single {kind[0]}, so I cannot rule one in or out.")
         await _quote_if_any(asked, mentioning=kind[0], limit=3)
+    elif topic == "roles" and asked.says(r"\b(?:else|here|around|working|doing what|looking)\b"):
+        await _quote_if_any(asked, limit=5)
     elif topic in _QUOTED_WITH:
         await _quote_if_any(asked, about=_QUOTED_WITH[topic], limit=8 if topic == "lessons" else 3)
+    elif left_out := [word[:6] for word in (*reading.stray, *reading.strange)]:
+        await _quote_if_any(asked, mentioning=" ".join(left_out)[:400], limit=3)
     if reading.unheld:
         return asked.answer("not_in_the_graph")
     answer = asked.answer("answered_from_documents" if topic == "runbook" else "answered_with_path")
@@ -307,6 +367,14 @@ async def _said(asked: Inquiry, reading: Reading) -> AssistantAnswer:
     elif not found.quoted and author and not asked.names.person:
         # What support or a vendor says is usually passed on by someone else.
         await _quote_if_any(asked, mentioning=author.split()[-1], limit=3)
+    return asked.answer()
+
+
+async def _waiting(asked: Inquiry, reading: Reading) -> AssistantAnswer:
+    state = await incident_in(asked.context, asked.incident)
+    topic = "approval" if state.proposals_in("proposed") else "next_steps"
+    await asked.call("brief_incident", incident=state.id, topic=topic)
+    await _quote_if_any(asked, mentioning="waiting blocked", limit=3)
     return asked.answer()
 
 
@@ -410,5 +478,6 @@ _SPECIAL: Mapping[str, Callable[[Inquiry, Reading], Awaitable[AssistantAnswer]]]
     "thanks": _courtesy,
     "traces": _by_tool,
     "version": _version,
+    "waiting": _waiting,
 }
 """The topics that are more than one topic of the briefing."""

@@ -1,11 +1,13 @@
 """Reading a responder's question: its parts, the topic of each, and the words that fit none."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Self
 
 from bot.assistant.plain.parser import COMMON_WORDS, PLACEHOLDER
 from graph.records.base import Record
@@ -40,6 +42,8 @@ class Reading:
     strange: tuple[str, ...] = ()
     """Words that no cue knows."""
     sure: bool = True
+    stray: tuple[str, ...] = ()
+    """Words that only other topics' cues know, so the answer may leave them out."""
     unheld: str | None = None
     """What was asked for and is not held. `topic` is then the nearest that is."""
     command: tuple[str, str] | None = None
@@ -80,20 +84,55 @@ def read_topic(outline: str) -> Reading | None:
             return Reading("command", command=(does, command))
     telling = [word for word in words if word not in COMMON_WORDS and word not in strange]
     if topic := table.first(table.sure, outline):
+        stray = table.stray(topic, telling)
+        if topic not in _OPEN_ENDED and is_personal(outline, topic):
+            return None
         # One cue among strange words is chance: "what is the status of my visa renewal?"
         owned = any(re.search(rf"\b(?:my|an?) (?:\S+ )?{re.escape(w)}", outline) for w in strange)
         everyday = topic in _EVERYDAY and (owned or 0 < len(strange) == len(telling))
         chance = len(strange) > max(len(telling), 1) or (everyday and not table.fits("IT", outline))
-        return None if chance and topic not in _OPEN_ENDED else Reading(topic, strange)
+        return None if chance and topic not in _OPEN_ENDED else Reading(topic, strange, stray=stray)
     scores = {topic: len(_compiled(cue).findall(outline)) for topic, cue in table.loose.items()}
     best = max(scores, key=lambda topic: scores[topic])
     likely = scores[best] and len(strange) * 2 < max(len(telling), 1)
-    return Reading(best, strange, sure=False) if likely else None
+    if not likely or is_personal(outline, best):
+        return None
+    return Reading(best, strange, sure=False, stray=table.stray(best, telling))
 
 
 def is_strange(word: str) -> bool:
     """Tell whether a word is in no cue, and is no everyday word either."""
     return _table().is_strange(word)
+
+
+def is_personal(outline: str, topic: str = "help") -> bool:
+    """Tell whether a question is about a thing of the asker's, and not about the incident."""
+    table = _table()
+    mine = re.findall(r"\bmy (\S+)", outline)
+    foreign = [w for w in mine if w not in COMMON_WORDS and not table.vocabulary(topic).knows(w)]
+    return bool(foreign) and not table.fits("§|this|incident|outage|my ~ MINE", outline)
+
+
+@dataclass(frozen=True)
+class _Vocabulary:
+    words: frozenset[str]
+    stems: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, cues: Iterable[str], plain: Iterable[str] = ()) -> Self:
+        text = re.sub(r"\\\w|[A-Z]+", " ", " ".join(cues))
+        joined = re.sub(r"[ ;-]\?", "", text)
+        terms = re.findall(r"[a-z][a-z0-9-]*[*?]?", f"{text} {joined}")
+        whole = {term.rstrip("*?") for term in terms}
+        shorter = {term[:-2] for term in terms if term.endswith("?") and len(term) > 2}
+        stems = {term[:-1] for term in terms if term.endswith("*")}
+        return cls(frozenset({*whole, *shorter, *plain}), tuple(sorted(stems)))
+
+    def knows(self, word: str) -> bool:
+        if word == PLACEHOLDER or len(word) < 3 or re.match(r"\d|(?:sev-?|p)\d+$", word):
+            return True
+        bare = _ENDING.sub("", word)
+        return bool({word, bare, f"{bare}e"} & self.words) or word.startswith(self.stems)
 
 
 class _TopicTable(Record):
@@ -115,17 +154,21 @@ class _TopicTable(Record):
         )
 
     def is_strange(self, word: str) -> bool:
-        if word == PLACEHOLDER or len(word) < 3 or word[0].isdigit():
-            return False
-        bare = _ENDING.sub("", word)
-        known = {word, bare, f"{bare}e"} & self._words
-        return not (known or word.startswith(self._stems) or re.fullmatch(r"(?:sev-?|p)\d+", word))
+        return not self._known.knows(word)
+
+    def vocabulary(self, topic: str) -> _Vocabulary:
+        return self._by_topic[topic]
+
+    def stray(self, topic: str, words: Iterable[str]) -> tuple[str, ...]:
+        """Return the words that mean something, but nothing to this topic."""
+        known = (self._by_topic[topic], self._filler)
+        return tuple(word for word in words if not any(one.knows(word) for one in known))
 
     def respelt(self, word: str) -> str:
         """Mend a slip of the fingers: swapped letters, or one too many or too few."""
         if not self.is_strange(word) or len(word) > 20:
             return word
-        alike = sorted(known for known in self._words if known[0] == word[0])
+        alike = sorted(known for known in self._known.words if known[0] == word[0])
         swaps = {
             word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(len(word) - 1)
         }
@@ -134,30 +177,30 @@ class _TopicTable(Record):
         near = get_close_matches(word, pool, 1, MISTYPED)
         stems = [
             stem
-            for stem in self._stems
+            for stem in self._known.stems
             if 4 < len(stem) > len(word) - 4 and stem[0] == word[0]
             if sorted(word[: len(stem)]) == sorted(stem)
             or word[: len(stem) - 1] in {stem[:at] + stem[at + 1 :] for at in range(len(stem) - 1)}
         ]
-        return next(iter([*sorted(swaps & self._words), *near, *stems]), word)
+        return next(iter([*sorted(swaps & self._known.words), *near, *stems]), word)
 
     @cached_property
-    def _terms(self) -> list[str]:
+    def _known(self) -> _Vocabulary:
         cues = [cue for one in (*self.sure, self.loose) for cue in one.values()]
         cues += [row[0] for row in (*self.unheld, *self.commands)]
-        text = re.sub(r"\\\w|[A-Z]+", " ", " ".join([*self.concepts.values(), *cues]))
-        joined = re.sub(r"[ ;-]\?", "", text)
-        return re.findall(r"[a-z][a-z0-9-]*[*?]?", f"{text} {joined}")
+        return _Vocabulary.of([*self.concepts.values(), *cues], self._filler.words)
 
     @cached_property
-    def _words(self) -> frozenset[str]:
-        whole = {term.rstrip("*?") for term in self._terms}
-        shorter = {term[:-2] for term in self._terms if term.endswith("?") and len(term) > 2}
-        return frozenset({*whole, *shorter, *self.filler.split(), *COMMON_WORDS})
+    def _filler(self) -> _Vocabulary:
+        return _Vocabulary(frozenset({*self.filler.split(), *COMMON_WORDS}))
 
     @cached_property
-    def _stems(self) -> tuple[str, ...]:
-        return tuple(sorted({term[:-1] for term in self._terms if term.endswith("*")}))
+    def _by_topic(self) -> dict[str, _Vocabulary]:
+        terms = defaultdict[str, list[str]](list)
+        for topic, cue in (pair for one in (*self.sure, self.loose) for pair in one.items()):
+            terms[topic] += [_expanded(t) for t in cue.split(" + ") if not t.startswith("!")]
+        neutral = _expanded("IT WHO WE OPENER NEUTRAL")
+        return {topic: _Vocabulary.of([*own, neutral]) for topic, own in terms.items()}
 
 
 @cache
@@ -166,12 +209,16 @@ def _table() -> _TopicTable:
     return validate(_TopicTable, parse_yaml(read_text(path), str(path)), str(path))
 
 
-@cache
-def _compiled(term: str) -> re.Pattern[str]:
+def _expanded(term: str) -> str:
     concepts = _table().concepts
     names = re.compile("|".join(sorted(concepts, key=len, reverse=True)))
     while names.search(term):
         term = names.sub(lambda name: f"(?:{concepts[name[0]]})", term)
-    term = re.sub(r"(?<=[a-z])(?<!\\[a-z])\*", r"\\w*", term)
+    return term
+
+
+@cache
+def _compiled(term: str) -> re.Pattern[str]:
+    term = re.sub(r"(?<=[a-z])(?<!\\[a-z])\*", r"\\w*", _expanded(term))
     term = term.replace(" ~ ", r" (?:\S+ ){0,3}")
     return re.compile(rf"(?<!\S)(?:{term})(?!\S)")

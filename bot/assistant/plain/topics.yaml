@@ -17,7 +17,7 @@ concepts:
   BAD: down|broken|broke|failing|fail|fails|slow|erroring|backed up|bad|burning|fire|bleeding|ongoing|happening|going on|going|active|open|degraded|red|sick|busted|borked|hosed|fucked|dead|dying|crashing|timing out|unhealthy|screwed|toast|melting|flapping|problem|issue|live
   CAUSE: innocent|making (?:it|this|§)|cause|causes|caused|causing|culprit*|rca|root|blam*|fault|suspect*|reason|trigger*|origin*|source|guilty|offender|theory|hypothesis|diagnosis|guess|smoking gun|verdict|behind (?:it|this|all|the)
   SURE: solid|strong|weak|reliable|accurate|sure|confiden*|certain*|evidence|proof|prove|reasoning|rationale|justif*|trust|believe|convinc*|basis|based|likely|positive|conclu*|confirmed|coincidence|correlation|hunch|guessing|data|signals?
-  GUESS: dns|network*|leak*|ddos|attack|certs?|certificates?|tls|disk|oom*|overload*|spike|surge|database|db|dba|queue|broker|cache|vendor|third party|third-party|provider|aws|gcp|cloud|infra*|config|pool|capacity|bug|code|us|our side|our end|upstream|downstream|victim|symptom
+  GUESS: dns|network*|leak*|ddos*|attack|certs?|certificates?|tls|disk|oom*|overload*|spike|surge|database|db|dba|queue|broker|cache|vendor|third party|third-party|provider|aws|gcp|cloud|infra*|config|pool|capacity|bug|code|us|our side|our end|upstream|downstream|victim|symptom
   CHANGE: chang*|deploy*|releas*|ship|shipped|rollouts?|roll* out|push*|flip*|toggl*|went out|go out|gone out|went live|merge|merged|merges|landed|commits?|prs?|diff|touch*|modif*|flags?|configs?|turned on|turn on|enabled?|different|migrations?
   APPROVE: approv*|sign off|sign-off|signoff|signs? ~ off|signed off|authori*|permissions?|green ?light*|go-ahead|okayed|reject*|allowed|decides?|decision maker|(?:press|click|hit|push)\w* ~ button|say yes|ok it|ok the|rights
   LEAD: lead|leads|leading|leader|commander|command|commanding|ic|in charge|driving|drives|driver|led|ran (?:this|the incident)|running (?:this|it|the|point|things)|runs (?:this|it|the)|on point|point person|coordinat*|captain|quarterback*|roles?|comms|scribe|communications|the shots|heading|steering|the ball|wheel|boss here|managing|incident manager|taking notes|the helm|the conn
@@ -27,26 +27,29 @@ concepts:
   NOTICE: status ?page|statuspage|update|message|announcement|statement|an? (?:\S+ )?notice|comms|tweet|post|email|note|blurb|banner|communication|reply|response|apology|one-liner|paragraph
   BOSSES: exec*|leadership|management|managers?|boss|cto|ceo|vp|director|stakeholders?|internal*|company|higher-ups|board|hand-?offs?|hand-?over
   SAY: say|says|said|saying|wrote|write|written|mention*|post|posted|comment*|think|thinks|thought|report*|suggest*|found|find|type|typed|ask*|tell|told|claim*
-  METRIC: latenc*|p\d\d|rates?|metrics?|numbers|stats|cpu|memory|mem|ram|traffic|rps|qps|throughput|load|response times?|percent*|saturation|replicas|how slow|how fast|figures|utili*|usage|baseline|connections|in use
+  METRIC: error (?:rates?|percent*)|latenc*|p\d\d|rates?|metrics?|numbers|stats|cpu|memory|mem|ram|traffic|rps|qps|throughput|load|response times?|percent*|saturation|replicas|how slow|how fast|figures|utili*|usage|baseline|connections|in use
   ERRORS: errors?|errs?|exceptions?|logs?|logging|logged|stack ?traces?|tracebacks?|5xxs?|50\ds?|failures?|timeouts?|warnings?|symptoms?
   BOOK: run ?books?|run-books?|play ?books?|sop|procedures?|(?<!your )instructions|guide|checklist|the book|wiki|manual says?
   BEFORE: before|previously|past|last time|ever|again|earlier|prior|previous|history|historically
   SLEEP: bed|sleep|stand down|log off|go home|relax|leave|drop off
   OPENER: (?:(?:hey|hi|ok|okay|so|just|bot|firstcause|now|then|and|go ahead|can you|could you|would you|will you|you should|let us|let|lets|i want to|i want you to|i need to|we need to|i would like to) )*
+  MINE: BOSSES|CUSTOMERS|CHANGE|LEAD|team|shift|pager|phone|click|approval|job|task|code|services?|alerts?|side|end|fault|turn
+  NEUTRAL: thatperson|say|said|tell|look*|mean*|think|done|went|gone|find|check|status|state|sure|just|joined|woke|paged|give|asking|instead|started|pending|suggest*|recommend*
   HOW: (?:how|where) (?:do|can|would|should|does) WE|how to|what is the command|command (?:to|for)
 
 # What I do not hold: its cue, how to name it, and the topic that comes nearest.
 unheld:
-  - ['!oncall|owns? + revenue|money|dollars?|euros?|cost|costs|costing|sales|financial*|gmv|refund*|compensat*|credits', money or sales, impact]
+  - ['!oncall|owns?|mention* + revenue|money|dollars?|euros?|cost|costs|costing|sales|financial*|gmv|refund*|compensat*|credits', money or sales, impact]
   - ['slas?|slos?|error budgets?|uptime|contract*', SLAs or error budgets, impact]
   - ['regions?|regional|countr*|europe*|eu|emea|apac|asia|us-east\S*|us-west\S*|uk|geograph*|global*|mobile|ios|android|browsers?|tenants?|enterprise|vips?|premium|segments?', 'which regions, devices or kinds of customer are hit', impact]
-  - ['data loss|(?:los*|lost) ~ data|data ~ (?:lost|loss|leak*|safe|exposed)|corrupt*|breach*|hack*|security|compromis*|pii|gdpr|legal|double[- ]?charg*|charged', 'lost data, security or what customers were charged', cause]
+  - ['data loss|(?:los*|lost) ~ data|(?:data|numbers|cards|passwords|details) ~ (?:lost|loss|leak*|safe|exposed|stolen)|corrupt*|breach*|hack*|security|compromis*|pii|gdpr|legal|double[- ]?charg*|charged', 'lost data, security or what customers were charged', cause]
   - ['(?:which|what|list|names? of) (?:the )?(?:affected )?(?:customers|users|accounts) + !see|seeing|experienc*|tell|say|get|getting|notic*|feel*|for|^what to', which customers are hit, impact]
   - ['aws|gcp|azure|cloudflare|cloud provider + outage|down|status|having|issues?|problems? + !CAUSE|(?:is|could) (?:it|this)', the state of outside providers, cause]
+  - ['(?:their|vendor|provider) (?:status ?page|statuspage)', the state of outside providers, cause]
   - ['will|could|might|going to|gonna|likely|chances? + (?:come|comes|coming) back|recur|(?:happen*|break|fail) again + !prevent*|how (?:do|can)|when|stop', whether it will come back, tried]
   - ['safe|ok|okay + re-?deploy|re-?release|re-?enable|roll forward|back on + !restart', whether a change is safe to make again, cause]
   - ['how many (?:\S+ )?(?:customers|users|people|shoppers|accounts) + !on it|working|here|paged|respond*', 'how many people are hit, only requests', impact]
-  - ['support tickets?|tickets|complaints|complain*|twitter|social media|zendesk|the press + any|many|are|have|has|is|what + !WRITE', support tickets or social media, impact]
+  - ['support tickets?|tickets|complaints|complain*|twitter|social media|zendesk|the press + any|many|are|have|has|is|what + !WRITE|related', 'support tickets or social media, but for what people said here', impact]
   - ['eta|etr|how much longer|how soon|when (?:it|this|we) (?:will )?be|(?:when|how long) (?:will|would|until|till|til|before|to|do you think|do we expect|can we expect|should we expect)|when ~ (?:going to|gonna)|estimate*|will ~ be ~ by|time to (?:fix|recover*)|how long ~ take + !expir*|update|escalat*|approve|did|times? out|paged?|oncall|shift|ack*|detect*|responded|noticed|took|was|were', when it will be over, next_steps]
   - ['(?:phone|cell|mobile) numbers?|zoom|bridge|war ?room|huddle|meet link|video call|jira', 'phone numbers, calls or tickets', roles]
 
@@ -75,7 +78,7 @@ commands:
 sure:
   - help: '^(?:what|which) ~ (?:can|do) (?:you|i) (?:do for|do$|ask|answer|help)(?: \S+)* + you|ask + !next|now|about it'
   - help: '^OPENER(?:help|help me|commands|who are you|what are you|how do you work|hi|hello|hey|are you (?:there|alive|awake|a bot)|you there|ping|test)$'
-  - thanks: '^(?:(?:ok|okay|great|cool|nice|good|perfect|thanks|thank|you|ty|cheers|bot|got|it|job|work|awesome|a|lot|much|so|k) ?)+$ + thanks|thank|ty|cheers|nice|cool|great|got|perfect|awesome'
+  - thanks: '^(?:(?:ok|okay|great|cool|nice|good|perfect|thanks|thank|you|ty|cheers|bot|got|it|job|work|awesome|a|lot|much|so|k) ?)+$ + thanks|thank|ty|cheers|nice|cool|great|got|perfect|awesome|good (?:bot|job|work)'
   - graph: 'what ?if|suppose|simulate|(?:if|when) (?:\S+ )?§ ~ (?:dies|died|fails|down|crashes|reach)|survive + § + !BOOK|APPROVE|ACTION|FIX|do (?:i|we) do'
   - graph: 'depend*|deps|callers?|rel(?:y|ies) on|(?:upstream|downstream) (?:of|from)|(?:what|who|which \S+) (?:else )?(?:calls|uses|consumes|talks to)|does § (?:call|use|talk|reach|need|hit|get to)|path (?:from|between)|§ (?:connected|linked) + !CAUSE|CHANGE|healthy|vendor|external'
   - graph: 'adrs?|decision records?|design decisions?|why (?:do|did) we (?:use|pick|choose|make|build|decide)|single points?|spofs?|most (?:critical|important|central)|topology|unowned|experts?|expertise|who knows'
@@ -87,6 +90,7 @@ sure:
   - lessons: 'stop|avoid|prevent|keep|make sure + happen*|recur* + again|recur*|future'
   - tried: '(?:did|have) WE (?:already )?(?:try|tried)|was tried + what|which + !last time|before|now|next'
   - roles: 'who + handling|doing|owns|on|sending|writing + updates?|status ?page + !call'
+  - roles: 'who + (?:talking|speaking|writing) (?:to|with) (?:the )?(?:CUSTOMERS|BOSSES|support|vendor)'
   - timeline: 'in order|in what order|start to finish + walk|tell|go|happened|list|everything'
   - memory: 'seen|saw|had|happen*|occur*|hit|broke*|fail*|been|done|caus*|fix*|work*|do|did|solv* + BEFORE + !before (?:it|this|the|that|i|we|things|everything)|(?:just|right) before|(?:past|last) (?:\S+ )?(?:hours?|min*|days?)|CHANGE|(?:is|are) ~ again|say|said|thatperson'
   - memory: 'similar|familiar|deja vu|recurring|recurrence|repeat|repeated|regression|first time|known (?:issue|problem|bug)|last time|ring* ~ bells?|like this|same (?:\S+ )?as|(?:past|previous|prior|earlier) (?:incidents?|outages?)|precedent|have we (?:ever )?seen|^(?:anyone |ever )?seen (?:this|it|that)|how often|keeps? happening|(?:is|it) this new + !deploy*|releas*|restarted|repeat (?:that|it)'
@@ -101,7 +105,7 @@ sure:
 
   - internal_update: '(?:summary|update|note|brief\w*) for ~ (?:shift|oncall|team)'
   - said: 'the (?:chat|thread|discussion|conversation)|(?:folks|people|others|they) (?:found|think|reckon) + !WHO|CUSTOMERS'
-  - summary: '(?:i|we) (?:have )?missed|^(?:the )?latest$|what (?:actually|really|exactly) happened$|highlights|lay of the land|sitch|sum ~ up|line version|where things (?:stand|are)|need to know|latecomer|(?:pager|phone) (?:just )?went off|cliffs? ?notes|eli5|bullets?|headlines?|key (?:facts|points)|(?:what is|what) ~ (?:noise|fuss|commotion|panic)|tell me what is (?:happening|going on) + !before (?:i )?approv*'
+  - summary: 'incident (?:number|id|name)|(?:i|we) (?:have )?missed|^(?:the )?latest$|what (?:actually|really|exactly) happened$|highlights|lay of the land|sitch|sum ~ up|line version|where things (?:stand|are)|need to know|latecomer|(?:pager|phone) (?:just )?went off|cliffs? ?notes|eli5|bullets?|headlines?|key (?:facts|points)|(?:what is|what) ~ (?:noise|fuss|commotion|panic)|tell me what is (?:happening|going on) + !before (?:i )?approv*'
   - roles: 'who + (?:owns|own|owning|owner of|responsible for) (?:this|the) (?:incident|response)|report to'
   - owner: '(?:which|what) (?:slack |discord )?channel|should be (?:in )?here|should (?:be involved|join)|need in here'
   - impact: '(?:are|is|can) ~ (?:go|going|get|getting|coming) through|still (?:works|working)$ + !ACTION|FIX|^is (?:it|§) still'
@@ -117,6 +121,7 @@ sure:
   - proposal: '^OPENER(?:approve|reject|fix (?:it|this))(?: \S+){0,3}$'
   - recovery: 'METRIC|ERRORS + back (?:down|to normal|up)|come down|came down|recover*|normal (?:again|yet|now)|improv*|gone|stopped'
   - recovery: '^is (?:it|that|the fix) holding'
+  - cause: '^(?:is|are|was) (?:the|our|a) (?:vendor|provider|third party|third-party) + BAD|WELL|having|outage'
   - duration: 'how far in|how far into|(?:more|longer) than ~ (?:minutes?|mins?|hours?)|when (?:were|was|did) ~ (?:alerted|paged|find out|know)'
   - cause: '(?:ideas?|clue|know|sense) (?:of |on )?(?:why|what (?:caused|broke|is (?:causing|wrong)))|set (?:it|this) off|(?:kicked|started) (?:it|this)(?: off| all)?$ + !when|time|who'
   - cause: 'did thatperson + break|cause|do (?:it|this)'
@@ -124,18 +129,22 @@ sure:
   - alerts: 'trigger*|caused|set off + the (?:page|pager)'
   - paged: 'the pages? + go out|sent|delivered|went out'
   - memory: 'happen*|see|seen|have this|had this + (?:last|a) (?:month|week|year)|the other (?:day|week)'
+  - impact: 'CUSTOMERS|support|tickets? + related|(?:is|could) (?:that|it) (?:be )?(?:this|us)$'
   - graph: '^(?:what is|what does|describe) §(?: do| for| used for)?$'
-  - updates: 'updates?|comms|status ?page|statuspage + due|overdue|next|last|when|posted|sent|updated|gone out|went out|owe + !draft*|write|compose|me|CHANGE'
+  - updates: 'updates?|comms|status ?page|statuspage + due|overdue|next|last|when|post(?= an)|posted|sent|updated|gone out|went out|owe + !draft*|write|compose|me|CHANGE'
   - updates: 'have|has|did|were|are|do + CUSTOMERS|support|BOSSES|status ?page + told|notified|informed|updated|communicated|know|aware|(?:did|have) WE (?:tell|notify|inform|update) + !what|WRITE'
   - internal_update: 'BOSSES + WRITE|NOTICE|tell|say|summar*|brief*|explain|send|asking|asks|wants + !CUSTOMERS|no internal|without internal|who'
-  - customer_update: 'CUSTOMERS|support|status ?page|statuspage|twitter + draft*|write|compose|wording|word|NOTICE|tell|say|send|put|communicate|explain + !error messages?|(?:can|could) you tell|tell me|(?:customer|user)s? (?:say|report)\w*|response times?'
+  - customer_update: 'CUSTOMERS|support|status ?page|statuspage|twitter + draft*|write|compose|wording|word|NOTICE|tell|say|send|put|communicate|explain|macro|a line + !^what (?:does|did|is) ~ say*|error messages?|(?:can|could) you tell|tell me|(?:customer|user)s? (?:say|report)\w*|response times?'
   - customer_update: 'WRITE + NOTICE + !(?:give|need|want|get) (?:me |us )?(?:an? |the )?(?:quick |status |short )?update|error|who|response times?|CHANGE'
   - customer_update: '^OPENERdraft*(?: \S+)?$|customer-safe|customer-friendly|holding statement'
 
+  - proposal: 'you + do|fix + automatic*|yourself'
+  - impact: 'what else (?:might|could|will|can) + break|fail|go down'
   - proposal: 'no (?:\S+ )?(?:button|fix|proposal)s?|not (?:propos*|offer*)'
   - runbook: 'BOOK|(?:docs?|documentation|documented) + !who'
   - approval: 'APPROVE + !what (?:happens|will happen|would happen) (?:if|when|after|once) (?:i|we|you|they|thatperson) (?:approve|click|press|hit)|(?:should|shall) (?:i|we) (?:approve|reject|click|press|hit)|safe|what (?:am|are) (?:i|we)|what (?:does|will|would) ~ do|before ~ approv*|how (?:did|do) you|risk*'
-  - approval: 'expir*|freeze|frozen|waiting (?:on|for)|hold ?up|holding ~ up|blocking|blocked on|blockers?|(?:nobody|no one) (?:answers|responds|clicks)|happens if ~ (?:respond|answer)\w*|have to be thatperson|why (?:only )?thatperson|override + !cert*|CUSTOMERS'
+  - waiting: 'waiting (?:on|for)|hold ?up|holding ~ up|blocking|blocked on|blockers? + !cert*|CUSTOMERS'
+  - approval: 'expir*|freeze|frozen|(?:nobody|no one) (?:answers|responds|clicks)|happens if ~ (?:respond|answer)\w*|have to be thatperson|why (?:only )?thatperson|override + !cert*|CUSTOMERS'
   - approval: 'who (?:can|could|may|has to|needs to|must|gets to|is able to)|can i|am i able|why can not|why (?:has|have|did|is) not + ACTION|FIX|click|run it + !SLEEP'
   - proposal: 'ACTION|FIX|APPROVE|undo* + should|shall|safe|safely|risk*|danger*|worth|good idea|downsides?|side effects?|harm|revers*|undo*|would|will|what if|what happens|could|can (?:i|we)|need to|why|ok to|okay to|recommend*|before|dry|instead|what about|how about|exactly|mean + !(?:did|has|have) ~ WORKED|how (?:do|can|should) (?:i|we) fix|who|why (?:did|was|is|does) § |(?:what|how) (?:should|can|could) (?:i|we) do'
   - proposal: 'waiting to|dry[- ]?run|undo|reversible|(?:is it|is that|is this) (?:safe|risky|dangerous)|what (?:am|are) (?:i|we) approving|what could go wrong|how risky|the risks?'
@@ -168,6 +177,7 @@ sure:
   - changes: 'CHANGE + who|when|which|what + !why|safe|(?:can|should|may) (?:i|we)|since i'
   - version: '(?:what|which) version|version ~ §|§ version|(?:is|state of|status of|value of) (?:the )?(?:flag|§) (?:still |currently |now )?(?:on|off|enabled|disabled)(?: now| or off| yet)?$|flag (?:state|status|value)'
   - graph: 'safe|ok|okay|(?:can|should|may) (?:i|we) + deploy|ship|release|push + §'
+  - service: '^(?:is|are) (?:the )?that team + WELL|BAD|affected + !working|back|CUSTOMERS'
 
   - duration: '(?:when|what time) + first (?:alert|error|page)s?'
   - alerts: 'alerts?|alarms?|alerting|firing|fired|monitors?|went off|tripped|what paged|(?:broke|failed|alerted|went down) first + !how long'
