@@ -44,8 +44,10 @@ async def catch_up(call: Invocation) -> CommandReply | None:
     on_call = any(s.person == call.person and s.covers(call.now) for s in call.catalogue.shifts)
     if on_call and call.now - state.incident.opened_at < CATCH_UP_AFTER:
         return None
-    here, guest = call.request.place.channel, call.request.actor.guest
-    text = await catch_up_text(replace(call.context, shown_in=here, guest=guest), state.id)
+    # On Discord it goes by direct message, where a private channel's words must not follow.
+    actor = call.request.actor
+    here = "" if actor.platform == "discord" else call.request.place.channel
+    text = await catch_up_text(replace(call.context, shown_in=here, guest=actor.guest), state.id)
     return CommandReply(Card((section(*text.splitlines()),)))
 
 

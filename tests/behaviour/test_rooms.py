@@ -1,6 +1,9 @@
 from bot.chat import publisher
+from demo.discord.stage import DiscordStage
 from demo.slack.stage import SlackStage
 from demo.stage import until
+from graph.queries import chat, remarks
+from graph.records.remarks import Remark
 
 
 async def test_people_open_incidents_by_form_and_in_their_own_channels(world, stage, say, heard):
@@ -64,6 +67,21 @@ async def test_a_latecomer_is_caught_up_privately_in_the_words_of_catch_me_up(wo
     assert "fraud-check" in why and "Only Risk One can approve" in waiting
     asked = await stage.command("platform-3", "ask catch me up", world.card().channel)
     assert f"{impact}\n{why}\n{waiting}" in asked.text  # The first line's age moves on.
+
+
+async def test_a_catch_up_by_direct_message_quotes_no_private_channel(world):
+    await world.open(stage := DiscordStage())
+    await world.flag_incident()
+    room, now = (await chat.placements(world.store, "INC-1"))["discord"].channel, world.bot.clock()
+    for text, private in (("the vault is sealed", True), ("the shop is slow", False)):
+        where = {"incident": "INC-1", "channel": room, "private": private}
+        await remarks.add(world.store, Remark(id=text, at=now, author="Ann", text=text, **where))
+
+    await stage.join("platform-3", world.card().channel)
+    text = (await until(lambda: stage.whispers("platform-3"), "a catch-up"))[0].text
+    assert "the shop is slow" in text and "vault" not in text
+    asked = await stage.command("platform-3", "ask catch me up", world.card().channel)
+    assert "vault" in asked.text
 
 
 async def test_invited_to_a_slack_channel_the_bot_asks_which_incident_it_is(world):
