@@ -45,6 +45,7 @@ _SMALL_TALK = re.compile(
     r"|cool|great|sure|ack|brb|on it|looking|here|all|everyone|team|will do|got it|good job"
     r"|morning)\b|:[\w+-]+:|\+1"
 )
+_TAKING_IT_ON = re.compile(r"(?i)\b(?:ack|on it|looking|will do|got it)\b")
 _BLAME = re.compile(
     r"(?i)(?:\b(?:your|his|her|their|my|whose)|@.{1,40}?['\u2019]s) fault\b|\bto blame\b"
     r"|\b(?:idiots?|morons?|incompetent|careless|(?:screwed|messed|fucked) (?:\w+ )?up)\b"
@@ -69,6 +70,11 @@ def topic_of(text: str) -> Topic | None:
 
 def is_small_talk(text: str) -> bool:
     return not any(letter.isalnum() for letter in _SMALL_TALK.sub("", text))
+
+
+def is_response(text: str) -> bool:
+    """Tell whether a message takes part in the response: "on it" does, and "hello" does not."""
+    return not is_small_talk(text) or _TAKING_IT_ON.search(text) is not None
 
 
 def without_blame(text: str, names: Collection[str]) -> str | None:

@@ -15,7 +15,7 @@ from bot.cards.card import Block, Button, Buttons, Card, Line, linked, section
 from bot.cards.postmortem import PostmortemDraft, PostmortemSection
 from bot.history.impact import impact_headline, impact_lines, stored_impact
 from bot.history.memories import fixes_that_held, fixes_that_worked
-from bot.history.talk import Topic, is_small_talk, topic_of, without_blame
+from bot.history.talk import Topic, is_response, is_small_talk, topic_of, without_blame
 from bot.history.todos import proposed_todos, split_todos
 from bot.tenant import Tenant
 from bot.views.incident import SuspectView, cleared_changes, suspect_views
@@ -414,7 +414,7 @@ def _responses(facts: PostmortemFacts) -> list[tuple[datetime, str]]:
         (incident.resolved_at, incident.resolved_by),
         *((fix.decided_at, name_of(fix.decided_by or "")) for fix in facts.state.proposals),
         *((event.at, event.by) for event in facts.events if event.kind in _RESPONSES),
-        *((remark.at, remark.author) for remark in facts.remarks if not remark.guest),
+        *((one.at, one.author) for one in facts.remarks if not one.guest and is_response(one.text)),
     ]
     until = incident.resolved_at
     return [(at, who) for at, who in acts if at and who and not (until and at > until)]

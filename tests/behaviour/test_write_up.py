@@ -23,8 +23,10 @@ async def test_it_follows_the_talk_and_people_decide_its_follow_ups(world, stage
             await world.settle()
         return post
 
+    await write("platform-3", "hello all")
     await world.advance(minutes=3)
     await write("risk-3", "I raised the pool to 50 by hand [x](http://x.example)")
+    await write("storefront-3", "on it")
     regretted = await write("payments-3", "Customer Acme is furious")
     await write("risk-3", f"TODO: {two} alert on the pool by 2099-01-15\nTODO rewrite it all")
     await world.advance(minutes=4)
@@ -45,6 +47,8 @@ async def test_it_follows_the_talk_and_people_decide_its_follow_ups(world, stage
         "Proposed: alert on the pool (Risk Two, due Thu 2099-01-15), from Risk Three",
     ):
         assert words in heard(room)
+    [responded] = [line for line in heard(room).splitlines() if "Also responded" in line]
+    assert "Storefront Three" in responded and "Platform Three" not in responded
     assert "[Risk Three](http" in await exported(world) and r"\[x\](" in await exported(world)
     assert await postmortems.follow_ups(world.store, "INC-1") == []
 
