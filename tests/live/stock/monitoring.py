@@ -11,7 +11,8 @@ from tests.live.stock.kubelet import NODE
 from tests.processes import free_port
 
 RULES = Path(__file__).with_name("rules.yml")
-COLLECTORS = ("cpu", "filesystem", "loadavg", "meminfo", "pressure", "uname")
+# Not the CPU: other tests can fill that, and the node would then rightly be blamed.
+COLLECTORS = ("filesystem", "meminfo", "uname")
 
 
 def node_exporter(folder, port):
