@@ -116,6 +116,8 @@ def _fit(scene: Scene, candidate: Candidate, above: Sequence[Candidate]) -> floa
     name = candidate.name
     # Its dependents' trouble ties a change to a healthy service only if that was seen to follow it.
     healthy = scene.condition(name).state == "healthy"
+    traced = scene.case.spans.error and scene.seen.is_well_traced(name)
+    healthy |= bool(traced) and name not in scene.sick
     shared = candidate.shared if scene.onset.step or not healthy else 0.0
     if candidate.shown and healthy:
         # It alerts, but nothing of its own went wrong after the change.

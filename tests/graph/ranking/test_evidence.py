@@ -301,9 +301,10 @@ def test_a_log_that_begins_after_the_fault_orders_suspects_and_proves_nothing(sy
     assert (first.service, first.mechanism, first.cause) == ("ledger", "disk_full", False)
 
 
-def test_a_release_is_not_blamed_for_an_alert_while_its_traces_are_sound(system):
-    shop = system(EDGES).alert("web", after=LATE).change("deploy", "cart", LATE - 60)
-    assert causes(rank(shop.case())) == [("cart", "bad_change", 1)]
+@pytest.mark.parametrize("name", ["cart", "web"])
+def test_a_release_is_not_blamed_for_an_alert_while_its_traces_are_sound(system, name):
+    shop = system(EDGES).alert("web", after=LATE).change("deploy", name, LATE - 60)
+    assert causes(rank(shop.case())) == [(name, "bad_change", 1)]
     assert (
         causes(
             rank(replace(shop.case(spans=traced({})), now=shop.case().now + timedelta(minutes=1)))
