@@ -98,7 +98,7 @@ class Measurements:
 
     def is_well_traced(self, name: str) -> bool:
         """Tell whether enough of its requests were traced lately for a fault of its own to show."""
-        return bool(self.visits and self.visits.count_since(name, self.began) >= w.EPISODE)
+        return bool(self.visits and (self.visits.starts_of(name) >= self.began).sum() >= w.EPISODE)
 
     def sees_every_call(self, name: str) -> bool:
         """Tell whether a service's spans would show which of its dependencies is at fault."""

@@ -93,11 +93,14 @@ class Visits:
     def in_order(self, rows: Array) -> Array:
         return np.asarray(rows[np.argsort(self.start[rows], kind="stable")])
 
-    def count_since(self, name: str, start: float) -> int:
-        if name not in self.traced:
-            return 0
-        mine = self.entries[self.service[self.entries] == self.names.index(name)]
-        return int((self.start[mine] >= start).sum())
+    def starts_of(self, name: str) -> Array:
+        """Return when each visit to a service began."""
+        code = self.names.index(name) if name in self.traced else NOBODY
+        return np.asarray(self.start[self.entries[self.service[self.entries] == code]])
+
+    def calls_from(self, rows: Array) -> Array:
+        """Return the calls that these visits made."""
+        return np.asarray(self.calls[np.isin(self.visit[self.parent[self.calls]], rows)])
 
     def link(self, calls: Array) -> Array:
         """Number each call's caller and callee."""

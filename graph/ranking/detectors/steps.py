@@ -32,6 +32,8 @@ class _Operation(NamedTuple):
 
     service: str
     rows: Array
+    before: int
+    """How many of them came before the alert."""
     steps: list[_Step]
     counts: Array
     usual: Array
@@ -42,11 +44,12 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     if not (visits := seen.visits):
         return
     short, troubled = np.zeros(len(visits.start), bool), np.zeros(len(visits.start), bool)
+    unanswered = np.bincount(visits.visit[visits.unanswered], minlength=len(visits.start))
     odd: list[tuple[_Operation, Array, _Step | None]] = []
     for operation in _operations(seen, visits):
         yield from _fan_out(seen, found, visits, operation)
-        yield from _calls_ended(seen, visits, operation)
-        for trait, step in _traits(seen, visits, operation):
+        yield from _calls_ended(seen, visits, operation, unanswered[operation.rows])
+        for trait, step in _traits(seen, operation):
             marks = np.zeros(len(visits.start), bool)
             marks[operation.rows] = trait
             if (one := sighting(seen, operation.rows, marks)) and one.rise.surprise > w.BY_LUCK / 2:
@@ -55,15 +58,13 @@ def detect(seen: Measurements, found: Findings) -> Iterator[Finding]:
     excused = visits.above(short | troubled | visits.failed)
     failed_calls = visits.peer_calls[visits.failed[visits.peer_calls]]
     excused[visits.visit[failed_calls]] = True
-    unanswered = np.bincount(visits.visit[visits.unanswered], minlength=len(visits.start))
     stops: list[Finding] = []
     for operation, trait, step in odd:
         marks = np.zeros(len(visits.start), bool)
         marks[operation.rows] = trait
         marks &= ~excused
         # Calls to what sends no spans, such as a database, always go unanswered.
-        before = int(np.searchsorted(visits.start[operation.rows], seen.alerted))
-        cut_off = unanswered > calm_level(unanswered[operation.rows], before, 0.5)
+        cut_off = unanswered > calm_level(unanswered[operation.rows], operation.before, 0.5)
         one = sighting(seen, operation.rows, marks & cut_off)
         if lost := one and _unanswered(operation, one):
             yield lost
@@ -105,7 +106,7 @@ def _with_wrong_answers(found: list[Finding]) -> Iterator[Finding]:
 def _last_asked(one: Sighting) -> str | None:
     """Return the dependency that most of these visits called last."""
     visits = one.visits
-    calls = visits.calls[np.isin(visits.visit[visits.parent[visits.calls]], one.rows)]
+    calls = visits.calls_from(one.rows)
     last = dict(zip(visits.visit[visits.parent[calls]], visits.service[calls], strict=True))
     counts = np.bincount(np.array(list(last.values()), int), minlength=1)
     return visits.names[counts.argmax()] if counts.max() >= w.FALLEN * len(one.rows) else None
@@ -155,28 +156,24 @@ def _operations(seen: Measurements, visits: Visits) -> Iterator[_Operation]:
         usual = np.max([part.mean(0) for part in parts[: max(len(parts) // 2, 1)]], 0)
         mine_steps = [steps[kind] for kind in kinds[common].tolist()]
         name = visits.names[visits.service[rows[0]]]
-        yield _Operation(name, rows, mine_steps, counts, usual >= w.USUAL_STEP)
+        yield _Operation(name, rows, before, mine_steps, counts, usual >= w.USUAL_STEP)
 
 
 def _covers(periods: Sequence[tuple[float, float]], visits: Visits, name: str) -> bool:
     if name not in visits.traced:
         return False
-    starts = visits.start[
-        visits.entries[visits.service[visits.entries] == visits.names.index(name)]
-    ]
-    return sum(((starts >= a) & (starts < b)).sum() for a, b in periods) >= len(starts)
+    starts = visits.starts_of(name)
+    return bool(sum(((starts >= a) & (starts < b)).sum() for a, b in periods) >= len(starts))
 
 
-def _traits(
-    seen: Measurements, visits: Visits, operation: _Operation
-) -> Iterator[tuple[Array, _Step | None]]:
+def _traits(seen: Measurements, operation: _Operation) -> Iterator[tuple[Array, _Step | None]]:
     """Yield which visits skipped a usual step, and which wrote each troubled line."""
     took = operation.counts > 0
     troubled = np.array([step.troubled for step in operation.steps], bool)
     usual = operation.usual & ~troubled
     # One that does as much in other ways skips nothing, as when a release renames and rewords.
     done = took[:, ~troubled].sum(1)
-    before = int(np.searchsorted(visits.start[operation.rows], seen.alerted))
+    before = operation.before
     whole = took[:before, usual].all(1)
     expected = np.median(done[:before][whole]) if whole.any() else 0
     handlers = int(operation.service not in seen.changes)
@@ -214,7 +211,7 @@ def _unanswered(operation: _Operation, one: Sighting) -> Finding | None:
     """Blame the first usual callee that is missing where a call went out and nobody took it."""
     visits = one.visits
     missing = [step.callee for step in _skipped(operation, one.rows) if step.callee]
-    calls = visits.calls[np.isin(visits.visit[visits.parent[visits.calls]], operation.rows)]
+    calls = visits.calls_from(operation.rows)
     lost = visits.unanswered[np.isin(visits.visit[visits.unanswered], one.rows)]
     # The client's span has the name that it has when it is answered.
     calls = calls[np.isin(visits.operation[visits.parent[calls]], visits.operation[lost])]
@@ -226,7 +223,9 @@ def _unanswered(operation: _Operation, one: Sighting) -> Finding | None:
     return None
 
 
-def _calls_ended(seen: Measurements, visits: Visits, operation: _Operation) -> Iterator[Finding]:
+def _calls_ended(
+    seen: Measurements, visits: Visits, operation: _Operation, unanswered: Array
+) -> Iterator[Finding]:
     """Find a call that only some requests made and none makes now, to a service that misses it."""
     name = operation.service
     for step, counts, usual in zip(
@@ -236,7 +235,6 @@ def _calls_ended(seen: Measurements, visits: Visits, operation: _Operation) -> I
             continue
         rows, last = operation.rows, np.flatnonzero(counts)[-1]
         share = (counts[: last + 1] > 0).mean()
-        unanswered = np.bincount(visits.visit[visits.unanswered], minlength=len(visits.start))[rows]
         lost = unanswered[last:].mean() > unanswered[: last + 1].mean() + share / w.MUCH_MORE
         if (len(rows) - last) * share >= w.MISSED and not lost and not visits.failed[rows[last]]:
             apart = (visits.start[rows[last]] - visits.start[rows[0]]) / max(last * share, 1)
@@ -264,11 +262,10 @@ def _fan_out(
     seen: Measurements, found: Findings, visits: Visits, operation: _Operation
 ) -> Iterator[Finding]:
     """Find a caller that makes far more calls for each request, which its callee did not fail."""
-    before = int(np.searchsorted(visits.start[operation.rows], seen.alerted))
     for step, counts in zip(operation.steps, operation.counts.T, strict=True):
         if not step.callee or counts.max() < w.FLOOD:
             continue
-        usual = max(calm_level(counts, before, w.USUAL_LINES), 1)
+        usual = max(calm_level(counts, operation.before, w.USUAL_LINES), 1)
         marks = np.zeros(len(visits.start), bool)
         marks[operation.rows] = counts >= w.FLOOD * usual
         if not (one := sighting(seen, operation.rows, marks)) or _retries(visits, one, step.callee):
@@ -289,8 +286,8 @@ def _fan_out(
 def _retries(visits: Visits, one: Sighting, callee: str) -> bool:
     """Tell whether most of the added calls failed at the callee, so that it is what went wrong."""
     code = visits.names.index(callee)
-    calls = visits.calls[visits.service[visits.calls] == code]
-    calls = calls[np.isin(visits.visit[visits.parent[calls]], one.rows)]
+    calls = visits.calls_from(one.rows)
+    calls = calls[visits.service[calls] == code]
     unseen = visits.peer_calls[visits.peer[visits.peer_calls] == code]
     rows = np.concatenate([calls, unseen[np.isin(visits.visit[unseen], one.rows)]])
     return bool(visits.failed[rows].mean() >= w.FALLEN)
