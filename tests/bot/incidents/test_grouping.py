@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bot.incidents.grouping import AlertGroup, cluster
+from bot.incidents.correlation import AlertGroup, cluster
 from bot.incidents.lifecycle import title_for
 from demo.slack.stage import SlackStage
 from graph.queries.incidents import load_states
